@@ -1,0 +1,69 @@
+// pyvlpre._cpu
+#include <tuple>
+
+#include "bindings/convert.h"
+#include "cpu/executor.h"
+
+namespace pyvlpre::bindings {
+namespace {
+
+// Holds Python buffers in place while their memory is in use.
+class Buffers {
+ public:
+  // From the lowest to the highest byte of a buffer with any strides.
+  Span span(py::handle object, bool writable) {
+    const py::buffer_info& info = held_.emplace_back(object.cast<py::buffer>().request(writable));
+    auto* data = static_cast<uint8_t*>(info.ptr);
+    if (info.size == 0) return {data, 0};
+    int64_t lowest = 0, end = info.itemsize;
+    for (py::ssize_t axis = 0; axis < info.ndim; ++axis) {
+      const int64_t run = checked_mul(info.shape[axis] - 1, info.strides[axis]);
+      int64_t& bound = run < 0 ? lowest : end;
+      bound = checked_add(bound, run);
+    }
+    require(!writable || (lowest == 0 && end == info.size * info.itemsize),
+            "an output must be contiguous");
+    return {data + lowest, end - lowest};
+  }
+
+ private:
+  std::vector<py::buffer_info> held_;
+};
+
+using Work = std::tuple<py::object, py::object, std::vector<int64_t>>;  // program, pixels, offsets
+
+void run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
+         const std::string& instruction_set, int threads) {
+  const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
+  Buffers buffers;
+  std::vector<Span> outputs;
+  for (const py::object& tensor : tensors) outputs.push_back(buffers.span(tensor, true));
+  std::vector<Item> items;
+  for (const auto& [program, pixels, offsets] : work) {
+    const Image image =
+        to_image(pixels, [&](py::handle memory) { return buffers.span(memory, false); });
+    items.push_back(
+        make_item(program.cast<const cpu::CompiledProgram&>(), image, outputs, offsets));
+  }
+  py::gil_scoped_release unlocked;
+  cpu::execute(items, kernels, threads);
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const cpu::Kernels* kernels : cpu::available_kernels()) names.push_back(kernels->name);
+  return names;
+}
+
+void advise_huge_pages(py::handle tensor) { cpu::advise_huge_pages(Buffers().span(tensor, true)); }
+
+}  // namespace
+
+PYBIND11_MODULE(_cpu, module) {
+  bind_program<cpu::CompiledProgram>(module);
+  module.def("run", run);
+  module.def("instruction_sets", instruction_sets);
+  module.def("advise_huge_pages", advise_huge_pages);
+}
+
+}  // namespace pyvlpre::bindings

@@ -1,0 +1,91 @@
+// Where pixels come from and where values go. Plain data, usable in host and device code.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define PYVLPRE_HOST_DEVICE __host__ __device__
+#else
+#define PYVLPRE_HOST_DEVICE
+#endif
+
+namespace pyvlpre {
+
+// One channel. Strides are in bytes and may be zero or negative, so that interleaved, planar, grey,
+// NV12, mirrored and rotated pictures are all three planes over the caller's memory.
+struct Plane {
+  const uint8_t* origin;
+  int64_t x_stride;
+  int64_t y_stride;
+
+  PYVLPRE_HOST_DEVICE const uint8_t* at(int x, int y) const {
+    return origin + x * x_stride + y * y_stride;
+  }
+};
+
+// The fixed-point constants of FFmpeg's 4:2:0 to RGB conversion; see yuv_to_rgb.
+struct YuvMatrix {
+  int16_t black, luma, red_v, green_u, green_v, blue_u;
+};
+
+struct Image {
+  int width;
+  int height;
+  Plane planes[3];  // R, G, B; or Y and, at half the width and height, U and V
+  bool is_yuv;
+  YuvMatrix matrix;
+};
+
+PYVLPRE_HOST_DEVICE inline uint8_t clamp_byte(int value) {
+  return static_cast<uint8_t>(value < 0 ? 0 : value > 255 ? 255 : value);
+}
+
+struct Rgb {
+  uint8_t r, g, b;
+};
+
+// What FFmpeg computes on x86-64. Each product is truncated on its own.
+PYVLPRE_HOST_DEVICE inline Rgb yuv_to_rgb(int y, int u, int v, const YuvMatrix& m) {
+  y = ((8 * y - m.black) * m.luma) >> 16;
+  u = 8 * u - 1024;
+  v = 8 * v - 1024;
+  return {clamp_byte(y + ((v * m.red_v) >> 16)),
+          clamp_byte(y + ((u * m.green_u) >> 16) + ((v * m.green_v) >> 16)),
+          clamp_byte(y + ((u * m.blue_u) >> 16))};
+}
+
+// Note [Layouts]
+// The value of channel c at (x, y) goes to element x.offset(x) + y.offset(y) + c * channel_stride,
+// and to `copies - 1` further places. An axis is cut into cells, and cells are gathered in groups.
+// A tile is a cell; Qwen's patches are cells in groups of two, written once per temporal slot.
+struct AxisLayout {
+  int cell;   // pixels in a cell
+  int group;  // cells in a group
+  int64_t step;
+  int64_t cell_stride;
+  int64_t group_stride;
+
+  PYVLPRE_HOST_DEVICE int64_t offset(int i) const {
+    const int index = i / cell;
+    return (i % cell) * step + (index % group) * cell_stride + (index / group) * group_stride;
+  }
+};
+
+struct Layout {
+  AxisLayout x;
+  AxisLayout y;
+  int64_t channel_stride;
+  int copies;
+  int64_t copy_stride;
+};
+
+// A resampled picture sits at (left, top) on a canvas that is `fill` elsewhere.
+struct Canvas {
+  int width;
+  int height;
+  int left;
+  int top;
+  uint8_t fill[3];
+};
+
+}  // namespace pyvlpre

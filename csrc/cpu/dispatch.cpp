@@ -1,0 +1,35 @@
+#include <algorithm>
+#include <stdexcept>
+
+#include "cpu/kernels.h"
+
+namespace pyvlpre::cpu {
+
+const std::vector<const Kernels*>& available_kernels() {
+  static const std::vector<const Kernels*> available = [] {
+    std::vector<const Kernels*> found;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) found.push_back(&kAvx2Kernels);
+#endif
+    found.push_back(&kScalarKernels);
+    return found;
+  }();
+  return available;
+}
+
+const Kernels& kernels_named(const std::string& name) {
+  for (const Kernels* kernels : available_kernels()) {
+    if (name == kernels->name) return *kernels;
+  }
+  throw std::invalid_argument("this processor has no instruction set named " + name);
+}
+
+// Room for the strip's columns under 16 outputs, with block rounding at both ends; and no fewer
+// than 256 columns, which still fit the first-level cache and seldom need moving down.
+size_t horizontal_scratch(const Taps& taps) {
+  const size_t under_outputs =
+      std::min<size_t>(taps.in_size, size_t{16} * taps.in_size / taps.out_size + taps.max_count);
+  return std::max<size_t>(under_outputs + 64, 256) * 3 * kStripRows;
+}
+
+}  // namespace pyvlpre::cpu

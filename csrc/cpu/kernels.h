@@ -1,0 +1,72 @@
+// The row operations that each instruction set provides. kernels_scalar.cpp defines their results.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/pixels.h"
+#include "cpu/weights.h"
+
+namespace pyvlpre::cpu {
+
+constexpr int kStripRows = 16;
+
+// Kernels may write this many bytes past the end of a row that they produce in scratch memory.
+// They never read past a row, or write past the end of a run in a tensor.
+constexpr int kRowSlack = 32;
+
+// How the three channels lie in a row: apart (step 1), or together at `offsets` within `step` bytes.
+struct Packing {
+  int step = 1;
+  int offsets[3] = {0, 0, 0};
+  int row_bytes = 0;  // readable bytes in each row of each plane
+
+  int num_planes() const { return step == 1 ? 3 : 1; }
+};
+
+// Row r of plane p is at [p][r].
+using StripIn = const uint8_t* [3][kStripRows];
+using StripOut = uint8_t* [3][kStripRows];
+
+struct Kernels {
+  const char* name;
+
+  // Output row y from rows[t], the input row weights.taps().first[y] + t. The array repeats its
+  // last entry once, so that it can be read in pairs. Bytes are independent, in any packing.
+  void (*vertical)(const uint8_t* const* rows, const Weights& weights, int y, int bytes,
+                   uint8_t* out);
+
+  // A strip of rows in any packing to planar rows. `scratch` has horizontal_scratch() bytes.
+  void (*horizontal)(const StripIn& in, const Packing& packing, const Weights& weights,
+                     uint8_t* scratch, const StripOut& out);
+
+  // Up to a strip of rows of a plane with any strides, made contiguous.
+  void (*gather)(const Plane& plane, int width, int rows, uint8_t* const* out);
+
+  // One row. U and V have half the width.
+  void (*convert_yuv)(const uint8_t* const yuv[3], int width, const YuvMatrix& matrix,
+                      uint8_t* const rgb[3]);
+
+  // out[i] = table[in[i]], in elements of 2 or 4 bytes. With `stream` the stores may bypass the
+  // cache, and the thread must call fence() before another one reads them.
+  void (*look_up)(const uint8_t* in, int count, const uint32_t* table, int element_size,
+                  bool stream, uint8_t* out);
+  void (*fence)();
+
+  void (*interleave)(const uint8_t* const rgb[3], int count, uint8_t* out);
+};
+
+size_t horizontal_scratch(const Taps& taps);
+
+extern const Kernels kScalarKernels;
+#ifdef __x86_64__
+extern const Kernels kAvx2Kernels;
+#endif
+
+// Those that this processor can run, fastest first.
+const std::vector<const Kernels*>& available_kernels();
+const Kernels& kernels_named(const std::string& name);
+
+}  // namespace pyvlpre::cpu

@@ -1,0 +1,267 @@
+#include "cpu/rows.h"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "core/check.h"
+
+namespace pyvlpre::cpu {
+namespace {
+
+// What a link's reader will ask for: at most `window` rows at once, all below `end`.
+struct Demand {
+  int window;
+  int end;
+};
+
+struct Tools {
+  const Kernels& kernels;
+  Scratch& scratch;
+};
+
+Packing planar(int width) { return {1, {0, 0, 0}, width}; }
+
+// An odd number of cache lines, so that the rows of a strip spread over all cache sets.
+int64_t padded_stride(int bytes) { return round_up<int64_t>(bytes + kRowSlack, 64) | 64; }
+
+// The image's own memory, where the kernels can read it as it lies.
+class ImageRows final : public Rows {
+ public:
+  static std::optional<Packing> packing_of(const Image& image) {
+    const Plane* planes = image.planes;
+    const int64_t step = planes[0].x_stride;
+    for (int c = 1; c < 3; ++c) {
+      if (planes[c].x_stride != step || planes[c].y_stride != planes[0].y_stride) return {};
+    }
+    if (image.is_yuv) return {};
+    if (step == 1) return planar(image.width);
+    if (step != 3 && step != 4) return {};
+    Packing packing{static_cast<int>(step), {}, 0};
+    for (int c = 0; c < 3; ++c) {
+      const uintptr_t offset = reinterpret_cast<uintptr_t>(planes[c].origin) -
+                               reinterpret_cast<uintptr_t>(first_byte(image));
+      if (offset >= static_cast<uintptr_t>(step)) return {};
+      packing.offsets[c] = static_cast<int>(offset);
+    }
+    const int last_offset = *std::max_element(packing.offsets, packing.offsets + 3);
+    packing.row_bytes = (image.width - 1) * packing.step + last_offset + 1;
+    return packing;
+  }
+
+  ImageRows(const Image& image, const Packing& packing) {
+    packing_ = packing;
+    stride_ = image.planes[0].y_stride;
+    for (int c = 0; c < 3; ++c) planes_[c] = image.planes[c].origin;
+    if (packing.step > 1) planes_[0] = first_byte(image);
+  }
+
+  void request(int, int) override {}
+
+ private:
+  static const uint8_t* first_byte(const Image& image) {
+    const Plane* planes = image.planes;
+    return std::min({planes[0].origin, planes[1].origin, planes[2].origin}, std::less<>());
+  }
+};
+
+// Rows computed `batch` at a time into a ring.
+class RingRows : public Rows {
+ public:
+  void request(int first, int end) final {
+    for (next_ = std::max(next_, first); next_ < end; next_ += batch_) {
+      compute(next_, std::min(batch_, end_ - next_));
+    }
+  }
+
+ protected:
+  RingRows(const Packing& packing, Demand demand, int batch, Tools tools)
+      : kernels_(tools.kernels), batch_(batch), end_(demand.end) {
+    int capacity = 1;
+    while (capacity < demand.window + batch - 1) capacity *= 2;
+    packing_ = packing;
+    mask_ = capacity - 1;
+    const int64_t plane_stride = padded_stride(packing.row_bytes);
+    stride_ = plane_stride * packing.num_planes();
+    const uint8_t* ring = tools.scratch.take(capacity * stride_);
+    for (int p = 0; p < packing.num_planes(); ++p) planes_[p] = ring + p * plane_stride;
+  }
+
+  // May write all `batch` rows from y, even where `count` is less.
+  virtual void compute(int y, int count) = 0;
+
+  uint8_t* slot(int plane, int y) { return const_cast<uint8_t*>(row(plane, y)); }
+
+  void strip_slots(int y, StripOut& slots) {
+    for (int c = 0; c < 3; ++c) {
+      for (int r = 0; r < kStripRows; ++r) slots[c][r] = slot(c, y + r);
+    }
+  }
+
+  const Kernels& kernels_;
+
+ private:
+  const int batch_;
+  const int end_;
+  int next_ = 0;
+};
+
+Plane from_row(const Plane& plane, int y) {
+  return {plane.at(0, y), plane.x_stride, plane.y_stride};
+}
+
+// RGB with any strides, made planar.
+class GatheredRows final : public RingRows {
+ public:
+  GatheredRows(const Image& image, Demand demand, Tools tools)
+      : RingRows(planar(image.width), demand, kStripRows, tools), image_(image) {}
+
+ private:
+  void compute(int y, int count) override {
+    StripOut out;
+    strip_slots(y, out);
+    for (int c = 0; c < 3; ++c) {
+      kernels_.gather(from_row(image_.planes[c], y), image_.width, count, out[c]);
+    }
+  }
+
+  const Image image_;
+};
+
+// One plane read downwards, a contiguous row at a time.
+class PlaneReader {
+ public:
+  PlaneReader(const Plane& plane, int width, int height, Tools tools)
+      : plane_(plane), width_(width), height_(height), kernels_(tools.kernels) {
+    if (plane.x_stride == 1) return;
+    uint8_t* memory = tools.scratch.take(kStripRows * padded_stride(width));
+    for (int r = 0; r < kStripRows; ++r) strip_[r] = memory + r * padded_stride(width);
+  }
+
+  const uint8_t* row(int y) {
+    if (plane_.x_stride == 1) return plane_.at(0, y);
+    if (y >= top_ + kStripRows) {
+      top_ = y;
+      kernels_.gather(from_row(plane_, y), width_, std::min(kStripRows, height_ - y), strip_);
+    }
+    return strip_[y - top_];
+  }
+
+ private:
+  const Plane plane_;
+  const int width_;
+  const int height_;
+  const Kernels& kernels_;
+  uint8_t* strip_[kStripRows] = {};
+  int top_ = -kStripRows;
+};
+
+class YuvRows final : public RingRows {
+ public:
+  YuvRows(const Image& image, Demand demand, Tools tools)
+      : RingRows(planar(image.width), demand, 1, tools),
+        y_(image.planes[0], image.width, image.height, tools),
+        u_(image.planes[1], image.width / 2, image.height / 2, tools),
+        v_(image.planes[2], image.width / 2, image.height / 2, tools),
+        matrix_(image.matrix) {}
+
+ private:
+  void compute(int y, int) override {
+    const uint8_t* const yuv[3] = {y_.row(y), u_.row(y / 2), v_.row(y / 2)};
+    uint8_t* const rgb[3] = {slot(0, y), slot(1, y), slot(2, y)};
+    kernels_.convert_yuv(yuv, packing_.row_bytes, matrix_, rgb);
+  }
+
+  PlaneReader y_, u_, v_;
+  const YuvMatrix matrix_;
+};
+
+class VerticalRows final : public RingRows {
+ public:
+  static Demand demand_on_input(const Weights& weights, Demand demand) {
+    return {weights.taps().max_count, weights.taps().end(demand.end - 1)};
+  }
+
+  VerticalRows(std::unique_ptr<Rows> input, const Weights& weights, Demand demand, Tools tools)
+      : RingRows(input->packing(), demand, 1, tools),
+        input_(std::move(input)),
+        weights_(weights),
+        window_(weights.taps().max_count + 1) {}
+
+ private:
+  void compute(int y, int) override {
+    const int first = weights_.taps().first[y];
+    const int count = weights_.taps().count[y];
+    input_->request(first, first + count);
+    for (int p = 0; p < packing_.num_planes(); ++p) {
+      for (int t = 0; t < count; ++t) window_[t] = input_->row(p, first + t);
+      window_[count] = window_[count - 1];
+      kernels_.vertical(window_.data(), weights_, y, packing_.row_bytes, slot(p, y));
+    }
+  }
+
+  const std::unique_ptr<Rows> input_;
+  const Weights& weights_;
+  std::vector<const uint8_t*> window_;
+};
+
+class HorizontalRows final : public RingRows {
+ public:
+  static Demand demand_on_input(Demand demand) { return {kStripRows, demand.end}; }
+
+  HorizontalRows(std::unique_ptr<Rows> input, const Weights& weights, Demand demand, Tools tools)
+      : RingRows(planar(weights.taps().out_size), demand, kStripRows, tools),
+        input_(std::move(input)),
+        weights_(weights),
+        columns_(tools.scratch.take(horizontal_scratch(weights.taps()))) {}
+
+ private:
+  void compute(int y, int count) override {
+    input_->request(y, y + count);
+    StripIn in = {};
+    for (int p = 0; p < input_->packing().num_planes(); ++p) {
+      for (int r = 0; r < kStripRows; ++r) in[p][r] = input_->row(p, y + std::min(r, count - 1));
+    }
+    StripOut out;
+    strip_slots(y, out);
+    kernels_.horizontal(in, input_->packing(), weights_, columns_, out);
+  }
+
+  const std::unique_ptr<Rows> input_;
+  const Weights& weights_;
+  uint8_t* const columns_;
+};
+
+// Builds the chain from its last pass backwards. Only the horizontal pass unpacks channels, so
+// without one the source itself must be planar.
+std::unique_ptr<Rows> chain(const Image& image, Resampling passes, bool must_be_planar,
+                            Demand demand, Tools tools) {
+  if (passes.vertical && !(passes.horizontal && passes.vertical_first)) {
+    const Weights& weights = *std::exchange(passes.vertical, nullptr);
+    auto input =
+        chain(image, passes, must_be_planar, VerticalRows::demand_on_input(weights, demand), tools);
+    return std::make_unique<VerticalRows>(std::move(input), weights, demand, tools);
+  }
+  if (passes.horizontal) {
+    const Weights& weights = *std::exchange(passes.horizontal, nullptr);
+    auto input = chain(image, passes, false, HorizontalRows::demand_on_input(demand), tools);
+    return std::make_unique<HorizontalRows>(std::move(input), weights, demand, tools);
+  }
+  if (image.is_yuv) return std::make_unique<YuvRows>(image, demand, tools);
+  const std::optional<Packing> packing = ImageRows::packing_of(image);
+  if (packing && (packing->step == 1 || !must_be_planar)) {
+    return std::make_unique<ImageRows>(image, *packing);
+  }
+  return std::make_unique<GatheredRows>(image, demand, tools);
+}
+
+}  // namespace
+
+std::unique_ptr<Rows> resampled_rows(const Image& image, const Resampling& resampling, int end,
+                                     const Kernels& kernels, Scratch& scratch) {
+  return chain(image, resampling, true, {1, end}, {kernels, scratch});
+}
+
+}  // namespace pyvlpre::cpu

@@ -1,0 +1,42 @@
+// Resampling as a chain of row producers.
+//
+// Each link computes rows when the next one asks for them and keeps only the last few, in a ring,
+// so the picture between the two passes never leaves the cache.
+#pragma once
+
+#include <memory>
+
+#include "core/pixels.h"
+#include "cpu/kernels.h"
+#include "cpu/scratch.h"
+
+namespace pyvlpre::cpu {
+
+class Rows {
+ public:
+  virtual ~Rows() = default;
+
+  // Makes rows [first, end) readable. Neither bound may be lower than in the call before.
+  virtual void request(int first, int end) = 0;
+
+  const Packing& packing() const { return packing_; }
+  const uint8_t* row(int plane, int y) const { return planes_[plane] + (y & mask_) * stride_; }
+
+ protected:
+  Packing packing_;
+  const uint8_t* planes_[3] = {};
+  int64_t stride_ = 0;
+  int mask_ = ~0;
+};
+
+struct Resampling {
+  const Weights* horizontal;  // null where the axis keeps its length
+  const Weights* vertical;
+  bool vertical_first;
+};
+
+// Planar rows of the resampled image, to be requested one at a time and all below `end`.
+std::unique_ptr<Rows> resampled_rows(const Image& image, const Resampling& resampling, int end,
+                                     const Kernels& kernels, Scratch& scratch);
+
+}  // namespace pyvlpre::cpu

@@ -1,0 +1,43 @@
+// Taps in the form that vector kernels multiply by.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/taps.h"
+
+namespace pyvlpre::cpu {
+
+// Note [Two limbs]
+// A 22-bit weight is high * 2^16 + low, with low a signed 16-bit number and high a signed byte.
+// The low products are summed in 32 bits. The high sum only ever lands in the upper half of that
+// word, so it is needed modulo 2^16, and takes half as many instructions. Weights that fit 16 bits,
+// as torchvision's do, have no high limb.
+struct WeightPair {
+  int16_t low[2];
+  int8_t high[4];  // the pair twice, so that one 32-bit broadcast loads it
+};
+
+enum class Pass { kHorizontal, kVertical };
+
+// Pair p of output i weighs inputs start(i) + 2p and start(i) + 2p + 1. In the horizontal pass
+// start(i) is even, because columns are paired before it is known which output will read them.
+class Weights {
+ public:
+  Weights(const Taps& taps, Pass pass);
+
+  const Taps& taps() const { return *taps_; }
+  bool has_high_limb() const { return has_high_limb_; }
+  int start(int i) const { return taps_->first[i] & start_mask_; }
+  int num_pairs(int i) const { return (taps_->end(i) - start(i) + 1) / 2; }
+  const WeightPair* pairs(int i) const { return pairs_.data() + i * max_pairs_; }
+
+ private:
+  const Taps* taps_;
+  int start_mask_;
+  size_t max_pairs_;
+  bool has_high_limb_ = false;
+  std::vector<WeightPair> pairs_;
+};
+
+}  // namespace pyvlpre::cpu

@@ -1,0 +1,27 @@
+"""Exact, fast image and video preprocessing for vision-language models.
+
+The names below and those in `pyvlpre.integrations` are the public API. Other modules are internal.
+"""
+
+from pyvlpre import integrations
+from pyvlpre.batch import Batch
+from pyvlpre.errors import LimitError, MediaError
+from pyvlpre.functions import VideoInfo, probe, read_frames, read_image, resize
+from pyvlpre.preprocessor import Preprocessor
+from pyvlpre.threads import set_num_threads
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Batch",
+    "LimitError",
+    "MediaError",
+    "Preprocessor",
+    "VideoInfo",
+    "integrations",
+    "probe",
+    "read_frames",
+    "read_image",
+    "resize",
+    "set_num_threads",
+]

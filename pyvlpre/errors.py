@@ -1,0 +1,43 @@
+"""The exceptions, and the checks of options that raise the ordinary ones."""
+
+import math
+import numbers
+from collections.abc import Collection
+
+
+class MediaError(ValueError):
+    """A source cannot be read. The message names the source and the cause."""
+
+
+class LimitError(MediaError):
+    """A source or its result is larger than a limit allows."""
+
+
+class MissingFileError(MediaError, FileNotFoundError):
+    """Caught by handlers written for either base class."""
+
+
+class FrameIndexError(MediaError, IndexError):
+    """Caught by handlers written for either base class."""
+
+
+def positive_int(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if int(value) < 1:
+        raise ValueError(f"{name} must be at least 1, not {value}")
+    return int(value)
+
+
+def finite_number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value}")
+    return float(value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value

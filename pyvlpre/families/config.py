@@ -1,0 +1,113 @@
+"""Typed access to a model's JSON settings, with errors that name the file and the field."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, overload
+
+from pyvlpre import plan
+from pyvlpre.plan import Size, Table, Triple
+
+T = TypeVar("T")
+
+_REQUIRED: Any = object()
+_PILLOW_FILTERS = {1: "lanczos", 2: "bilinear", 3: "bicubic"}
+
+
+class ConfigError(ValueError):
+    """A setting is missing, malformed, or asks for something that cannot be matched exactly."""
+
+
+class Normalisation(NamedTuple):
+    mean: Triple
+    std: Triple
+    scale: float = 1 / 255
+
+    def table(self, like: str) -> Table:
+        return plan.normalisation(self.mean, self.std, like, self.scale)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _is_count(value: Any) -> bool:
+    return _is_number(value) and value == int(value) and value >= 1
+
+
+@dataclass(frozen=True)
+class Config:
+    values: Mapping[str, Any]
+    origin: str
+    prefix: str = ""
+
+    def error(self, key: str, problem: str) -> ConfigError:
+        return ConfigError(f"{self.origin}: {self.prefix}{key} {problem}")
+
+    def _get(self, key: str, default: Any, fits: Callable[[Any], bool], kind: str) -> Any:
+        value = self.values.get(key)
+        if value is None and default is _REQUIRED:
+            raise self.error(key, "is missing")
+        if value is not None and not fits(value):
+            raise self.error(key, f"must be {kind}, not {value!r}")
+        return default if value is None else value
+
+    def has(self, key: str) -> bool:
+        return self.values.get(key) is not None
+
+    def section(self, key: str) -> "Config":
+        values = self._get(key, {}, lambda it: isinstance(it, Mapping), "an object")
+        return Config(values, self.origin, f"{self.prefix}{key}.")
+
+    def text(self, key: str, default: str = _REQUIRED) -> str:
+        return str(self._get(key, default, lambda it: isinstance(it, str), "a string"))
+
+    def flag(self, key: str, default: bool) -> bool:
+        return bool(self._get(key, default, lambda it: isinstance(it, bool), "true or false"))
+
+    def number(self, key: str, default: float = _REQUIRED) -> float:
+        return float(self._get(key, default, lambda it: _is_number(it) and it > 0, "positive"))
+
+    @overload
+    def count(self, key: str, default: int = ...) -> int: ...
+    @overload
+    def count(self, key: str, default: None) -> int | None: ...
+    def count(self, key: str, default: int | None = _REQUIRED) -> int | None:
+        value = self._get(key, default, _is_count, "a positive integer")
+        return None if value is None else int(value)
+
+    def size(self, key: str, default: Size) -> Size:
+        if not self.has(key):
+            return default
+        if not isinstance(self.values[key], Mapping):
+            return self.count(key), self.count(key)
+        return self.section(key).count("width"), self.section(key).count("height")
+
+    def filter(self, key: str, default: str) -> str:
+        def fits(value: Any) -> bool:
+            return _is_count(value) and value in _PILLOW_FILTERS
+
+        code = self._get(key, None, fits, "1 (Lanczos), 2 (bilinear) or 3 (bicubic)")
+        return default if code is None else _PILLOW_FILTERS[code]
+
+    def triple(self, key: str, default: Triple) -> Triple:
+        def fits(value: Any) -> bool:
+            listed = isinstance(value, list | tuple) and len(value) == 3
+            return _is_number(value) or (listed and all(map(_is_number, value)))
+
+        value = self._get(key, default, fits, "one number or three")
+        red, green, blue = [value] * 3 if _is_number(value) else value
+        return red, green, blue
+
+    def require(self, key: str, supported: bool) -> None:
+        if self.flag(key, supported) != supported:
+            raise self.error(key, f"is {str(not supported).lower()}, which is not supported")
+
+    def normalisation(self, mean: Triple, std: Triple) -> Normalisation:
+        """From the fields that transformers' image processors share."""
+        scale = self.number("rescale_factor", 1 / 255) if self.flag("do_rescale", True) else 1.0
+        if not self.flag("do_normalize", True):
+            return Normalisation((0, 0, 0), (1, 1, 1), scale)
+        if 0 in (std := self.triple("image_std", std)):
+            raise self.error("image_std", "must not contain zero")
+        return Normalisation(self.triple("image_mean", mean), std, scale)

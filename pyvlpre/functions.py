@@ -1,0 +1,103 @@
+"""Probing, reading and resizing, with no model involved."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+
+from pyvlpre.backends import backend_for
+from pyvlpre.errors import one_of, positive_int
+from pyvlpre.execution import execute
+from pyvlpre.media.images import ImageLike, Picture, load_all, open_image
+from pyvlpre.media.index import VideoIndex
+from pyvlpre.media.source import SourceLike, as_source
+from pyvlpre.media.video import check_indices, load_frames, with_index
+from pyvlpre.plan import FILTERS, LIKES, BatchPlan, Placement, Plan, Size, to_interleaved
+from pyvlpre.sampling import as_indices
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoInfo:
+    """A video as it is shown: turned upright, with square pixels."""
+
+    width: int
+    height: int
+    num_frames: int
+    fps: float
+    duration: float
+    codec: str
+
+
+def probe(source: SourceLike) -> VideoInfo:
+    """Describes a video. Frames are counted, not taken from the header."""
+
+    def describe(index: VideoIndex) -> VideoInfo:
+        width, height = index.geometry.size
+        return VideoInfo(
+            width=width,
+            height=height,
+            num_frames=index.num_frames,
+            fps=index.fps,
+            duration=index.duration,
+            codec=index.codec,
+        )
+
+    return with_index(as_source(source, "the video"), describe)
+
+
+def read_image(source: ImageLike, *, layout: str | None = None) -> torch.Tensor:
+    """The image as a viewer shows it: a uint8 tensor [height, width, 3]."""
+    picture = open_image(source, layout)
+    return _read(picture, _copy(picture.size))
+
+
+def resize(
+    image: ImageLike,
+    size: tuple[int, int],
+    filter: str = "bicubic",
+    like: str = "pillow",
+    *,
+    layout: str | None = None,
+) -> torch.Tensor:
+    """Resizes to (width, height), exactly as `like` does: a uint8 tensor [height, width, 3]."""
+    try:
+        width, height = size
+    except (TypeError, ValueError):
+        raise TypeError(f"size must be (width, height), not {size!r}") from None
+    target = positive_int("the width", width), positive_int("the height", height)
+    filter, like = one_of("filter", filter, FILTERS), one_of("like", like, LIKES)
+    picture = open_image(image, layout)
+    return _read(picture, to_interleaved(picture.size, target, filter, like))
+
+
+def read_frames(
+    source: SourceLike,
+    indices: Iterable[int],
+    device: str | torch.device = "cpu",
+    decoder: str = "auto",
+) -> torch.Tensor:
+    """The given frames, in the given order: a uint8 tensor [frames, height, width, 3]."""
+    wanted = as_indices(indices)
+    one_of("decoder", decoder, ("auto", "pyav"))
+    backend = backend_for(torch.device(device))
+
+    def read(index: VideoIndex) -> torch.Tensor:
+        check_indices(index, wanted)
+        width, height = index.geometry.size
+        plan, shape = _copy((width, height)), (height, width, 3)
+        placements = [Placement(plan, (n * math.prod(shape),)) for n in range(len(wanted))]
+        batch = BatchPlan(placements, {"frames": (len(wanted), *shape)})
+        return execute(batch, load_frames(index, wanted), backend, torch.uint8)[0]
+
+    return with_index(as_source(source, "the video"), read)
+
+
+def _copy(size: Size) -> Plan:
+    return to_interleaved(size, size, "bicubic", "pillow")
+
+
+def _read(picture: Picture, plan: Plan) -> torch.Tensor:
+    width, height = plan.stages[0].size
+    batch = BatchPlan([Placement(plan, (0,))], {"image": (height, width, 3)})
+    return execute(batch, load_all([picture]), backend_for(torch.device("cpu")), torch.uint8)[0]

@@ -1,0 +1,1 @@
+"""Sources to pixels. Knows no model."""

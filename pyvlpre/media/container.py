@@ -1,0 +1,86 @@
+"""The video stream of one open file."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import av
+from av.stream import Discard, Disposition
+
+from pyvlpre.media.source import Source
+
+if TYPE_CHECKING:
+    Packet: TypeAlias = av.Packet[Any]
+else:
+    Packet = av.Packet
+
+
+class Container:
+    """FFmpeg is handed an open file and no protocols, so it can open nothing else."""
+
+    def __init__(self, source: Source, *, quick: bool) -> None:
+        """`quick` leaves out the frames that FFmpeg would decode to learn the stream's details."""
+        self.source = source
+        options = {"protocol_whitelist": "none", "fflags": "-genpts"}
+        if quick:
+            options["skip_frame"] = "all"
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(source.open())
+            try:
+                self._input = av.open(_Reader(file), "r", options=options, metadata_errors="ignore")
+            except av.FFmpegError as error:
+                raise source.error(_why_unreadable(file, error)) from error
+            stack.callback(self._input.close)
+            self.stream = self._pick_stream()
+            self._resources = stack.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _pick_stream(self) -> av.VideoStream:
+        """The default video stream, or else the first. Cover art is not one."""
+        stills = Disposition.attached_pic | Disposition.timed_thumbnails
+        streams = [it for it in self._input.streams.video if not it.disposition & stills]
+        if not streams:
+            raise self.source.error("there is no video stream")
+        chosen = max(streams, key=lambda it: bool(it.disposition & Disposition.default))
+        if chosen.codec_context is None:
+            raise self.source.error("there is no decoder for the video's codec")
+        for stream in self._input.streams:
+            if stream is not chosen:
+                stream.discard = Discard.all
+        return chosen
+
+    def packets(self) -> Iterator[Packet]:
+        """From the current position, without the empty ones that would drain a decoder."""
+        try:
+            yield from (packet for packet in self._input.demux(self.stream) if packet.size)
+        except av.FFmpegError as error:
+            raise self.source.error(f"cannot read the container: {error.strerror}") from error
+
+    def seek(self, timestamp: int) -> None:
+        """Goes somewhere near. The caller must look where it landed."""
+        with contextlib.suppress(av.FFmpegError):
+            self._input.seek(timestamp, stream=self.stream, backward=True)
+
+
+class _Reader:
+    """Hides the file's name, from which FFmpeg would guess formats and patterns, and answers an
+    impossible seek with FFmpeg's error code instead of an exception."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.read, self.tell = file.read, file.tell
+
+    def seek(self, offset: int, whence: int) -> int:
+        try:
+            return int(self._file.seek(offset, whence))
+        except (OSError, ValueError, OverflowError):
+            return -1
+
+
+def _why_unreadable(file: Any, error: av.FFmpegError) -> str:
+    file.seek(4)
+    if file.read(4) == b"ftyp":
+        return "the MP4 index (moov box) is missing or damaged; the file may have been cut short"
+    return f"not a video in a known format ({error.strerror})"

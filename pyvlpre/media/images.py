@@ -1,0 +1,142 @@
+"""Images of every accepted kind: the size first, the pixels later and in parallel."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image, UnidentifiedImageError
+
+from pyvlpre.errors import LimitError, MediaError
+from pyvlpre.media import pillow
+from pyvlpre.media.arrays import Array, array_pixels
+from pyvlpre.media.source import Source, SourceLike, as_source, is_source
+from pyvlpre.media.workers import arrivals
+from pyvlpre.pixels import UPRIGHT, Orientation, Pixels, Size
+
+ImageLike = SourceLike | Image.Image | Array
+
+
+class Style(NamedTuple):
+    """Loaders disagree about metadata and transparency, and a drop-in follows its original."""
+
+    exif: bool
+    flatten: Callable[[Image.Image], Image.Image]
+
+
+AS_SHOWN = Style(exif=True, flatten=pillow.as_shown)
+AS_STORED = Style(exif=False, flatten=lambda image: image)  # Image.open(...).convert("RGB")
+
+
+class Picture(NamedTuple):
+    size: Size
+    load: Callable[[], Pixels]
+    in_memory: bool  # loading costs next to nothing
+
+
+def open_images(
+    values: ImageLike | Iterable[ImageLike], layout: str | None = None, style: Style = AS_SHOWN
+) -> list[Picture]:
+    """One image, several, or an array with a leading batch axis."""
+    several: Any = values
+    if isinstance(values, np.ndarray | torch.Tensor):
+        several = values if values.ndim == 4 else [values]
+    elif is_source(values) or not isinstance(values, Iterable):
+        several = [values]
+    listed = list(several)
+    if not listed:
+        raise ValueError("there are no images")
+    # An object given twice is opened once: two threads must not load one lazy image.
+    opened: dict[int, Picture] = {}
+    for number, value in enumerate(listed):
+        if id(value) not in opened:
+            opened[id(value)] = open_image(value, layout, style, f"image {number}")
+    return [opened[id(value)] for value in listed]
+
+
+def open_image(
+    value: ImageLike, layout: str | None = None, style: Style = AS_SHOWN, label: str = "the image"
+) -> Picture:
+    if isinstance(value, np.ndarray | torch.Tensor):
+        pixels = array_pixels(value, layout, label)
+        return Picture(pixels.size, lambda: pixels, in_memory=True)
+    if isinstance(value, Image.Image):
+        return _from_pillow(value, style, str(getattr(value, "filename", "") or label))
+    if not is_source(value):
+        raise TypeError(
+            f"{label} must be a path, bytes, a binary file, a data URI, a PIL image, an array or a "
+            f"tensor, not {type(value).__name__}"
+        )
+    return _from_source(as_source(value, label), style)
+
+
+def load_all(pictures: Sequence[Picture]) -> Generator[list[tuple[int, Pixels]], None, None]:
+    """Yields (position, pixels) in groups, as they become ready."""
+    positions: dict[Picture, list[int]] = {}
+    for position, picture in enumerate(pictures):
+        positions.setdefault(picture, []).append(position)
+
+    def load(picture: Picture, _check: object = None) -> list[list[tuple[int, Pixels]]]:
+        pixels = picture.load()
+        return [[(position, pixels) for position in positions[picture]]]
+
+    if ready := [it for picture in positions if picture.in_memory for it in load(picture)[0]]:
+        yield ready
+    tasks = [functools.partial(load, picture) for picture in positions if not picture.in_memory]
+    with contextlib.closing(arrivals(tasks, overlap=False)) as groups:
+        for group in groups:
+            yield [it for loaded in group for it in loaded]
+            del group
+
+
+@contextlib.contextmanager
+def _reporting(name: str) -> Iterator[None]:
+    """Pillow's plugins raise nearly every built-in exception on bad data."""
+    try:
+        yield
+    except (MediaError, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        raise MediaError(f"{name}: not an image in a known format") from None
+    except Image.DecompressionBombError as error:
+        raise LimitError(f"{name}: {error}") from None
+    except Exception as error:
+        raise MediaError(f"{name}: cannot decode the image: {error}") from error
+
+
+def _orientation(image: Image.Image, style: Style) -> Orientation:
+    return pillow.exif_orientation(image) if style.exif else UPRIGHT
+
+
+def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
+    if 0 in image.size:
+        raise MediaError(f"{name}: the image is empty: its size is {image.size}")
+    orientation = _orientation(image, style)
+
+    def load() -> Pixels:
+        with _reporting(name):
+            return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
+
+    plain = image.mode in ("RGB", "L") and not getattr(image, "tile", None)
+    one_block = image.width * image.height <= 1 << 22 and not image.readonly
+    return Picture(orientation.of_size(image.size), load, in_memory=plain and one_block)
+
+
+def _from_source(source: Source, style: Style) -> Picture:
+    # The file is opened twice, so that a long list of images does not hold as many descriptors.
+    with source.open() as file, _reporting(source.name):
+        header = Image.open(file)
+        stored_size, orientation = header.size, _orientation(header, style)
+
+    def load() -> Pixels:
+        with source.open() as file, _reporting(source.name):
+            image = Image.open(file)
+            pillow.allocate_in_one_block(image)
+            image.load()
+            if image.size != stored_size:
+                raise source.error("the image does not have the size that its header gave")
+            return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
+
+    return Picture(orientation.of_size(stored_size), load, in_memory=False)

@@ -1,0 +1,44 @@
+"""The decode from the start, which defines the frame numbers."""
+
+import itertools
+from collections.abc import Iterator
+
+import av
+
+from pyvlpre.media.container import Container
+
+_MOST_FRAME_THREADS = 16  # FFmpeg's own limit when it chooses
+
+
+def use_threads(decoder: av.VideoCodecContext, threads: int) -> None:
+    if not decoder.is_open:
+        decoder.thread_count = min(threads, _MOST_FRAME_THREADS)
+        decoder.thread_type = "AUTO"
+
+
+def sequential_frames(container: Container, threads: int) -> Iterator[av.VideoFrame]:
+    """Every frame. Packets before the first that decodes are no damage: a recording may start in
+    the middle of a group."""
+    decoder = container.stream.codec_context
+    use_threads(decoder, threads)
+    count = 0
+
+    def damage(cause: object) -> Exception:
+        return container.source.error(f"the video is damaged near frame {count}: {cause}")
+
+    for packet in itertools.chain(container.packets(), [None]):
+        if packet is not None and packet.pts is None:
+            packet.pts = packet.dts
+        if packet is not None and packet.is_corrupt and count:
+            raise damage("its data is incomplete")
+        try:
+            frames = decoder.decode(packet)
+        except av.FFmpegError as error:
+            if count:
+                raise damage(error.strerror) from error
+            continue
+        for frame in frames:
+            if frame.is_corrupt:
+                raise damage("the decoder had to conceal errors")
+            yield frame
+            count += 1

@@ -1,0 +1,82 @@
+"""Videos: the index first, then the wanted frames, in parallel."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import TypeVar
+
+import av
+
+from pyvlpre.errors import FrameIndexError
+from pyvlpre.media.container import Container
+from pyvlpre.media.frames import frame_pixels
+from pyvlpre.media.index import VideoIndex, predict_index, scan_index
+from pyvlpre.media.seeking import Misprediction, RunDecoder, runs_for
+from pyvlpre.media.sequential import sequential_frames
+from pyvlpre.media.source import Source
+from pyvlpre.media.workers import Task, arrivals, threads_per_task
+from pyvlpre.pixels import Pixels
+
+T = TypeVar("T")
+Numbered = tuple[int, av.VideoFrame]
+
+
+def with_index(source: Source, use: Callable[[VideoIndex], T], as_shown: bool = True) -> T:
+    """Calls `use`; and again if the index proves wrong, since the right one may sample otherwise."""
+    if predicted := predict_index(source, as_shown):
+        with contextlib.suppress(Misprediction):
+            return use(predicted)
+    return use(scan_index(source, as_shown))
+
+
+def check_indices(index: VideoIndex, indices: Sequence[int]) -> None:
+    for frame in indices:
+        if not 0 <= frame < index.num_frames:
+            raise FrameIndexError(
+                f"{index.source.name}: frame {frame} is out of range; "
+                f"the video has frames 0 to {index.num_frames - 1}"
+            )
+
+
+def load_frames(
+    index: VideoIndex, indices: Sequence[int]
+) -> Generator[list[tuple[int, Pixels]], None, None]:
+    """Yields (position in `indices`, pixels) in groups, as they become ready."""
+    positions: dict[int, list[int]] = {}
+    for position, frame in enumerate(indices):
+        positions.setdefault(frame, []).append(position)
+    wanted = sorted(positions)
+
+    def load(decode: Task[Numbered], check: Callable[[], None]) -> Iterator[tuple[int, Pixels]]:
+        for number, frame in decode(check):
+            try:
+                yield number, frame_pixels(frame, index.geometry)
+            except av.FFmpegError as error:
+                cause = f"frame {number} cannot be converted to RGB: {error.strerror}"
+                raise index.source.error(cause) from error
+
+    with contextlib.ExitStack() as stack:
+        decodes: list[Task[Numbered]] = [functools.partial(_count_forward, index.source, wanted)]
+        if index.packets:
+            decoder = stack.enter_context(contextlib.closing(RunDecoder(index.source, index.packets)))
+            runs = runs_for(index.packets, wanted)
+            decodes = [functools.partial(decoder.decode, run) for run in runs]
+        tasks = [functools.partial(load, decode) for decode in decodes]
+        for group in stack.enter_context(contextlib.closing(arrivals(tasks))):
+            yield [(position, pixels) for frame, pixels in group for position in positions[frame]]
+            del group
+
+
+def _count_forward(
+    source: Source, wanted: Sequence[int], check: Callable[[], None]
+) -> Iterator[Numbered]:
+    remaining = set(wanted)
+    with contextlib.closing(Container(source, quick=False)) as container:
+        for number, frame in enumerate(sequential_frames(container, threads_per_task())):
+            check()
+            if number in remaining:
+                remaining.remove(number)
+                yield number, frame
+            if not remaining:
+                return
+    raise source.error(f"frame {min(remaining)} has gone: the file changed while it was being read")

@@ -1,0 +1,156 @@
+"""The decoding threads, shared by all callers."""
+
+import collections
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+from pyvlpre.threads import num_threads
+
+T = TypeVar("T")
+
+
+class Cancelled(Exception):
+    """Unwinds a task whose results nobody wants any more."""
+
+
+# A task is given a function to call between its steps, which raises Cancelled when it should stop.
+Task = Callable[[Callable[[], None]], Iterable[T]]
+
+
+class _Pool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.executor = ThreadPoolExecutor(size, thread_name_prefix="pyvlpre-decode")
+        self.lanes: set[object] = set()
+
+
+_pool: _Pool | None = None
+
+
+def _forget_pool() -> None:
+    global _pool
+    _pool = None
+
+
+os.register_at_fork(after_in_child=_forget_pool)
+
+
+def _current_pool() -> _Pool:
+    global _pool
+    pool, size = _pool, num_threads()
+    if pool is None or pool.size != size:
+        pool = _pool = _Pool(size)  # the old one's threads end when its last caller lets go
+    return pool
+
+
+def threads_per_task() -> int:
+    """A running task's fair share of the threads, for a decoder that has threads of its own."""
+    pool = _current_pool()
+    return max(1, pool.size // max(1, len(pool.lanes)))
+
+
+class _Call(Generic[T]):
+    """One caller's tasks. It queues one per thread at a time, so that callers take turns."""
+
+    def __init__(self, tasks: Sequence[Task[T]], pool: _Pool) -> None:
+        self._tasks = collections.deque(tasks)
+        self._pool = pool
+        self._changed = threading.Condition()
+        self._results: list[T] = []
+        self._error: BaseException | None = None
+        self._stopped = False
+        self._running = 0
+        self._unfinished = len(tasks)
+
+    def start(self) -> None:
+        lanes = [object() for _ in range(min(len(self._tasks), self._pool.size))]
+        self._pool.lanes.update(lanes)
+        for lane in lanes:
+            self._queue(lane)
+
+    def _queue(self, lane: object) -> None:
+        try:
+            self._pool.executor.submit(self._run_next, lane)
+        except RuntimeError as error:  # the interpreter is exiting, or allows no more threads
+            self._pool.lanes.discard(lane)
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        with self._changed:
+            self._error, self._stopped = self._error or error, True
+            self._changed.notify_all()
+
+    def _check(self) -> None:
+        if self._stopped:
+            raise Cancelled
+
+    def _run_next(self, lane: object) -> None:
+        with self._changed:
+            if self._stopped or not self._tasks:
+                self._pool.lanes.discard(lane)
+                return
+            task = self._tasks.popleft()
+            self._running += 1
+        try:
+            for result in task(self._check):
+                with self._changed:
+                    self._changed.wait_for(self._has_room)
+                    self._check()
+                    self._results.append(result)
+                    self._changed.notify_all()
+        except BaseException as error:
+            self._fail(error)
+        if self._tasks:
+            self._queue(lane)
+        else:
+            self._pool.lanes.discard(lane)
+        with self._changed:
+            self._running -= 1
+            self._unfinished -= 1
+            self._changed.notify_all()
+
+    def _has_room(self) -> bool:
+        return self._stopped or len(self._results) <= self._pool.size
+
+    def take(self) -> list[T]:
+        """Waits for results. None are left when the list is empty."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._results or self._error or not self._unfinished)
+            if self._error:
+                raise self._error
+            results, self._results = self._results, []
+            self._changed.notify_all()
+            return results
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._running)
+            self._error = None  # its traceback refers back to this object
+            self._results.clear()
+
+
+def arrivals(tasks: Sequence[Task[T]], *, overlap: bool = True) -> Generator[list[T], None, None]:
+    """Runs the tasks, and yields whatever they have produced since the last time.
+
+    Tasks pause while about one result per thread is waiting, which bounds memory. The first error
+    stops the others. None is still running once the generator is closed. Without `overlap`, a lone
+    task runs on the calling thread.
+    """
+    pool = _current_pool()
+    if pool.size == 1 or (len(tasks) == 1 and not overlap):
+        for task in tasks:
+            yield from ([result] for result in task(lambda: None))
+        return
+    call = _Call(tasks, pool)
+    try:
+        call.start()
+        while results := call.take():
+            yield results
+            del results
+    finally:
+        call.stop()

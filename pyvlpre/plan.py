@@ -1,0 +1,161 @@
+"""The description of work that families write and back ends execute.
+
+A picture is resampled as uint8 in stages. Each stage's result is placed on a canvas, which later
+stages may read and which outputs cut into tiles or patches and map through a table.
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL
+from numpy.typing import NDArray
+
+Size = tuple[int, int]  # width, height
+Triple = tuple[float, float, float]
+
+FILTERS = ("bicubic", "bilinear", "lanczos")
+LIKES = ("pillow", "pillow-12.1", "pillow-12.2", "pillow-13", "torchvision")
+SOURCE = -1  # as a stage's input: the picture itself
+
+
+def _installed_pillow() -> str:
+    version = tuple(int(part) for part in PIL.__version__.split(".")[:2])
+    if version >= (13, 0):
+        return "pillow-13"
+    return "pillow-12.2" if version >= (12, 2) else "pillow-12.1"
+
+
+def _vertical_first(like: str, source: Size, target: Size) -> bool:
+    (width, height), (new_width, new_height) = source, target
+    like = _installed_pillow() if like == "pillow" else like
+    if like == "pillow-13":
+        return height > new_height and height - new_height > 2 * (width - new_width)
+    return like == "pillow-12.2" and height > new_height and height > 100 * width
+
+
+@dataclass(frozen=True)
+class Table:
+    """The float32 value of each of the 256 levels of each channel."""
+
+    data: bytes = field(repr=False)
+
+    @property
+    def values(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.data, np.float32).reshape(3, 256)
+
+
+LEVELS = Table(struct.pack("768f", *range(256), *range(256), *range(256)))
+
+
+def normalisation(mean: Triple, std: Triple, like: str, scale: float = 1 / 255) -> Table:
+    """(level * scale - mean) / std, rounded at the same points as the reference rounds it."""
+    levels = np.arange(256, dtype=np.float32)
+    mean32, std32 = (np.array(triple, np.float32)[:, None] for triple in (mean, std))
+    if like == "torchvision":  # transformers folds the scale into the constants
+        inverse = np.float32(1 / scale)
+        return Table(((levels - mean32 * inverse) / (std32 * inverse)).tobytes())
+    scaled = (levels.astype(np.float64) * scale).astype(np.float32)
+    return Table(((scaled - mean32) / std32).tobytes())
+
+
+class Axis(NamedTuple):
+    """See Note [Layouts] in csrc/core/pixels.h. Strides count elements."""
+
+    cell: int
+    step: int
+    cell_stride: int = 0
+    group: int = 1
+    group_stride: int = 0
+
+
+class Layout(NamedTuple):
+    x: Axis
+    y: Axis
+    channel_stride: int
+    copies: int = 1
+    copy_stride: int = 0
+
+
+def tiles(size: Size, tile: Size) -> Layout:
+    """[tiles, 3, height, width], with tiles in reading order."""
+    width, height = tile
+    elements = 3 * width * height
+    return Layout(
+        x=Axis(width, step=1, group_stride=elements),
+        y=Axis(height, step=width, group_stride=size[0] // width * elements),
+        channel_stride=width * height,
+    )
+
+
+def interleaved(size: Size) -> Layout:
+    """[height, width, 3], for uint8 only."""
+    width, height = size
+    return Layout(x=Axis(width, step=3), y=Axis(height, step=3 * width), channel_stride=1)
+
+
+class Output(NamedTuple):
+    layout: Layout
+    table: Table = LEVELS  # uint8 tensors take the pixels as they are
+    offset: int = 0  # in elements, from the picture's start in the tensor
+    tensor: int = 0
+
+
+class Canvas(NamedTuple):
+    size: Size
+    corner: tuple[int, int] = (0, 0)  # the picture's left and top
+    fill: tuple[int, int, int] = (0, 0, 0)
+
+
+class Stage(NamedTuple):
+    input: int  # SOURCE, or the number of an earlier stage
+    size: Size
+    filter: str
+    precision: str
+    vertical_first: bool
+    canvas: Canvas
+    outputs: tuple[Output, ...]
+
+
+def resample(
+    source: Size,
+    target: Size,
+    filter: str,
+    like: str,
+    *outputs: Output,
+    input: int = SOURCE,
+    canvas: Canvas | None = None,
+) -> Stage:
+    """The stage that resizes as the library named by `like` does."""
+    precision = "torchvision" if like == "torchvision" else "pillow"
+    order = _vertical_first(like, source, target)
+    return Stage(input, target, filter, precision, order, canvas or Canvas(target), outputs)
+
+
+class Plan(NamedTuple):
+    """What to do with any picture of one size."""
+
+    size: Size
+    stages: tuple[Stage, ...]
+
+
+def to_interleaved(source: Size, target: Size, filter: str, like: str) -> Plan:
+    return Plan(source, (resample(source, target, filter, like, Output(interleaved(target))),))
+
+
+class Placement(NamedTuple):
+    plan: Plan
+    offsets: tuple[int, ...]  # where the picture starts in each tensor, in elements
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    """Everything about a batch that follows from its pictures' sizes."""
+
+    placements: Sequence[Placement]  # one for each image or frame
+    shapes: Mapping[str, tuple[int, ...]]  # by the model's keyword; the first is `pixel_values`
+    num_tiles: Sequence[int] = ()
+    num_tokens: int = 0
+    other_inputs: Mapping[str, Any] = field(default_factory=dict)
