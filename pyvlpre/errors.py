@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 from collections.abc import Collection
 
 
@@ -35,6 +36,14 @@ def finite_number(name: str, value: object) -> float:
     if not math.isfinite(value):
         raise ValueError(f"{name} must be finite, not {value}")
     return float(value)
+
+
+def environment_int(name: str, least: int) -> int | None:
+    if not (text := os.environ.get(name, "").strip()):
+        return None
+    if not text.isdecimal() or int(text) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {text!r}")
+    return int(text)
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> str:

@@ -36,7 +36,9 @@ def _fit(
     if not isinstance(out, torch.Tensor):
         raise TypeError(f"out must be a tensor, not {type(out).__name__}")
     if out.dtype != dtype or out.device != backend.device:
-        raise ValueError(f"out must be {dtype} on {backend.device}, not {out.dtype} on {out.device}")
+        raise ValueError(
+            f"out must be {dtype} on {backend.device}, not {out.dtype} on {out.device}"
+        )
     if out.shape[1:] != shape[1:] or len(out) < shape[0]:
         raise ValueError(f"out must have the shape {shape}, or more rows; not {tuple(out.shape)}")
     if not out.is_contiguous() or out.requires_grad:

@@ -12,7 +12,7 @@ from pyvlpre.execution import execute
 from pyvlpre.media.images import ImageLike, Picture, load_all, open_image
 from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.source import SourceLike, as_source
-from pyvlpre.media.video import check_indices, load_frames, with_index
+from pyvlpre.media.video import check_indices, load_frames, open_index, with_index
 from pyvlpre.plan import FILTERS, LIKES, BatchPlan, Placement, Plan, Size, to_interleaved
 from pyvlpre.sampling import as_indices
 
@@ -31,19 +31,16 @@ class VideoInfo:
 
 def probe(source: SourceLike) -> VideoInfo:
     """Describes a video. Frames are counted, not taken from the header."""
-
-    def describe(index: VideoIndex) -> VideoInfo:
-        width, height = index.geometry.size
-        return VideoInfo(
-            width=width,
-            height=height,
-            num_frames=index.num_frames,
-            fps=index.fps,
-            duration=index.duration,
-            codec=index.codec,
-        )
-
-    return with_index(as_source(source, "the video"), describe)
+    index = open_index(as_source(source, "the video"))
+    width, height = index.geometry.size
+    return VideoInfo(
+        width=width,
+        height=height,
+        num_frames=index.num_frames,
+        fps=index.fps,
+        duration=index.duration,
+        codec=index.codec,
+    )
 
 
 def read_image(source: ImageLike, *, layout: str | None = None) -> torch.Tensor:
@@ -90,7 +87,7 @@ def read_frames(
         batch = BatchPlan(placements, {"frames": (len(wanted), *shape)})
         return execute(batch, load_frames(index, wanted), backend, torch.uint8)[0]
 
-    return with_index(as_source(source, "the video"), read)
+    return with_index(open_index(as_source(source, "the video")), read)
 
 
 def _copy(size: Size) -> Plan:

@@ -4,81 +4,89 @@ import collections
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 A = TypeVar("A")
 T = TypeVar("T")
 
-Reserve = Callable[[int], None]
+Prepared = tuple[int, Callable[[], T]]  # the bytes that a result will take, and how to make it
 
 
-class _Budget:
-    """Bytes of results not yet handed over. The job that is awaited never waits for room."""
+@dataclass
+class _Job(Generic[T]):
+    prepared: "Future[Prepared[T]]"
+    result: "Future[T] | None" = None
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._reserved: dict[int, int] = {}
-        self._awaited = 0
-        self._closed = False
-        self._changed = threading.Condition()
 
-    def reserve(self, job: int, size: int) -> None:
-        def may_go() -> bool:
-            fits = sum(self._reserved.values()) + size <= self._limit
-            return self._closed or job == self._awaited or fits
+class _Window(Generic[T]):
+    """The jobs under way. No thread waits for room, so a forgotten iterator holds up nothing."""
 
-        with self._changed:
-            self._reserved.pop(job, None)
-            # At exit the interpreter joins this thread before it closes a forgotten generator.
-            while not self._changed.wait_for(may_go, timeout=0.2):
-                self._closed |= not threading.main_thread().is_alive()
-            if self._closed:
-                raise CancelledError
-            self._reserved[job] = size
+    def __init__(self, depth: int, max_bytes: int) -> None:
+        self.jobs: collections.deque[_Job[T]] = collections.deque()
+        self.executor = ThreadPoolExecutor(depth, thread_name_prefix="pyvlpre-ahead")
+        self._max_bytes = max_bytes
+        self._lock = threading.Lock()
 
-    def hand_over(self) -> None:
-        with self._changed:
-            self._reserved.pop(self._awaited, None)
-            self._awaited += 1
-            self._changed.notify_all()
+    def add(self, prepared: "Future[Prepared[T]]") -> None:
+        with self._lock:
+            self.jobs.append(_Job(prepared))
+        prepared.add_done_callback(self._start_those_that_fit)
 
-    def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
+    def _start_those_that_fit(self, _: Any = None) -> None:
+        with self._lock:
+            total = 0
+            for job in self.jobs:
+                if not job.prepared.done() or job.prepared.cancelled() or job.prepared.exception():
+                    return
+                size, make = job.prepared.result()
+                total += size
+                if total > self._max_bytes and job is not self.jobs[0]:
+                    return
+                try:
+                    job.result = job.result or self.executor.submit(make)
+                except RuntimeError:  # closed, or the interpreter is exiting
+                    return
+
+    def take(self) -> T:
+        job = self.jobs[0]
+        _, make = job.prepared.result()
+        self._start_those_that_fit()
+        result = job.result.result() if job.result else make()
+        with self._lock:
+            self.jobs.popleft()
+        self._start_those_that_fit()
+        return result
 
 
 def map_ahead(
-    work: Callable[[A, Reserve], T], inputs: Iterable[A], depth: int, max_bytes: int
+    prepare: Callable[[A], Prepared[T]], inputs: Iterable[A], depth: int, max_bytes: int
 ) -> Iterator[T]:
-    """Like `map`, with up to `depth` jobs under way. A job reserves its bytes before using them."""
-    budget = _Budget(max_bytes)
-    pending: collections.deque[Future[T]] = collections.deque()
-    numbered = enumerate(inputs)
+    """Like `map`, with up to `depth` jobs under way, whose results take at most `max_bytes`.
 
-    def run(job: int, value: A) -> T:
-        return work(value, lambda size: budget.reserve(job, size))
+    The next result is made whatever its size. An error is raised in its turn.
+    """
+    window: _Window[T] = _Window(depth, max_bytes)
+    remaining = iter(inputs)
 
     def top_up() -> None:
         try:
-            for job, value in itertools.islice(numbered, depth - len(pending)):
-                pending.append(executor.submit(run, job, value))
-        except Exception as error:  # raised in its turn, after the results before it
-            pending.append(Future())
-            pending[-1].set_exception(error)
+            for value in itertools.islice(remaining, depth - len(window.jobs)):
+                window.add(window.executor.submit(prepare, value))
+        except Exception as error:
+            failed: Future[Prepared[T]] = Future()
+            failed.set_exception(error)
+            window.add(failed)
 
-    def next_result() -> T:
-        result = pending.popleft().result()
-        budget.hand_over()
+    def take() -> T:
+        result = window.take()
         top_up()
         return result
 
-    executor = ThreadPoolExecutor(depth, thread_name_prefix="pyvlpre-ahead")
     try:
         top_up()
-        while pending:
-            yield next_result()
+        while window.jobs:
+            yield take()
     finally:
-        budget.close()
-        executor.shutdown(cancel_futures=True)
+        window.executor.shutdown(wait=False, cancel_futures=True)

@@ -4,7 +4,6 @@ A picture is resampled as uint8 in stages. Each stage's result is placed on a ca
 stages may read and which outputs cut into tiles or patches and map through a table.
 """
 
-import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -38,27 +37,32 @@ def _vertical_first(like: str, source: Size, target: Size) -> bool:
 
 @dataclass(frozen=True)
 class Table:
-    """The float32 value of each of the 256 levels of each channel."""
+    """The float32 value of each of the 256 levels of each channel.
+
+    The other fields hint that it is (level / range - mean) / spread. They never change a result.
+    """
 
     data: bytes = field(repr=False)
+    range: float = 1
+    mean: Triple = (0, 0, 0)
+    spread: Triple = (1, 1, 1)
 
     @property
     def values(self) -> NDArray[np.float32]:
         return np.frombuffer(self.data, np.float32).reshape(3, 256)
 
 
-LEVELS = Table(struct.pack("768f", *range(256), *range(256), *range(256)))
+LEVELS = Table(np.tile(np.arange(256, dtype=np.float32), 3).tobytes())
 
 
 def normalisation(mean: Triple, std: Triple, like: str, scale: float = 1 / 255) -> Table:
     """(level * scale - mean) / std, rounded at the same points as the reference rounds it."""
-    levels = np.arange(256, dtype=np.float32)
-    mean32, std32 = (np.array(triple, np.float32)[:, None] for triple in (mean, std))
+    mean32, std32 = np.array([mean, std], np.float32)
     if like == "torchvision":  # transformers folds the scale into the constants
-        inverse = np.float32(1 / scale)
-        return Table(((levels - mean32 * inverse) / (std32 * inverse)).tobytes())
-    scaled = (levels.astype(np.float64) * scale).astype(np.float32)
-    return Table(((scaled - mean32) / std32).tobytes())
+        mean32, std32, scale = mean32 * np.float32(1 / scale), std32 * np.float32(1 / scale), 1
+    scaled = (np.arange(256) * scale).astype(np.float32)
+    values = (scaled - mean32[:, None]) / std32[:, None]
+    return Table(values.tobytes(), 1 / scale, tuple(mean32.tolist()), tuple(std32.tolist()))
 
 
 class Axis(NamedTuple):

@@ -16,11 +16,11 @@ from pyvlpre.errors import one_of, positive_int
 from pyvlpre.execution import Arrivals, execute
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
-from pyvlpre.lookahead import Reserve, map_ahead
+from pyvlpre.lookahead import Prepared, map_ahead
 from pyvlpre.media.images import ImageLike, load_all, open_images
 from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
-from pyvlpre.media.video import load_frames, with_index
+from pyvlpre.media.video import load_frames, open_index, with_index
 from pyvlpre.plan import LIKES, BatchPlan
 from pyvlpre.sampling import Sampling
 from pyvlpre.threads import num_threads
@@ -122,7 +122,7 @@ class Preprocessor:
         """
         sampling = Sampling.checked(num_frames, fps, indices, start, end)
         max_tiles = _optional_count("max_tiles", max_tiles)
-        return self._video(as_source(source, "the video"), sampling, max_tiles, out)
+        return self._video(open_index(as_source(source, "the video")), sampling, max_tiles, out)
 
     def videos(
         self,
@@ -147,26 +147,27 @@ class Preprocessor:
         sampling = Sampling.checked(num_frames, fps, indices, start, end)
         max_tiles = _optional_count("max_tiles", max_tiles)
 
-        def work(source: Source, reserve: Reserve) -> Batch:
-            return self._video(source, sampling, max_tiles, None, reserve)
+        def prepare(source: Source) -> Prepared[Batch]:
+            index = open_index(source)
+            count = len(sampling.frames(index, self._family))
+            plan = self._family.plan_video(index.geometry.size, count, max_tiles)
+            size = sum(map(math.prod, plan.shapes.values())) * self._dtype.itemsize
+            return size, lambda: self._video(index, sampling, max_tiles, None)
 
         opened = (as_source(source, f"video {number}") for number, source in enumerate(sources))
         limit = positive_int("max_bytes_ahead", max_bytes_ahead)
-        return map_ahead(work, opened, min(num_threads(), 16), limit)
+        return map_ahead(prepare, opened, min(num_threads(), 16), limit)
 
     def _video(
         self,
-        source: Source,
+        index: VideoIndex,
         sampling: Sampling,
         max_tiles: int | None,
         out: torch.Tensor | None,
-        reserve: Reserve | None = None,
     ) -> Batch:
         def read(index: VideoIndex) -> Batch:
             frames = sampling.frames(index, self._family)
             plan = self._family.plan_video(index.geometry.size, len(frames), max_tiles)
-            if reserve:
-                reserve(sum(map(math.prod, plan.shapes.values())) * self._dtype.itemsize)
             return dataclasses.replace(
                 self._batch(plan, load_frames(index, frames), out),
                 frame_indices=frames,
@@ -174,7 +175,7 @@ class Preprocessor:
                 decoder="pyav" if index.packets else "pyav-sequential",
             )
 
-        return with_index(source, read)
+        return with_index(index, read)
 
     def _batch(self, plan: BatchPlan, arrivals: Arrivals, out: torch.Tensor | None) -> Batch:
         backend = backend_for(self._device)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import torch
 
-from pyvlpre.errors import positive_int
+from pyvlpre.errors import environment_int, positive_int
 
 _MOST = 4096
 _chosen: int | None = None
@@ -27,10 +27,8 @@ def set_num_threads(n: int | None) -> None:
 def num_threads() -> int:
     if _chosen is not None:
         return _chosen
-    if text := os.environ.get("PYVLPRE_NUM_THREADS", "").strip():
-        if not text.isdecimal() or int(text) < 1:
-            raise ValueError(f"PYVLPRE_NUM_THREADS must be a positive integer, not {text!r}")
-        return min(int(text), _MOST)
+    if requested := environment_int("PYVLPRE_NUM_THREADS", least=1):
+        return min(requested, _MOST)
     cores = min(_allowed_cores(), quota_cores(Path("/")) or _MOST)
     worker = torch.utils.data.get_worker_info()
     return max(1, cores // worker.num_workers) if worker else cores

@@ -49,9 +49,15 @@ inline Output to_output(py::handle output, py::handle table_bits) {
                  field<int64_t>(layout, "channel_stride"), field<int>(layout, "copies"),
                  field<int64_t>(layout, "copy_stride")},
                 {}};
-  if (const auto bits = table_bits(output.attr("table")).cast<std::optional<std::string>>()) {
-    require(bits->size() == sizeof(Table), "a table has 3 x 256 words");
-    bits->copy(reinterpret_cast<char*>(&result.table.emplace()), sizeof(Table));
+  const py::object table = output.attr("table");
+  if (const auto bits = table_bits(table).cast<std::optional<std::string>>()) {
+    using Triple = std::array<float, 3>;
+    result.table = {{},
+                    field<float>(table, "range"),
+                    field<Triple>(table, "mean"),
+                    field<Triple>(table, "spread")};
+    require(bits->size() == sizeof Table::entries, "a table has 3 x 256 words");
+    bits->copy(reinterpret_cast<char*>(&result.table->entries), sizeof Table::entries);
   }
   return result;
 }

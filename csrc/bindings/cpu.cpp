@@ -55,15 +55,12 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-void advise_huge_pages(py::handle tensor) { cpu::advise_huge_pages(Buffers().span(tensor, true)); }
-
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
   bind_program<cpu::CompiledProgram>(module);
   module.def("run", run);
   module.def("instruction_sets", instruction_sets);
-  module.def("advise_huge_pages", advise_huge_pages);
 }
 
 }  // namespace pyvlpre::bindings

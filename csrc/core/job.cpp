@@ -92,10 +92,9 @@ void Program::add_output(const Output& output, const Canvas& canvas) {
               (layout.x.step == 3 && layout.channel_stride == 1 && element_size_ == 1),
           "rows must be planar, or interleaved bytes");
   int64_t end = 1;
-  for (int64_t part :
-       {output.offset, last_offset(layout.x, canvas.width), last_offset(layout.y, canvas.height),
-        checked_mul(2, layout.channel_stride),
-        checked_mul(layout.copies - 1, layout.copy_stride)}) {
+  for (int64_t part : {output.offset, last_offset(layout.x, canvas.width),
+                       last_offset(layout.y, canvas.height), checked_mul(2, layout.channel_stride),
+                       checked_mul(layout.copies - 1, layout.copy_stride)}) {
     end = checked_add(end, part);
   }
   reach_.resize(std::max<size_t>(reach_.size(), output.tensor + 1));

@@ -11,8 +11,14 @@
 
 namespace pyvlpre {
 
-// For each channel and byte, the bits of the element to store, in the low end of a word.
-using Table = std::array<std::array<uint32_t, 256>, 3>;
+struct Table {
+  // For each channel and byte, the bits of the element to store, in the low end of a word.
+  std::array<std::array<uint32_t, 256>, 3> entries;
+  // A hint that the entries are (byte / range - mean) / spread. A wrong one only costs speed.
+  float range;
+  std::array<float, 3> mean;
+  std::array<float, 3> spread;
+};
 
 struct Output {
   int tensor = 0;

@@ -9,8 +9,8 @@ namespace {
 using RgbRow = const uint8_t* [3];
 
 // See Note [Layouts].
-void write_row(const RgbRow& rgb, int width, int y, const Output& output, const Item& item,
-               const Kernels& kernels) {
+void write_row(const RgbRow& rgb, int width, int y, const Output& output, const Mapping* mappings,
+               const Item& item, const Kernels& kernels) {
   const Layout& layout = output.layout;
   const int element = item.program->element_size();
   const int cell = layout.x.cell;
@@ -26,7 +26,7 @@ void write_row(const RgbRow& rgb, int width, int y, const Output& output, const 
       for (int c = 0; c < 3; ++c) {
         uint8_t* run = out + c * layout.channel_stride * element;
         if (output.table) {
-          kernels.look_up(in[c], cell, (*output.table)[c].data(), element, true, run);
+          kernels.map(in[c], cell, mappings[c], true, run);
         } else {
           std::memcpy(run, in[c], cell);
         }
@@ -42,7 +42,10 @@ void run_band(const BoundStep& bound, int first, int end, const Kernels& kernels
   const Canvas& canvas = step.canvas;
   Scratch scratch;
   const int picture_end = std::clamp(end - canvas.top, 1, step.height);
-  const auto picture = resampled_rows(bound.input, bound.resampling, picture_end, kernels, scratch);
+  const auto& [horizontal, vertical, mappings] = *bound.compiled;
+  const Resampling resampling{horizontal ? &*horizontal : nullptr, vertical ? &*vertical : nullptr,
+                              step.vertical_first};
+  const auto picture = resampled_rows(bound.input, resampling, picture_end, kernels, scratch);
   uint8_t* const padded = scratch.take(size_t{3} * canvas.width);
 
   for (int y = first; y < end; ++y) {
@@ -64,8 +67,8 @@ void run_band(const BoundStep& bound, int first, int end, const Kernels& kernels
                     canvas.width);
       }
     }
-    for (const Output& output : step.outputs) {
-      write_row(rgb, canvas.width, y, output, *bound.item, kernels);
+    for (size_t o = 0; o < step.outputs.size(); ++o) {
+      write_row(rgb, canvas.width, y, step.outputs[o], mappings[o].data(), *bound.item, kernels);
     }
   }
   kernels.fence();

@@ -6,10 +6,17 @@
 
 namespace pyvlpre::cpu {
 
+// What the kernels need of a step, in their own form.
+struct CompiledStep {
+  std::optional<Weights> horizontal;
+  std::optional<Weights> vertical;
+  std::vector<std::array<Mapping, 3>> mappings;  // for each output, unless they are bytes
+};
+
 struct BoundStep {
   const Item* item;
   const Step* step;
-  Resampling resampling;
+  const CompiledStep* compiled;
   Image input;
   uint8_t* kept;  // three planes of the canvas's size, or null
 };

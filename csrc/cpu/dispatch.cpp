@@ -9,7 +9,10 @@ const std::vector<const Kernels*>& available_kernels() {
   static const std::vector<const Kernels*> available = [] {
     std::vector<const Kernels*> found;
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) found.push_back(&kAvx2Kernels);
+    // Every processor with these two also has the half-precision conversions that the kernels use.
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+      found.push_back(&kAvx2Kernels);
+    }
 #endif
     found.push_back(&kScalarKernels);
     return found;

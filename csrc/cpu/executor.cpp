@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "core/check.h"
-#include "cpu/band.h"
 #include "cpu/pool.h"
 
 namespace pyvlpre::cpu {
@@ -19,6 +18,18 @@ constexpr int64_t kKeptBytes = int64_t{48} << 20;
 // milliseconds, after which a helper should look whether another caller is waiting.
 constexpr double kLeastBandCost = 1e6;
 constexpr double kMostBandCost = 4e7;
+
+// Faulting a large canvas in 4 kB at a time costs more than computing it.
+void advise_huge_pages([[maybe_unused]] Span memory) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = uintptr_t{2} << 20;
+  const auto address = reinterpret_cast<uintptr_t>(memory.data);
+  const uintptr_t begin = round_up(address, kHugePage);
+  const uintptr_t end = (address + memory.size) / kHugePage * kHugePage;
+  // Only a hint: where it is refused, the ordinary pages serve.
+  if (begin < end) madvise(memory.data + (begin - address), end - begin, MADV_HUGEPAGE);
+#endif
+}
 
 int64_t area(const Canvas& canvas) { return int64_t{canvas.width} * canvas.height; }
 
@@ -81,13 +92,10 @@ struct Group {
     std::vector<Image> results(program.steps().size());
     for (size_t s = 0; s < results.size(); ++s) {
       const Step& step = program.steps()[s];
-      const auto& [horizontal, vertical] = program.weights(s);
-      const Resampling resampling{horizontal ? &*horizontal : nullptr,
-                                  vertical ? &*vertical : nullptr, step.vertical_first};
       const Image& input = step.input == kSourceImage ? item.image : results[step.input];
       uint8_t* kept = step.kept ? keep(step.canvas, results[s]) : nullptr;
       waves.resize(std::max<size_t>(waves.size(), step.depth + 1));
-      waves[step.depth].push_back({&item, &step, resampling, input, kept});
+      waves[step.depth].push_back({&item, &step, &program.compiled(s), input, kept});
     }
   }
 
@@ -109,9 +117,15 @@ CompiledProgram::CompiledProgram(int width, int height, int element_size,
                                  const std::vector<Stage>& stages)
     : Program(width, height, element_size, stages) {
   for (const Step& step : steps()) {
-    StepWeights& weights = weights_.emplace_back();
-    if (step.x_taps) weights.horizontal.emplace(*step.x_taps, Pass::kHorizontal);
-    if (step.y_taps) weights.vertical.emplace(*step.y_taps, Pass::kVertical);
+    CompiledStep& compiled = compiled_.emplace_back();
+    if (step.x_taps) compiled.horizontal.emplace(*step.x_taps, Pass::kHorizontal);
+    if (step.y_taps) compiled.vertical.emplace(*step.y_taps, Pass::kVertical);
+    for (const Output& output : step.outputs) {
+      auto& mappings = compiled.mappings.emplace_back();
+      for (int c = 0; c < 3 && output.table; ++c) {
+        mappings[c] = make_mapping(*output.table, c, element_size);
+      }
+    }
   }
 }
 
@@ -122,17 +136,6 @@ void execute(const std::vector<Item>& items, const Kernels& kernels, int threads
     while (next < items.size() && group.kept_bytes < kKeptBytes) group.add(items[next++]);
     for (const std::vector<BoundStep>& wave : group.waves) run_wave(wave, kernels, threads);
   }
-}
-
-void advise_huge_pages([[maybe_unused]] Span memory) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = uintptr_t{2} << 20;
-  const auto address = reinterpret_cast<uintptr_t>(memory.data);
-  const uintptr_t begin = round_up(address, kHugePage);
-  const uintptr_t end = (address + memory.size) / kHugePage * kHugePage;
-  // Only a hint: where it is refused, the ordinary pages serve.
-  if (begin < end) madvise(memory.data + (begin - address), end - begin, MADV_HUGEPAGE);
-#endif
 }
 
 }  // namespace pyvlpre::cpu

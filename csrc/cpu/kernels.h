@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/pixels.h"
+#include "cpu/mapping.h"
 #include "cpu/weights.h"
 
 namespace pyvlpre::cpu {
@@ -17,7 +18,8 @@ constexpr int kStripRows = 16;
 // They never read past a row, or write past the end of a run in a tensor.
 constexpr int kRowSlack = 32;
 
-// How the three channels lie in a row: apart (step 1), or together at `offsets` within `step` bytes.
+// How the three channels lie in a row: apart (step 1), or together at `offsets` within `step`
+// bytes.
 struct Packing {
   int step = 1;
   int offsets[3] = {0, 0, 0};
@@ -30,17 +32,24 @@ struct Packing {
 using StripIn = const uint8_t* [3][kStripRows];
 using StripOut = uint8_t* [3][kStripRows];
 
+// Memory that a later call will read. A kernel may fetch it into the cache as it goes: it reads too
+// many rows at once for the processor to foresee them.
+struct Upcoming {
+  const uint8_t* data = nullptr;
+  int64_t bytes = 0;
+};
+
 struct Kernels {
   const char* name;
 
   // Output row y from rows[t], the input row weights.taps().first[y] + t. The array repeats its
   // last entry once, so that it can be read in pairs. Bytes are independent, in any packing.
   void (*vertical)(const uint8_t* const* rows, const Weights& weights, int y, int bytes,
-                   uint8_t* out);
+                   Upcoming upcoming, uint8_t* out);
 
   // A strip of rows in any packing to planar rows. `scratch` has horizontal_scratch() bytes.
   void (*horizontal)(const StripIn& in, const Packing& packing, const Weights& weights,
-                     uint8_t* scratch, const StripOut& out);
+                     const Upcoming (&upcoming)[3], uint8_t* scratch, const StripOut& out);
 
   // Up to a strip of rows of a plane with any strides, made contiguous.
   void (*gather)(const Plane& plane, int width, int rows, uint8_t* const* out);
@@ -49,10 +58,9 @@ struct Kernels {
   void (*convert_yuv)(const uint8_t* const yuv[3], int width, const YuvMatrix& matrix,
                       uint8_t* const rgb[3]);
 
-  // out[i] = table[in[i]], in elements of 2 or 4 bytes. With `stream` the stores may bypass the
-  // cache, and the thread must call fence() before another one reads them.
-  void (*look_up)(const uint8_t* in, int count, const uint32_t* table, int element_size,
-                  bool stream, uint8_t* out);
+  // out[i] = mapping.table[in[i]]. With `stream` the stores may bypass the cache, and the thread
+  // must call fence() before another one reads them.
+  void (*map)(const uint8_t* in, int count, const Mapping& mapping, bool stream, uint8_t* out);
   void (*fence)();
 
   void (*interleave)(const uint8_t* const rgb[3], int count, uint8_t* out);

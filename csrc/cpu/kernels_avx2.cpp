@@ -10,10 +10,10 @@
 #include "cpu/kernels.h"
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
 #else
 #pragma GCC push_options
-#pragma GCC target("avx2")
+#pragma GCC target("avx2,fma,f16c")
 #endif
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
@@ -48,50 +48,70 @@ ALWAYS_INLINE Vector broadcast_word(const void* at) {
   return _mm256_set1_epi32(word);
 }
 
+// Spreads the fetching of upcoming memory evenly over the steps of a loop.
+class Prefetcher {
+ public:
+  ALWAYS_INLINE Prefetcher(Upcoming upcoming, int steps)
+      : data_(upcoming.data), end_(upcoming.bytes), share_(upcoming.bytes / steps + 1) {}
+
+  ALWAYS_INLINE void step() {
+    for (due_ = std::min(due_ + share_, end_); done_ < due_; done_ += 64) {
+      _mm_prefetch(reinterpret_cast<const char*>(data_ + done_), _MM_HINT_T1);
+    }
+  }
+
+ private:
+  const uint8_t* data_;
+  int64_t end_, share_, due_ = 0, done_ = 0;
+};
+
 // Sixteen weighted sums. See Note [Two limbs].
 template <bool kHighLimb>
 struct Sums {
-  Vector low[2];
-  Vector high;
+  // With the intrinsics' own type, GCC copies every sum between registers in each iteration.
+  using Words = uint32_t __attribute__((vector_size(32)));
+  using Halves = uint16_t __attribute__((vector_size(32)));
+  Words low[2];
+  Halves high;
 
   ALWAYS_INLINE void reset(Vector half) {
-    low[0] = low[1] = half;
-    high = _mm256_setzero_si256();
+    low[0] = low[1] = Words(half);
+    high = Halves{};
   }
 
   // `bytes` holds, for each sum, the two inputs that `pair` weighs.
   ALWAYS_INLINE void add(Vector bytes, const WeightPair& pair) {
     const Vector zero = _mm256_setzero_si256();
     const Vector weights = broadcast_word(pair.low);
-    low[0] = _mm256_add_epi32(low[0], _mm256_madd_epi16(_mm256_unpacklo_epi8(bytes, zero), weights));
-    low[1] = _mm256_add_epi32(low[1], _mm256_madd_epi16(_mm256_unpackhi_epi8(bytes, zero), weights));
-    if constexpr (kHighLimb) {
-      high = _mm256_add_epi16(high, _mm256_maddubs_epi16(bytes, broadcast_word(pair.high)));
-    }
+    low[0] += Words(_mm256_madd_epi16(_mm256_unpacklo_epi8(bytes, zero), weights));
+    low[1] += Words(_mm256_madd_epi16(_mm256_unpackhi_epi8(bytes, zero), weights));
+    if constexpr (kHighLimb) high += Halves(_mm256_maddubs_epi16(bytes, broadcast_word(pair.high)));
   }
 
   // The shifted sums as signed 16-bit numbers, not yet clamped. Only Pillow's shift of 22 comes
   // with a high limb.
   ALWAYS_INLINE Vector finish(Vector shift) const {
     if constexpr (kHighLimb) {
-      const Vector upper =
-          _mm256_packs_epi32(_mm256_srai_epi32(low[0], 16), _mm256_srai_epi32(low[1], 16));
-      return _mm256_srai_epi16(_mm256_add_epi16(upper, high), kPillowShift - 16);
+      const Vector upper = _mm256_packus_epi32(Vector(low[0] >> 16), Vector(low[1] >> 16));
+      return _mm256_srai_epi16(Vector(Halves(upper) + high), kPillowShift - 16);
     }
-    return _mm256_packs_epi32(_mm256_srav_epi32(low[0], shift), _mm256_srav_epi32(low[1], shift));
+    return _mm256_packs_epi32(_mm256_srav_epi32(Vector(low[0]), shift),
+                              _mm256_srav_epi32(Vector(low[1]), shift));
   }
 };
 
 // kPairs is the number of weight pairs where it is small enough to unroll, otherwise 0.
 template <bool kHighLimb, int kPairs>
 void vertical_with(const uint8_t* const* rows, const Weights& weights, int y, int bytes,
-                   uint8_t* __restrict out) {
+                   Upcoming upcoming, uint8_t* __restrict out) {
+  Prefetcher prefetcher(upcoming, bytes / 32);
   const Vector shift = _mm256_set1_epi32(weights.taps().shift);
   const Vector half = _mm256_set1_epi32(1 << (weights.taps().shift - 1));
   const WeightPair* pairs = weights.pairs(y);
   const int num_pairs = kPairs ? kPairs : weights.num_pairs(y);
   for (int next = 0; next < bytes; next += 32) {
     const ptrdiff_t x = std::min(next, bytes - 32);  // the last vector overlaps the one before
+    if constexpr (kPairs == 0) prefetcher.step();
     Sums<kHighLimb> left, right;
     left.reset(half);
     right.reset(half);
@@ -112,12 +132,13 @@ auto vertical_for(int num_pairs) {
   return vertical_with<kHighLimb, 0>;
 }
 
-void vertical(const uint8_t* const* rows, const Weights& weights, int y, int bytes, uint8_t* out) {
-  if (bytes < 32) return kScalarKernels.vertical(rows, weights, y, bytes, out);
+void vertical(const uint8_t* const* rows, const Weights& weights, int y, int bytes,
+              Upcoming upcoming, uint8_t* out) {
+  if (bytes < 32) return kScalarKernels.vertical(rows, weights, y, bytes, upcoming, out);
   const int num_pairs = weights.num_pairs(y);
   const auto kernel =
       weights.has_high_limb() ? vertical_for<true>(num_pairs) : vertical_for<false>(num_pairs);
-  kernel(rows, weights, y, bytes, out);
+  kernel(rows, weights, y, bytes, upcoming, out);
 }
 
 // In each 128-bit lane, word j of v[i] and word i of v[j] change places.
@@ -204,7 +225,7 @@ void filter_columns(const ColumnPair* columns, int base, const Weights& weights,
   const Vector shift = _mm256_set1_epi32(weights.taps().shift);
   const Vector half = _mm256_set1_epi32(1 << (weights.taps().shift - 1));
   for (int i = x; i < end; ++i) {
-    const ColumnPair* column = columns + (weights.start(i) - base) / 2;
+    const ColumnPair* column = columns + ((weights.start(i) - base) >> 1);
     const WeightPair* pair = weights.pairs(i);
     const WeightPair* const stop = pair + weights.num_pairs(i);
     Sums<kHighLimb> sums[3];
@@ -220,8 +241,8 @@ void filter_columns(const ColumnPair* columns, int base, const Weights& weights,
   }
 }
 
-void horizontal(const StripIn& in, const Packing& packing, const Weights& weights, uint8_t* scratch,
-                const StripOut& out) {
+void horizontal(const StripIn& in, const Packing& packing, const Weights& weights,
+                const Upcoming (&upcoming)[3], uint8_t* scratch, const StripOut& out) {
   const Taps& taps = weights.taps();
   const int capacity = static_cast<int>(horizontal_scratch(taps) / sizeof(ColumnPair)) * 2;
   const Vector order = pairing_order(packing);
@@ -229,6 +250,8 @@ void horizontal(const StripIn& in, const Packing& packing, const Weights& weight
   auto* columns = reinterpret_cast<ColumnPair*>(scratch);
   int base = 0, filled = 0;  // `columns` holds input columns [base, filled)
   Vector results[3][16] = {};
+  const int steps = taps.in_size / (packing.step == 1 ? 16 : 4) + 1;
+  Prefetcher prefetchers[3] = {{upcoming[0], steps}, {upcoming[1], steps}, {upcoming[2], steps}};
 
   for (int x = 0; x < taps.out_size; x += 16) {
     const int end = std::min(x + 16, taps.out_size);
@@ -240,10 +263,12 @@ void horizontal(const StripIn& in, const Packing& packing, const Weights& weight
     }
     if (packing.step == 1) {
       for (; filled < needed; filled += 16) {
+        for (Prefetcher& prefetcher : prefetchers) prefetcher.step();
         transpose_planar(in, filled, packing.row_bytes, columns + (filled - base) / 2);
       }
     } else {
       for (; filled < needed; filled += 4) {
+        prefetchers[0].step();
         transpose_packed(in, filled, packing, order, columns + (filled - base) / 2);
       }
     }
@@ -316,13 +341,14 @@ void convert_yuv(const uint8_t* const yuv[3], int width, const YuvMatrix& matrix
                  uint8_t* const rgb[3]) {
   if (width < 32) return kScalarKernels.convert_yuv(yuv, width, matrix, rgb);
   const YuvMatrix m = matrix;
-  const uint8_t *const in[3] = {yuv[0], yuv[1], yuv[2]};
+  const uint8_t* const in[3] = {yuv[0], yuv[1], yuv[2]};
   uint8_t* const out[3] = {rgb[0], rgb[1], rgb[2]};
   for (int next = 0; next < width; next += 32) {
     const int x = std::min(next, width - 32);
     // Even and odd pixels are kept apart, since each pair shares its chroma.
     const Vector y = load(in[0] + x);
-    const Vector even = scaled(centred(_mm256_and_si256(y, _mm256_set1_epi16(255)), m.black), m.luma);
+    const Vector even =
+        scaled(centred(_mm256_and_si256(y, _mm256_set1_epi16(255)), m.black), m.luma);
     const Vector odd = scaled(centred(_mm256_srli_epi16(y, 8), m.black), m.luma);
     const Vector u = centred(_mm256_cvtepu8_epi16(load_half(in[1] + x / 2)), 1024);
     const Vector v = centred(_mm256_cvtepu8_epi16(load_half(in[2] + x / 2)), 1024);
@@ -336,38 +362,69 @@ void convert_yuv(const uint8_t* const yuv[3], int width, const YuvMatrix& matrix
   }
 }
 
-ALWAYS_INLINE Vector look_up_eight(const uint8_t* in, const uint32_t* table) {
-  const Vector indices = _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(in)));
-  return _mm256_i32gather_epi32(reinterpret_cast<const int*>(table), indices, 4);
+using Method = Mapping::Method;
+
+ALWAYS_INLINE __m256 divide(__m256 x, Reciprocal by) {
+  return _mm256_fmadd_ps(x, _mm256_set1_ps(by.high), _mm256_mul_ps(x, _mm256_set1_ps(by.low)));
 }
 
-template <int kElementSize, bool kStream>
-void look_up_with(const uint8_t* in, int count, const uint32_t* table, uint8_t* out) {
-  constexpr int kLanes = 32 / kElementSize;
-  for (int next = 0; next < count; next += kLanes) {
-    const int i = std::min(next, count - kLanes);
-    Vector values = look_up_eight(in + i, table);
-    if constexpr (kElementSize == 2) {
-      values = _mm256_packus_epi32(values, look_up_eight(in + i + 8, table));
-      values = _mm256_permute4x64_epi64(values, 0b11'01'10'00);
-    }
-    if constexpr (kStream) {
-      _mm256_stream_si256(reinterpret_cast<Vector*>(out + i * kElementSize), values);
-    } else {
-      store(out + i * kElementSize, values);
-    }
+// Table entries, or float32 values.
+template <Method kMethod>
+ALWAYS_INLINE Vector map_eight(const uint8_t* in, const Mapping& mapping) {
+  const Vector bytes = _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(in)));
+  if constexpr (kMethod == Method::kTable) {
+    return _mm256_i32gather_epi32(reinterpret_cast<const int*>(mapping.table), bytes, 4);
   }
+  const __m256 scaled = divide(_mm256_cvtepi32_ps(bytes), mapping.range);
+  return Vector(divide(_mm256_sub_ps(scaled, _mm256_set1_ps(mapping.mean)), mapping.spread));
 }
 
-void look_up(const uint8_t* in, int count, const uint32_t* table, int element_size, bool stream,
-             uint8_t* out) {
-  const int bytes = count * element_size;
-  if (bytes < 32) return kScalarKernels.look_up(in, count, table, element_size, false, out);
-  // Streaming pays only for whole cache lines.
-  if (stream && (reinterpret_cast<uintptr_t>(out) | bytes) % 64 == 0) {
-    (element_size == 4 ? look_up_with<4, true> : look_up_with<2, true>)(in, count, table, out);
-  } else {
-    (element_size == 4 ? look_up_with<4, false> : look_up_with<2, false>)(in, count, table, out);
+template <Method kMethod>
+ALWAYS_INLINE Vector map_sixteen(const uint8_t* in, const Mapping& mapping) {
+  Vector v[2] = {map_eight<kMethod>(in, mapping), map_eight<kMethod>(in + 8, mapping)};
+  if constexpr (kMethod == Method::kFloat16) {
+    return _mm256_set_m128i(_mm256_cvtps_ph(__m256(v[1]), _MM_FROUND_TO_NEAREST_INT),
+                            _mm256_cvtps_ph(__m256(v[0]), _MM_FROUND_TO_NEAREST_INT));
+  }
+  if constexpr (kMethod == Method::kBFloat16) {  // ties go up; a table with one is looked up
+    for (Vector& it : v)
+      it = _mm256_srli_epi32(_mm256_add_epi32(it, _mm256_set1_epi32(0x8000)), 16);
+  }
+  return _mm256_permute4x64_epi64(_mm256_packus_epi32(v[0], v[1]), 0b11'01'10'00);
+}
+
+template <Method kMethod, int kElementSize>
+void map_with(const uint8_t* in, int count, Mapping mapping, bool stream, uint8_t* out) {
+  constexpr int kLanes = 32 / kElementSize;
+  constexpr auto map_vector = kElementSize == 4 ? map_eight<kMethod> : map_sixteen<kMethod>;
+  if (stream) {
+    for (ptrdiff_t i = 0; i < count; i += kLanes) {
+      _mm256_stream_si256(reinterpret_cast<Vector*>(out + i * kElementSize),
+                          map_vector(in + i, mapping));
+    }
+    return;
+  }
+  const ptrdiff_t last = count - kLanes;
+  for (ptrdiff_t i = 0; i < last; i += kLanes)
+    store(out + i * kElementSize, map_vector(in + i, mapping));
+  store(out + last * kElementSize, map_vector(in + last, mapping));
+}
+
+void map(const uint8_t* in, int count, const Mapping& mapping, bool stream, uint8_t* out) {
+  const int bytes = count * mapping.element_size;
+  if (bytes < 32) return kScalarKernels.map(in, count, mapping, false, out);
+  stream &= (reinterpret_cast<uintptr_t>(out) | bytes) % 64 == 0;  // only whole cache lines pay
+  switch (mapping.method) {
+    case Method::kFloat32:
+      return map_with<Method::kFloat32, 4>(in, count, mapping, stream, out);
+    case Method::kFloat16:
+      return map_with<Method::kFloat16, 2>(in, count, mapping, stream, out);
+    case Method::kBFloat16:
+      return map_with<Method::kBFloat16, 2>(in, count, mapping, stream, out);
+    case Method::kTable:
+      if (mapping.element_size == 2)
+        return map_with<Method::kTable, 2>(in, count, mapping, stream, out);
+      return map_with<Method::kTable, 4>(in, count, mapping, stream, out);
   }
 }
 
@@ -385,7 +442,7 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* __restrict out)
 }  // namespace
 
 const Kernels kAvx2Kernels = {"avx2",      vertical, horizontal, gather,
-                              convert_yuv, look_up,  fence,      interleave};
+                              convert_yuv, map,      fence,      interleave};
 
 }  // namespace pyvlpre::cpu
 

@@ -14,14 +14,15 @@ uint8_t resample(const Taps& taps, int i, Input input) {
   return clamp_byte(sum >> taps.shift);
 }
 
-void vertical(const uint8_t* const* rows, const Weights& weights, int y, int bytes, uint8_t* out) {
+void vertical(const uint8_t* const* rows, const Weights& weights, int y, int bytes, Upcoming,
+              uint8_t* out) {
   for (int x = 0; x < bytes; ++x) {
     out[x] = resample(weights.taps(), y, [&](int t) { return rows[t][x]; });
   }
 }
 
-void horizontal(const StripIn& in, const Packing& packing, const Weights& weights, uint8_t*,
-                const StripOut& out) {
+void horizontal(const StripIn& in, const Packing& packing, const Weights& weights,
+                const Upcoming (&)[3], uint8_t*, const StripOut& out) {
   const Taps& taps = weights.taps();
   for (int c = 0; c < 3; ++c) {
     for (int r = 0; r < kStripRows; ++r) {
@@ -51,16 +52,16 @@ void convert_yuv(const uint8_t* const yuv[3], int width, const YuvMatrix& matrix
 }
 
 template <typename Element>
-void look_up_as(const uint8_t* in, int count, const uint32_t* table, uint8_t* out) {
+void look_up(const uint8_t* in, int count, const uint32_t* table, uint8_t* out) {
   for (int i = 0; i < count; ++i) {
     const auto element = static_cast<Element>(table[in[i]]);
     std::memcpy(out + i * sizeof element, &element, sizeof element);
   }
 }
 
-void look_up(const uint8_t* in, int count, const uint32_t* table, int element_size, bool,
-             uint8_t* out) {
-  (element_size == 4 ? look_up_as<uint32_t> : look_up_as<uint16_t>)(in, count, table, out);
+void map(const uint8_t* in, int count, const Mapping& mapping, bool, uint8_t* out) {
+  (mapping.element_size == 4 ? look_up<uint32_t> : look_up<uint16_t>)(in, count, mapping.table,
+                                                                      out);
 }
 
 void fence() {}
@@ -74,6 +75,6 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* out) {
 }  // namespace
 
 const Kernels kScalarKernels = {"scalar",    vertical, horizontal, gather,
-                                convert_yuv, look_up,  fence,      interleave};
+                                convert_yuv, map,      fence,      interleave};
 
 }  // namespace pyvlpre::cpu

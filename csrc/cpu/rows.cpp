@@ -51,7 +51,7 @@ class ImageRows final : public Rows {
     return packing;
   }
 
-  ImageRows(const Image& image, const Packing& packing) {
+  ImageRows(const Image& image, const Packing& packing, Demand demand) : end_(demand.end) {
     packing_ = packing;
     stride_ = image.planes[0].y_stride;
     for (int c = 0; c < 3; ++c) planes_[c] = image.planes[c].origin;
@@ -60,7 +60,15 @@ class ImageRows final : public Rows {
 
   void request(int, int) override {}
 
+  Upcoming upcoming(int plane, int first, int end) const override {
+    const int count = std::min(end, end_) - first;
+    if (count <= 0 || stride_ <= 0 || stride_ > 2 * packing_.row_bytes) return {};
+    return {row(plane, first), (count - 1) * stride_ + packing_.row_bytes};
+  }
+
  private:
+  const int end_;
+
   static const uint8_t* first_byte(const Image& image) {
     const Plane* planes = image.planes;
     return std::min({planes[0].origin, planes[1].origin, planes[2].origin}, std::less<>());
@@ -194,11 +202,13 @@ class VerticalRows final : public RingRows {
   void compute(int y, int) override {
     const int first = weights_.taps().first[y];
     const int count = weights_.taps().count[y];
+    const int next_end = weights_.taps().end(std::min(y + 1, weights_.taps().out_size - 1));
     input_->request(first, first + count);
     for (int p = 0; p < packing_.num_planes(); ++p) {
       for (int t = 0; t < count; ++t) window_[t] = input_->row(p, first + t);
       window_[count] = window_[count - 1];
-      kernels_.vertical(window_.data(), weights_, y, packing_.row_bytes, slot(p, y));
+      kernels_.vertical(window_.data(), weights_, y, packing_.row_bytes,
+                        input_->upcoming(p, first + count, next_end), slot(p, y));
     }
   }
 
@@ -221,12 +231,14 @@ class HorizontalRows final : public RingRows {
   void compute(int y, int count) override {
     input_->request(y, y + count);
     StripIn in = {};
+    Upcoming upcoming[3];
     for (int p = 0; p < input_->packing().num_planes(); ++p) {
       for (int r = 0; r < kStripRows; ++r) in[p][r] = input_->row(p, y + std::min(r, count - 1));
+      upcoming[p] = input_->upcoming(p, y + kStripRows, y + 2 * kStripRows);
     }
     StripOut out;
     strip_slots(y, out);
-    kernels_.horizontal(in, input_->packing(), weights_, columns_, out);
+    kernels_.horizontal(in, input_->packing(), weights_, upcoming, columns_, out);
   }
 
   const std::unique_ptr<Rows> input_;
@@ -252,7 +264,7 @@ std::unique_ptr<Rows> chain(const Image& image, Resampling passes, bool must_be_
   if (image.is_yuv) return std::make_unique<YuvRows>(image, demand, tools);
   const std::optional<Packing> packing = ImageRows::packing_of(image);
   if (packing && (packing->step == 1 || !must_be_planar)) {
-    return std::make_unique<ImageRows>(image, *packing);
+    return std::make_unique<ImageRows>(image, *packing, demand);
   }
   return std::make_unique<GatheredRows>(image, demand, tools);
 }

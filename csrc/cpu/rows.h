@@ -21,6 +21,8 @@ class Rows {
 
   const Packing& packing() const { return packing_; }
   const uint8_t* row(int plane, int y) const { return planes_[plane] + (y & mask_) * stride_; }
+  // Those of rows [first, end) that will have to come from memory.
+  virtual Upcoming upcoming(int /*plane*/, int /*first*/, int /*end*/) const { return {}; }
 
  protected:
   Packing packing_;

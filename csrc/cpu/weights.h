@@ -29,7 +29,7 @@ class Weights {
   const Taps& taps() const { return *taps_; }
   bool has_high_limb() const { return has_high_limb_; }
   int start(int i) const { return taps_->first[i] & start_mask_; }
-  int num_pairs(int i) const { return (taps_->end(i) - start(i) + 1) / 2; }
+  int num_pairs(int i) const { return (taps_->end(i) - start(i) + 1) >> 1; }
   const WeightPair* pairs(int i) const { return pairs_.data() + i * max_pairs_; }
 
  private:

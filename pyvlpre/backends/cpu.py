@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from pyvlpre import _cpu
+from pyvlpre.backends import memory
 from pyvlpre.backends.base import Work, table_bits
 from pyvlpre.errors import one_of
 from pyvlpre.plan import Plan
@@ -22,7 +23,7 @@ def _program(plan: Plan, dtype: torch.dtype) -> _cpu.Program:
     return _cpu.Program(plan, dtype.itemsize, functools.partial(table_bits, dtype))
 
 
-def _memory(tensor: torch.Tensor) -> NDArray[Any]:
+def _as_array(tensor: torch.Tensor) -> NDArray[Any]:
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
@@ -34,11 +35,9 @@ class CpuBackend:
         self.name = one_of("PYVLPRE_ISA", chosen, _INSTRUCTION_SETS)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        tensor = torch.empty(shape, dtype=dtype, device=self.device)
-        _cpu.advise_huge_pages(_memory(tensor))
-        return tensor
+        return memory.empty(shape, dtype)
 
     def run(self, work: Work, tensors: Sequence[torch.Tensor]) -> None:
         dtype = tensors[0].dtype
         items = [(_program(plan, dtype), pixels, offsets) for (plan, offsets), pixels in work]
-        _cpu.run(items, [_memory(tensor) for tensor in tensors], self.name, num_threads())
+        _cpu.run(items, [_as_array(tensor) for tensor in tensors], self.name, num_threads())

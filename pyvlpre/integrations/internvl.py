@@ -15,7 +15,7 @@ from pyvlpre.families.internvl import InternVL
 from pyvlpre.media.images import AS_STORED, ImageLike, load_all, open_image
 from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.source import SourceLike, as_source
-from pyvlpre.media.video import check_indices, load_frames, with_index
+from pyvlpre.media.video import check_indices, load_frames, open_index, with_index
 
 __all__ = ["load_image", "load_video"]
 
@@ -40,7 +40,7 @@ def load_video(
     max_num: int = 1,
     num_segments: int = 32,
 ) -> tuple[torch.Tensor, list[int]]:
-    """Returns all frames' tiles and the number for each frame. `bound` is (start, end) in seconds."""
+    """Returns the tiles and their number for each frame. `bound` is (start, end) in seconds."""
     model = _model(input_size, max_num)
     count = positive_int("num_segments", num_segments)
     start, end = (bound[0], bound[1]) if bound else (-100000, 100000)
@@ -54,4 +54,4 @@ def load_video(
         tensors = execute(plan, load_frames(index, frames), CpuBackend(), torch.float32)
         return tensors[0], list(plan.num_tiles)
 
-    return with_index(as_source(video_path, "the video"), read, as_shown=False)
+    return with_index(open_index(as_source(video_path, "the video"), as_shown=False), read)

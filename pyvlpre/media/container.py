@@ -58,6 +58,10 @@ class Container:
         except av.FFmpegError as error:
             raise self.source.error(f"cannot read the container: {error.strerror}") from error
 
+    def is_incomplete(self, packet: Packet) -> bool:
+        # A transport stream also flags the whole packets at the joint of two recordings.
+        return packet.is_corrupt and self._input.format.name != "mpegts"
+
     def seek(self, timestamp: int) -> None:
         """Goes somewhere near. The caller must look where it landed."""
         with contextlib.suppress(av.FFmpegError):

@@ -69,6 +69,7 @@ class PacketMap:
 @dataclass(frozen=True)
 class VideoIndex:
     source: Source
+    as_shown: bool  # see geometry_of
     codec: str
     geometry: Geometry
     times: NDArray[np.float64]  # in seconds from the first frame, never decreasing
@@ -182,11 +183,13 @@ def _tick(container: Container) -> Fraction:
     return container.stream.time_base or Fraction(1, 25)
 
 
-def _in_showing_order(stamps: Integers | None, count: int, container: Container) -> NDArray[np.float64]:
+def _in_showing_order(
+    stamps: Integers | None, count: int, container: Container
+) -> NDArray[np.float64]:
     """Times that never decrease, from stamps that may be missing, shuffled or restarted."""
     nominal = _nominal_ticks(container)
     if stamps is None or stamps.min() == stamps.max():
-        return np.arange(count) * nominal
+        return np.arange(count, dtype=np.float64) * nominal
     order = np.argsort(stamps, kind="stable")
     if np.abs(order - np.arange(count)).max() <= _DEEPEST_REORDERING:
         stamps = stamps[order]  # decoding times stood in for showing times
@@ -210,6 +213,7 @@ def _index(
     pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
     return VideoIndex(
         source=container.source,
+        as_shown=as_shown,
         codec=stream.codec_context.codec.canonical_name,
         geometry=geometry_of(first, pixel_aspect, as_shown),
         times=elapsed * tick.numerator / tick.denominator,

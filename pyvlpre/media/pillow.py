@@ -8,6 +8,8 @@ from PIL import ExifTags, Image
 
 from pyvlpre.pixels import UPRIGHT, Orientation, Pixels, strided
 
+_core: Any = Image.core  # type: ignore[attr-defined]
+
 _EXIF_ORIENTATIONS = {
     2: Orientation(flip_x=True),
     3: Orientation(flip_x=True, flip_y=True),
@@ -53,7 +55,7 @@ def on_white(image: Image.Image) -> Image.Image:
 def allocate_in_one_block(image: Image.Image) -> None:
     """Call before loading. Pillow would spread over 16 MB in blocks, which it cannot export."""
     if image.format in ("JPEG", "MPO") and image.width * image.height > 1 << 21:
-        image.im = Image.core.new_block(image.mode, image.size)
+        image.im = _core.new_block(image.mode, image.size)
 
 
 def pillow_pixels(image: Image.Image) -> Pixels:
@@ -104,7 +106,7 @@ class _Export:
 
 def _exported(image: Image.Image, step: int) -> memoryview | None:
     # Pillow's export takes memory borrowed from elsewhere for its own, and padded rows for packed.
-    if image.readonly or Image.core.get_alignment() != 1:
+    if image.readonly or _core.get_alignment() != 1:
         return None
     try:
         _, capsule = image.__arrow_c_array__()

@@ -29,7 +29,7 @@ def sequential_frames(container: Container, threads: int) -> Iterator[av.VideoFr
     for packet in itertools.chain(container.packets(), [None]):
         if packet is not None and packet.pts is None:
             packet.pts = packet.dts
-        if packet is not None and packet.is_corrupt and count:
+        if packet is not None and count and container.is_incomplete(packet):
             raise damage("its data is incomplete")
         try:
             frames = decoder.decode(packet)

@@ -46,7 +46,7 @@ class Source:
 
 
 def is_source(value: Any) -> bool:
-    encoded = str | os.PathLike | bytes | bytearray | memoryview
+    encoded = (str, os.PathLike, bytes, bytearray, memoryview)
     return isinstance(value, encoded) or hasattr(value, "read")
 
 

@@ -21,12 +21,15 @@ T = TypeVar("T")
 Numbered = tuple[int, av.VideoFrame]
 
 
-def with_index(source: Source, use: Callable[[VideoIndex], T], as_shown: bool = True) -> T:
-    """Calls `use`; and again if the index proves wrong, since the right one may sample otherwise."""
-    if predicted := predict_index(source, as_shown):
-        with contextlib.suppress(Misprediction):
-            return use(predicted)
-    return use(scan_index(source, as_shown))
+def open_index(source: Source, as_shown: bool = True) -> VideoIndex:
+    return predict_index(source, as_shown) or scan_index(source, as_shown)
+
+
+def with_index(index: VideoIndex, use: Callable[[VideoIndex], T]) -> T:
+    """Calls `use`; and again if the index proves wrong, since the right one may sample others."""
+    with contextlib.suppress(Misprediction):
+        return use(index)
+    return use(scan_index(index.source, index.as_shown))
 
 
 def check_indices(index: VideoIndex, indices: Sequence[int]) -> None:
@@ -58,7 +61,9 @@ def load_frames(
     with contextlib.ExitStack() as stack:
         decodes: list[Task[Numbered]] = [functools.partial(_count_forward, index.source, wanted)]
         if index.packets:
-            decoder = stack.enter_context(contextlib.closing(RunDecoder(index.source, index.packets)))
+            decoder = stack.enter_context(
+                contextlib.closing(RunDecoder(index.source, index.packets))
+            )
             runs = runs_for(index.packets, wanted)
             decodes = [functools.partial(decoder.decode, run) for run in runs]
         tasks = [functools.partial(load, decode) for decode in decodes]

@@ -65,18 +65,25 @@ class _Call(Generic[T]):
         self._running = 0
         self._unfinished = len(tasks)
 
-    def start(self) -> None:
+    def start(self) -> bool:
         lanes = [object() for _ in range(min(len(self._tasks), self._pool.size))]
         self._pool.lanes.update(lanes)
-        for lane in lanes:
-            self._queue(lane)
+        refused = [lane for lane in lanes if not self._queue(lane)]
+        self._pool.lanes.difference_update(refused)
+        return len(refused) < len(lanes)
 
-    def _queue(self, lane: object) -> None:
+    def _queue(self, lane: object) -> bool:
         try:
-            self._pool.executor.submit(self._run_next, lane)
-        except RuntimeError as error:  # the interpreter is exiting, or allows no more threads
-            self._pool.lanes.discard(lane)
-            self._fail(error)
+            self._pool.executor.submit(self._run_lane, lane)
+        except RuntimeError:  # the main thread has ended, and executors take no more work
+            return False
+        return True
+
+    def _run_lane(self, lane: object) -> None:
+        while self._run_next() and self._tasks:
+            if self._queue(lane):
+                return
+        self._pool.lanes.discard(lane)
 
     def _fail(self, error: BaseException) -> None:
         with self._changed:
@@ -87,11 +94,10 @@ class _Call(Generic[T]):
         if self._stopped:
             raise Cancelled
 
-    def _run_next(self, lane: object) -> None:
+    def _run_next(self) -> bool:
         with self._changed:
             if self._stopped or not self._tasks:
-                self._pool.lanes.discard(lane)
-                return
+                return False
             task = self._tasks.popleft()
             self._running += 1
         try:
@@ -103,14 +109,11 @@ class _Call(Generic[T]):
                     self._changed.notify_all()
         except BaseException as error:
             self._fail(error)
-        if self._tasks:
-            self._queue(lane)
-        else:
-            self._pool.lanes.discard(lane)
         with self._changed:
             self._running -= 1
             self._unfinished -= 1
             self._changed.notify_all()
+        return True
 
     def _has_room(self) -> bool:
         return self._stopped or len(self._results) <= self._pool.size
@@ -142,15 +145,14 @@ def arrivals(tasks: Sequence[Task[T]], *, overlap: bool = True) -> Generator[lis
     task runs on the calling thread.
     """
     pool = _current_pool()
-    if pool.size == 1 or (len(tasks) == 1 and not overlap):
-        for task in tasks:
-            yield from ([result] for result in task(lambda: None))
-        return
     call = _Call(tasks, pool)
     try:
-        call.start()
-        while results := call.take():
-            yield results
-            del results
+        if pool.size > 1 and (overlap or len(tasks) > 1) and call.start():
+            while results := call.take():
+                yield results
+                del results
+            return
     finally:
         call.stop()
+    for task in tasks:
+        yield from ([result] for result in task(lambda: None))

@@ -1,0 +1,76 @@
+"""Host memory for large outputs.
+
+Getting fresh pages from the system can cost several times more than filling them, above all in a
+virtual machine. So outputs get huge pages, and the memory of one that has been freed serves a later
+one. Idle memory is bounded, and marked so that the system may take it back when it needs to.
+"""
+
+import contextlib
+import math
+import mmap
+import os
+import weakref
+
+import numpy as np
+import torch
+
+from pyvlpre.errors import environment_int
+
+_HUGE_PAGE = 2 << 20
+
+# Oldest first. Blocks come back from finalisers, which may run in the middle of any code here, so
+# there is no lock: whoever succeeds in removing a block from the list owns it.
+_idle: list[mmap.mmap] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    size = math.prod(shape) * dtype.itemsize
+    if size < _HUGE_PAGE:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    limit = environment_int("PYVLPRE_REUSE_MB", least=0)
+    block = _reuse(size) or _map(size)
+    owner = np.frombuffer(block, np.uint8, size)  # lives until the last view of the tensor dies
+    weakref.finalize(owner, _retire, block, (1024 if limit is None else limit) << 20).atexit = False
+    return torch.frombuffer(owner, dtype=dtype).view(shape).detach()
+
+
+def _claim(block: mmap.mmap) -> bool:
+    try:
+        _idle.remove(block)
+    except ValueError:
+        return False
+    return True
+
+
+def _reuse(size: int) -> mmap.mmap | None:
+    fitting = (it for it in sorted(_idle, key=len) if size <= len(it) <= 2 * size)
+    return next(filter(_claim, fitting), None)
+
+
+def _map(size: int) -> mmap.mmap:
+    _release(size)  # so that keeping idle blocks does not raise the peak
+    try:
+        block = mmap.mmap(-1, -(-size // _HUGE_PAGE) * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"cannot allocate {size} bytes for the output") from error
+    _advise(block, "MADV_HUGEPAGE")
+    return block
+
+
+def _retire(block: mmap.mmap, limit: int) -> None:
+    if len(block) <= limit:
+        _advise(block, "MADV_FREE")
+        _idle.append(block)
+    _release(sum(map(len, _idle.copy())) - limit)
+
+
+def _release(size: int) -> None:
+    for block in _idle.copy():
+        if size > 0 and _claim(block):
+            size -= len(block)
+
+
+def _advise(block: mmap.mmap, advice: str) -> None:
+    with contextlib.suppress(AttributeError, OSError):  # a hint that not every system knows
+        block.madvise(getattr(mmap, advice))

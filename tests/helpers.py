@@ -1,0 +1,72 @@
+"""Seeded pictures, comparisons, and other versions of libraries."""
+
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
+
+
+def noise(width, height, seed=0, channels=3):
+    """Half of it is black or white, which makes filters overshoot."""
+    random = np.random.default_rng([seed, width, height])
+    levels = random.integers(-128, 384, (height, width, channels), np.int16)
+    return levels.clip(0, 255).astype(np.uint8)
+
+
+def noise_image(width, height, seed=0):
+    return Image.fromarray(noise(width, height, seed))
+
+
+def random_sizes(seed, count, longest=1200, shortest=1):
+    """Log-uniform, so that small sizes and long strips are common."""
+    random = np.random.default_rng(seed)
+    sides = np.exp(random.uniform(np.log(shortest), np.log(longest), (count, 2)))
+    return [tuple(size) for size in sides.round().astype(int).tolist()]
+
+
+def encoded(image, format="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def assert_same(actual, expected, context=None):
+    actual, expected = (
+        it.cpu() if isinstance(it, torch.Tensor) else torch.from_numpy(np.array(it))
+        for it in (actual, expected)
+    )
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), context
+    assert torch.equal(actual, expected), (context, f"{(actual != expected).sum()} values differ")
+
+
+def side_install(*requirements):
+    """A folder that holds these packages alone, without their dependencies."""
+    folder = ROOT / "build" / "side" / sys.implementation.cache_tag / requirements[0]
+    if not (done := folder / "complete").exists():
+        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--upgrade"]
+        subprocess.run([*pip, "--target", folder, *requirements], check=True)
+        done.touch()
+    return folder
+
+
+def run_python(*arguments, path=None, timeout=600, **environment):
+    """Returns what it printed."""
+    folders = os.pathsep.join(str(it) for it in (path, ROOT) if it)
+    result = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=ROOT,
+        env={**os.environ, "PYTHONPATH": folders, **environment},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-6000:]
+    return result.stdout

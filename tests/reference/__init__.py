@@ -1,0 +1,1 @@
+"""The pipelines that pyvlpre replaces, written plainly with their own libraries."""

@@ -1,0 +1,140 @@
+import sys
+
+import numpy as np
+import PIL
+import pytest
+import torch
+from PIL import Image
+
+import pyvlpre
+from pyvlpre import plan
+from pyvlpre.execution import execute
+from pyvlpre.media.images import load_all, open_image
+from tests.helpers import (
+    assert_same,
+    noise,
+    noise_image,
+    random_sizes,
+    run_python,
+    side_install,
+)
+
+EXTREMES = [
+    ((1, 1), (1, 1)),
+    ((1, 1), (70, 33)),
+    ((300, 200), (1, 1)),
+    ((6000, 2), (3, 50)),
+    ((2, 6000), (50, 3)),
+    ((3, 900), (2, 400)),  # only Pillow 12.2 and later start with the vertical pass
+    ((640, 480), (644, 476)),  # only Pillow 13 does
+    ((100, 80), (100, 33)),
+    ((100, 80), (33, 80)),
+    ((70000, 1), (2, 1)),
+]
+
+
+def size_pairs(seed, count=40):
+    sizes = random_sizes(seed, 2 * count, 700)
+    return EXTREMES + list(zip(sizes[::2], sizes[1::2], strict=True))
+
+
+def resize_on(backend, image, size, filter="bicubic", like="pillow", layout=None):
+    picture = open_image(image, layout)
+    placement = plan.Placement(plan.to_interleaved(picture.size, size, filter, like), (0,))
+    batch = plan.BatchPlan([placement], {"image": (size[1], size[0], 3)})
+    return execute(batch, load_all([picture]), backend, torch.uint8)[0]
+
+
+def by_pillow(image, size, filter="bicubic"):
+    return image.resize(size, Image.Resampling[filter.upper()])
+
+
+@pytest.mark.parametrize("filter", plan.FILTERS)
+def test_equals_pillow(backend, threads, filter):
+    for source, target in size_pairs(threads):
+        image = noise_image(*source)
+        result = resize_on(backend, image, target, filter)
+        assert_same(result, by_pillow(image, target, filter), (source, target))
+
+
+@pytest.mark.parametrize("filter", plan.FILTERS)
+def test_equals_torchvision(backend, filter):
+    from torchvision.transforms import InterpolationMode
+    from torchvision.transforms.v2 import functional
+
+    for source, (width, height) in size_pairs(4, 80):
+        tensor = torch.from_numpy(noise(*source)).permute(2, 0, 1)
+        expected = functional.resize(tensor, [height, width], InterpolationMode[filter.upper()])
+        result = resize_on(backend, tensor, (width, height), filter, "torchvision", "CHW")
+        assert_same(result, expected.permute(1, 2, 0), (source, width, height))
+
+
+def check_profile(like, version):
+    """Runs in a process that has that version of Pillow."""
+    assert PIL.__version__ == version
+    for filter in plan.FILTERS:
+        for source, target in [*size_pairs(5), ((2600, 2000), (300, 200))]:
+            image = noise_image(*source)
+            expected = by_pillow(image, target, filter)
+            for name in (like, "pillow"):
+                assert_same(pyvlpre.resize(image, target, filter, name), expected, (source, target))
+
+
+VERSIONS = {"11.2.1": "12.1", "12.1.1": "12.1", "12.2.0": "12.2", "12.3.0": "12.2"}
+if sys.version_info >= (3, 11):
+    VERSIONS["13.0.0"] = "13"
+
+
+@pytest.mark.parametrize(("version", "profile"), VERSIONS.items())
+def test_profile_equals_that_real_pillow(version, profile):
+    code = f"import {__name__} as it; it.check_profile('pillow-{profile}', '{version}')"
+    run_python("-c", code, path=side_install(f"pillow=={version}"))
+
+
+def test_the_profiles_differ_where_their_pass_orders_do():
+    def distinct(source, target):
+        likes = ("pillow-12.1", "pillow-12.2", "pillow-13")
+        results = [pyvlpre.resize(noise(*source), target, like=like) for like in likes]
+        return [not torch.equal(results[0], it) for it in results[1:]]
+
+    assert distinct((3, 900), (2, 400)) == [True, True]
+    assert distinct((640, 480), (644, 476)) == [False, True]
+
+
+VIEWS = {
+    "packed": lambda a: a[..., :3].copy(),
+    "rgbx": lambda a: a[..., :3],
+    "xrgb": lambda a: a[..., 1:],
+    "bgr": lambda a: a[..., :3].copy()[..., ::-1],
+    "planar": lambda a: a[..., :3].transpose(2, 0, 1).copy().transpose(1, 2, 0),
+    "cropped": lambda a: a[3:-5, 7:-2, :3],
+    "every other": lambda a: a[::2, ::3, :3],
+    "upside down": lambda a: a[::-1, :, :3],
+    "turned": lambda a: np.rot90(a[..., :3]),
+    "fortran": lambda a: np.asfortranarray(a[..., :3]),
+    "broadcast": lambda a: np.broadcast_to(a[:1, :, :3], (50, a.shape[1], 3)),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_strided_input_is_read_in_place(backend, name):
+    view = VIEWS[name](noise(211, 150, channels=4))
+    assert all(plane.memory is view for plane in open_image(view).load().planes)
+    image = Image.fromarray(np.ascontiguousarray(view))
+    for size in [(64, 48), (300, 20), (20, 300), (image.width, 40), (40, image.height), image.size]:
+        assert_same(resize_on(backend, view, size), by_pillow(image, size), size)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        (((0, 4),), ValueError, "the width must be at least 1"),
+        (((4, 2.5),), TypeError, "the height must be an integer"),
+        ((4,), TypeError, r"size must be \(width, height\)"),
+        (((4, 4), "nearest"), ValueError, "filter must be one of"),
+        (((4, 4), "bicubic", "opencv"), ValueError, "like must be one of"),
+    ],
+)
+def test_bad_arguments(arguments, error, message):
+    with pytest.raises(error, match=message):
+        pyvlpre.resize(noise(8, 8), *arguments)

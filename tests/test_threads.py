@@ -1,0 +1,164 @@
+import itertools
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import pyvlpre
+from pyvlpre import Preprocessor
+from pyvlpre.lookahead import map_ahead
+from pyvlpre.media.workers import arrivals
+from pyvlpre.threads import num_threads, quota_cores
+from tests.clips import write_clip
+from tests.helpers import assert_same, encoded, noise, noise_image, run_python
+
+
+class Mixed(torch.utils.data.Dataset):
+    def __init__(self, clip):
+        self.clip, self.preprocessor = clip, Preprocessor("internvl2")
+        self.files = [encoded(noise_image(300, 200, seed)) for seed in range(3)]
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, number):
+        pyvlpre.set_num_threads(3)
+        if number % 2:
+            return self.preprocessor.images(self.files[:number], max_tiles=2).pixel_values
+        return self.preprocessor.video(self.clip, num_frames=2 + number).pixel_values
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return Mixed(write_clip(tmp_path_factory.mktemp("threads") / "clip.mp4"))
+
+
+def test_sixteen_callers_share_one_preprocessor(dataset):
+    expected = [dataset[n] for n in range(4)]
+    with ThreadPoolExecutor(16) as callers:
+        assert all(callers.map(lambda n: torch.equal(dataset[n % 4], expected[n % 4]), range(96)))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_dataloader_workers(dataset, method):
+    expected = [dataset[n] for n in range(4)]  # so the pools exist before the fork
+    loader = torch.utils.data.DataLoader(
+        dataset, batch_size=None, num_workers=2, multiprocessing_context=method, timeout=120
+    )
+    for result, wanted in zip(loader, expected, strict=True):
+        assert_same(result, wanted)
+    assert_same(dataset[0], expected[0])
+
+
+def test_the_gil_is_released():
+    """Without forced switches, the other thread runs only while this one has let go."""
+    code = """
+import sys, threading, numpy as np, pyvlpre
+from pyvlpre import _cpu, plan
+from pyvlpre.media.images import open_image
+pixels = open_image(np.zeros((3000, 3000, 3), np.uint8)).load()
+copy = _cpu.Program(plan.to_interleaved((3000, 3000), (99, 99), "lanczos", "pillow"), 1, {}.get)
+out, go, seen = np.empty(99 * 99 * 3, np.uint8), threading.Event(), []
+sys.setswitchinterval(1000)
+threading.Thread(target=lambda: go.wait() and seen.append(1)).start()
+go.set()
+_cpu.run([(copy, pixels, [0])], [out], "scalar", 1)
+print(len(seen))
+"""
+    assert run_python("-c", code) == "1\n"
+
+
+def test_one_image_is_split_over_threads():
+    def running():
+        return len(os.listdir("/proc/self/task"))  # noqa: PTH208
+
+    before = running()
+    pyvlpre.set_num_threads(24)
+    pyvlpre.resize(noise(2000, 2000), (1500, 1500))
+    assert running() > before + 8
+
+
+def test_where_the_thread_count_comes_from(monkeypatch):
+    monkeypatch.delenv("PYVLPRE_NUM_THREADS", raising=False)
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert num_threads() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr("pyvlpre.threads.quota_cores", lambda _: 3)
+    assert num_threads() == 3
+    monkeypatch.setenv("PYVLPRE_NUM_THREADS", "5")
+    assert num_threads() == 5
+    monkeypatch.setenv("PYVLPRE_NUM_THREADS", "many")
+    with pytest.raises(ValueError, match="PYVLPRE_NUM_THREADS must be an integer"):
+        num_threads()
+    pyvlpre.set_num_threads(9)
+    assert num_threads() == 9
+    with pytest.raises(ValueError, match="at least 1"):
+        pyvlpre.set_num_threads(0)
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/a/b", {"a/cpu.max": "200000 100000", "a/b/cpu.max": "800000 100000"}, 2),
+        ("4:cpu,cpuacct:/x", {"cpu/cpu.cfs_quota_us": "500", "cpu/cpu.cfs_period_us": "1000"}, 1),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_container_quota(tmp_path, groups, files, expected):
+    paths = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {"proc/self/cgroup": groups, **paths}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert quota_cores(tmp_path) == expected
+
+
+def test_decoders_wait_for_a_slow_consumer_and_stop_with_it():
+    made = []
+
+    def endless(check):
+        for number in itertools.count():
+            made.append(number)
+            yield number
+
+    pyvlpre.set_num_threads(2)
+    groups = arrivals([endless] * 5)
+    taken = len(next(groups))
+    time.sleep(0.2)
+    groups.close()
+    assert len(made) <= taken + 5
+
+
+@pytest.mark.parametrize(("max_bytes", "ahead"), [(1, 1), (100, 2), (1000, 8)])
+def test_working_ahead_stays_within_its_bytes(max_bytes, ahead):
+    made = threading.Semaphore(0)
+
+    def prepare(number):
+        return 40, lambda: made.release() or number
+
+    results = map_ahead(prepare, itertools.count(), depth=8, max_bytes=max_bytes)
+    assert next(results) == 0
+    assert all(made.acquire(timeout=60) for _ in range(1 + ahead))
+    assert not made.acquire(timeout=0.2)
+    assert list(itertools.islice(results, 20)) == list(range(1, 21))
+    results.close()
+
+
+def test_a_forgotten_iterator_and_a_late_thread_survive_exit(dataset):
+    code = f"""
+import pyvlpre, threading
+pyvlpre.set_num_threads(4)
+batches = pyvlpre.Preprocessor("internvl2").videos([{str(dataset.clip)!r}] * 9, max_bytes_ahead=1)
+print(next(batches).num_tokens)
+late = lambda: print(len(pyvlpre.read_frames({str(dataset.clip)!r}, [1, 30])))
+threading.Thread(target=lambda: threading.main_thread().join() or late()).start()
+"""
+    assert run_python("-c", code, timeout=60).split() == ["8192", "2"]
