@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 from PIL import Image
 
@@ -20,6 +19,8 @@ def scenery(width: int, height: int) -> Image.Image:
 
 def write_clip(path: Path, width: int, height: int, num_frames: int) -> Path:
     """A slow pan over the scenery: H.264 with B-frames, 25 frames a second."""
+    import av
+
     world = scenery(width + 512, height + 256)
     with av.open(str(path), "w") as container:
         stream: Any = container.add_stream("libx264", 25, {"preset": "veryfast", "crf": "23"})

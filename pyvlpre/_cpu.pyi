@@ -1,15 +1,13 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from pyvlpre.pixels import Pixels
-from pyvlpre.plan import Plan, Table
+from pyvlpre.plan import Plan
 
 class Program:
-    def __init__(
-        self, plan: Plan, element_size: int, table_bits: Callable[[Table], bytes | None], /
-    ) -> None: ...
+    def __init__(self, plan: Plan, dtype: str, /) -> None: ...
 
 def run(
     work: Sequence[tuple[Program, Pixels, Sequence[int]]],

@@ -19,13 +19,14 @@ class Batch:
     model_inputs: dict[str, Any] = field(repr=False)
     """The tensors and counts under the model's own keyword names."""
     backend: str
-    """The kernels that ran, such as "avx2"."""
+    """The kernels that ran: "avx2", "scalar" or "cuda"."""
+    decoder: str
+    """The decoder that ran: "pillow", "pyav", "nvdec" or "dali". The suffix "-sequential" tells
+    that a video had to be decoded from its start."""
     frame_indices: list[int] | None = None
     """For video: each frame's number in a decode from the start."""
     timestamps: list[float] | None = None
     """For video: when each frame is shown, in seconds after the video's first frame."""
-    decoder: str | None = None
-    """For video: "pyav", or "pyav-sequential" where the file had to be decoded from its start."""
 
     def split(self, features: torch.Tensor) -> list[torch.Tensor]:
         """Regroups an encoder's output, one row for each tile, by image or frame."""

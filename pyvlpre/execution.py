@@ -1,15 +1,16 @@
 """Fills a batch's tensors with pixels as they are decoded."""
 
 import contextlib
-from collections.abc import Generator
+import functools
+from collections.abc import Sequence
 
 import torch
 
 from pyvlpre.backends.base import Backend
-from pyvlpre.pixels import Pixels
+from pyvlpre.media.decoders import decode_video
+from pyvlpre.media.index import VideoIndex
+from pyvlpre.pixels import Arrivals
 from pyvlpre.plan import BatchPlan
-
-Arrivals = Generator[list[tuple[int, Pixels]], None, None]
 
 
 def execute(
@@ -28,6 +29,20 @@ def execute(
             backend.run([(plan.placements[position], it) for position, it in group], tensors)
             del group  # free these pixels while the next are awaited
     return tensors
+
+
+def execute_video(
+    plan: BatchPlan,
+    index: VideoIndex,
+    frames: Sequence[int],
+    backend: Backend,
+    dtype: torch.dtype,
+    decoder: str = "auto",
+    out: torch.Tensor | None = None,
+) -> tuple[list[torch.Tensor], str]:
+    """Also returns the name of the decoder that ran."""
+    consume = functools.partial(execute, plan, backend=backend, dtype=dtype, out=out)
+    return decode_video(index, frames, decoder, backend.device, consume)
 
 
 def _fit(

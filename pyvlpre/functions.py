@@ -8,11 +8,12 @@ import torch
 
 from pyvlpre.backends import backend_for
 from pyvlpre.errors import one_of, positive_int
-from pyvlpre.execution import execute
+from pyvlpre.execution import execute, execute_video
+from pyvlpre.media.decoders import check_decoder
 from pyvlpre.media.images import ImageLike, Picture, load_all, open_image
 from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.source import SourceLike, as_source
-from pyvlpre.media.video import check_indices, load_frames, open_index, with_index
+from pyvlpre.media.video import check_indices, open_index, with_index
 from pyvlpre.plan import FILTERS, LIKES, BatchPlan, Placement, Plan, Size, to_interleaved
 from pyvlpre.sampling import as_indices
 
@@ -76,8 +77,8 @@ def read_frames(
 ) -> torch.Tensor:
     """The given frames, in the given order: a uint8 tensor [frames, height, width, 3]."""
     wanted = as_indices(indices)
-    one_of("decoder", decoder, ("auto", "pyav"))
-    backend = backend_for(torch.device(device))
+    backend = backend_for(device)
+    check_decoder(decoder, backend.device)
 
     def read(index: VideoIndex) -> torch.Tensor:
         check_indices(index, wanted)
@@ -85,7 +86,7 @@ def read_frames(
         plan, shape = _copy((width, height)), (height, width, 3)
         placements = [Placement(plan, (n * math.prod(shape),)) for n in range(len(wanted))]
         batch = BatchPlan(placements, {"frames": (len(wanted), *shape)})
-        return execute(batch, load_frames(index, wanted), backend, torch.uint8)[0]
+        return execute_video(batch, index, wanted, backend, torch.uint8, decoder)[0][0]
 
     return with_index(open_index(as_source(source, "the video")), read)
 
@@ -97,4 +98,4 @@ def _copy(size: Size) -> Plan:
 def _read(picture: Picture, plan: Plan) -> torch.Tensor:
     width, height = plan.stages[0].size
     batch = BatchPlan([Placement(plan, (0,))], {"image": (height, width, 3)})
-    return execute(batch, load_all([picture]), backend_for(torch.device("cpu")), torch.uint8)[0]
+    return execute(batch, load_all([picture]), backend_for("cpu"), torch.uint8)[0]

@@ -1,5 +1,6 @@
 """A decoded picture, described where it lies. Media produces these and back ends read them."""
 
+from collections.abc import Generator
 from typing import Any, NamedTuple
 
 Size = tuple[int, int]  # width, height
@@ -8,7 +9,7 @@ Size = tuple[int, int]  # width, height
 class Plane(NamedTuple):
     """One channel. The offset is from the lowest byte of `memory`; strides are in bytes."""
 
-    memory: Any  # anything with the buffer protocol
+    memory: Any  # anything with the buffer protocol, or a flat uint8 tensor on any device
     offset: int
     x_stride: int
     y_stride: int
@@ -60,6 +61,10 @@ class Pixels(NamedTuple):
                 offset, y_stride = offset + (height // subsampling - 1) * y_stride, -y_stride
             planes.append(Plane(memory, offset, x_stride, y_stride))
         return Pixels((width, height), tuple(planes), self.matrix)
+
+
+# Pictures with their numbers, in groups, as they are decoded.
+Arrivals = Generator[list[tuple[int, Pixels]], None, None]
 
 
 def strided(memory: Any, size: Size, strides: tuple[int, int, int], offset: int = 0) -> Pixels:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import PIL
-from numpy.typing import NDArray
 
 Size = tuple[int, int]  # width, height
 Triple = tuple[float, float, float]
@@ -46,10 +45,6 @@ class Table:
     range: float = 1
     mean: Triple = (0, 0, 0)
     spread: Triple = (1, 1, 1)
-
-    @property
-    def values(self) -> NDArray[np.float32]:
-        return np.frombuffer(self.data, np.float32).reshape(3, 256)
 
 
 LEVELS = Table(np.tile(np.arange(256, dtype=np.float32), 3).tobytes())
@@ -121,6 +116,7 @@ class Stage(NamedTuple):
     vertical_first: bool
     canvas: Canvas
     outputs: tuple[Output, ...]
+    float_shrink: bool = False  # see Note [Float shrink] in csrc/core/shrink.h
 
 
 def resample(

@@ -2,9 +2,9 @@
 
 from fractions import Fraction
 
-import av
 import numpy as np
 
+from pyvlpre.media.pyav import av
 from tests.helpers import noise_image
 
 RATE = 25
@@ -43,6 +43,7 @@ def write_clip(
     muxer=None,
     prepare=None,
     edit=None,
+    draw=picture,
 ):
     """`ticks` are showing times in frames. `prepare` may change the container and the stream before
     encoding, and `edit` the list of packets after it."""
@@ -57,7 +58,7 @@ def write_clip(
             conversion = {"dst_colorspace": matrix, "dst_color_range": 1 + full_range}
         packets = list(prepare(container, stream) or []) if prepare else []
         for number, tick in enumerate(ticks):
-            frame = av.VideoFrame.from_ndarray(picture(number, *size), "rgb24")
+            frame = av.VideoFrame.from_ndarray(draw(number, *size), "rgb24")
             frame = frame.reformat(format=pix_fmt, threads=1, **conversion)
             frame.pts, frame.time_base = tick, Fraction(1, RATE)
             packets += stream.encode(frame)

@@ -1,22 +1,72 @@
+import functools
+import platform
+
 import pytest
 import torch
 
 import pyvlpre
 from pyvlpre import _cpu
+from pyvlpre.backends import backend_for
 from pyvlpre.backends.cpu import CpuBackend
+from pyvlpre.backends.cuda import CudaBackend
+from tests import emulation
+from tests.helpers import is_installed
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        choices=["cpu", "emulated", "cuda"],
+        default="cpu",
+        help="emulated and cuda run only the tests that use a back end, on that one",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    chosen = metafunc.config.getoption("backend")
+    if "backend" in metafunc.fixturenames:
+        names = _cpu.instruction_sets() if chosen == "cpu" else [chosen]
+        metafunc.parametrize("backend", names, indirect=True)
+    if "threads" in metafunc.fixturenames:
+        metafunc.parametrize("threads", [1, 2, 7] if chosen == "cpu" else [2], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = config.getoption("backend")
+
+    def wanted(item):
+        only = {name for name in ("emulated", "cuda") if item.get_closest_marker(name)}
+        return chosen in only if only else chosen == "cpu" or "backend" in item.fixturenames
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+    if chosen == "emulated" and platform.machine() != "x86_64":
+        raise pytest.UsageError("the emulator runs only on x86-64")
+    for item in items if chosen == "cuda" else ():  # a GPU machine may be offline
+        for module in (it for marker in item.iter_markers("needs") for it in marker.args):
+            if not is_installed(module):
+                item.add_marker(pytest.mark.skip(reason=f"optional package missing: {module}"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and "optional package missing" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"a test must not skip: {report.longrepr}"
+    return report
 
 
 @pytest.fixture(autouse=True)
 def _poison_outputs(monkeypatch):
     """Recycled memory may hold an earlier, correct result, which would hide a missing write."""
-    empty = CpuBackend.empty
 
-    def poisoned(self, shape, dtype):
+    def poisoned(self, shape, dtype, empty):
         tensor = empty(self, shape, dtype)
         tensor.view(torch.uint8).fill_(0xA5)
         return tensor
 
-    monkeypatch.setattr(CpuBackend, "empty", poisoned)
+    for kind in (CpuBackend, CudaBackend):
+        monkeypatch.setattr(kind, "empty", functools.partialmethod(poisoned, empty=kind.empty))
 
 
 @pytest.fixture(autouse=True)
@@ -25,14 +75,25 @@ def _default_threads():
     pyvlpre.set_num_threads(None)
 
 
-@pytest.fixture(params=[1, 2, 7])
+@pytest.fixture
 def threads(request):
     pyvlpre.set_num_threads(request.param)
     return request.param
 
 
-@pytest.fixture(params=_cpu.instruction_sets())
+@pytest.fixture
 def backend(request, monkeypatch):
     """Each set of kernels in turn."""
-    monkeypatch.setenv("PYVLPRE_ISA", request.param)
-    return CpuBackend()
+    if request.param in _cpu.instruction_sets():
+        monkeypatch.setenv("PYVLPRE_ISA", request.param)
+        return CpuBackend()
+    log = emulation.install(monkeypatch) if request.param == "emulated" else None
+    result = backend_for("cuda")
+    result.log = log
+    return result
+
+
+@pytest.fixture
+def device(backend):
+    """What to pass as `device=` to get that back end."""
+    return "cuda" if backend.name == "cuda" else "cpu"

@@ -1,5 +1,6 @@
 """Seeded pictures, comparisons, and other versions of libraries."""
 
+import importlib.util
 import io
 import os
 import subprocess
@@ -45,6 +46,13 @@ def assert_same(actual, expected, context=None):
     )
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), context
     assert torch.equal(actual, expected), (context, f"{(actual != expected).sum()} values differ")
+
+
+def is_installed(module):
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
 
 
 def side_install(*requirements):

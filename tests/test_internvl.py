@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from transformers import GotOcr2ImageProcessor
 
 from pyvlpre import Preprocessor
 from pyvlpre.families.internvl import choose_grid
@@ -12,6 +11,7 @@ from pyvlpre.integrations import internvl
 from tests.clips import decode_all, write_clip
 from tests.helpers import DTYPES, assert_same, noise, noise_image, random_sizes
 from tests.reference import internvl as recipe
+from tests.reference.hf import processor_class
 
 
 def expected_tiles(image, max_tiles, dtype=torch.float32):
@@ -20,9 +20,9 @@ def expected_tiles(image, max_tiles, dtype=torch.float32):
     return torch.from_numpy(np.stack(recipe.crops(image, most=max_tiles))).permute(0, 3, 1, 2)
 
 
-def check(backend, sizes, max_tiles, dtype=torch.float32):
+def check(backend, device, sizes, max_tiles, dtype=torch.float32):
     images = [noise_image(*size) for size in sizes]
-    batch = Preprocessor("internvl2", backend.device, dtype).images(images, max_tiles=max_tiles)
+    batch = Preprocessor("internvl2", device, dtype).images(images, max_tiles=max_tiles)
     expected = [expected_tiles(image, max_tiles, dtype) for image in images]
     assert batch.backend == backend.name
     assert batch.num_tiles == [len(it) for it in expected]
@@ -31,22 +31,24 @@ def check(backend, sizes, max_tiles, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_ragged_batch_equals_the_recipe(backend, threads, dtype):
+def test_ragged_batch_equals_the_recipe(backend, device, threads, dtype):
     seed = 10 * threads + DTYPES.index(dtype)
     max_tiles = [1, 2, 4, 6, 12][seed % 9 % 5]
-    check(backend, random_sizes(seed, 2, 1500, 100) + random_sizes(seed, 2), max_tiles, dtype)
+    check(
+        backend, device, random_sizes(seed, 2, 1500, 100) + random_sizes(seed, 2), max_tiles, dtype
+    )
 
 
 @pytest.mark.parametrize(
     ("size", "max_tiles"),
     [((1, 1), 12), ((6000, 20), 12), ((3, 2000), 6), ((448, 448), 12), ((896, 448), 40)],
 )
-def test_awkward_sizes(backend, size, max_tiles):
-    check(backend, [size], max_tiles)
+def test_awkward_sizes(backend, device, size, max_tiles):
+    check(backend, device, [size], max_tiles)
 
 
-def test_twelve_megapixels(backend, threads):
-    check(backend, [(3000, 4000) if threads == 2 else (4000, 3000)], 12)
+def test_twelve_megapixels(backend, device, threads):
+    check(backend, device, [(3000, 4000) if threads == 2 else (4000, 3000)], 12)
 
 
 def test_grid_equals_transformers():
@@ -60,13 +62,13 @@ def test_grid_equals_transformers():
             assert recipe.grid(width, height, 448, least, most) == expected
 
 
-def test_like_torchvision_equals_transformers(backend):
+def test_like_torchvision_equals_transformers(backend, device):
     images = [noise_image(*size) for size in random_sizes(1, 3, 1500, 50)]
-    processor = GotOcr2ImageProcessor(
+    processor = processor_class("GotOcr2ImageProcessor", "torchvision")(
         size={"height": 448, "width": 448}, image_mean=recipe.MEAN, image_std=recipe.STD
     )
     expected = processor(images, crop_to_patches=True, max_patches=6, return_tensors="pt")
-    ours = Preprocessor("internvl2", backend.device, like="torchvision")
+    ours = Preprocessor("internvl2", device, like="torchvision")
     assert_same(ours.images(images, max_tiles=6).pixel_values, expected["pixel_values"])
 
 
@@ -83,11 +85,11 @@ def test_batch_fields():
         batch.split(torch.arange(5))
 
 
-def test_out_receives_the_tiles(backend):
+def test_out_receives_the_tiles(backend, device):
     image = noise_image(900, 450)
     # One element in, so that no row is aligned.
     out = torch.zeros(1 + 5 * 3 * 448 * 448, device=backend.device)[1:].view(5, 3, 448, 448)
-    batch = Preprocessor("internvl2", backend.device).images(image, out=out)
+    batch = Preprocessor("internvl2", device).images(image, out=out)
     assert batch.pixel_values.data_ptr() == out.data_ptr()
     assert_same(batch.pixel_values, recipe.tiles(image))
     assert not out[3:].any()
@@ -121,9 +123,10 @@ def test_bad_settings(options, message):
         Preprocessor(**{"model": "internvl2", **options})
 
 
-def test_video_equals_the_recipe_on_decoded_frames(backend, tmp_path):
+@pytest.mark.needs("av")
+def test_video_equals_the_recipe_on_decoded_frames(backend, device, tmp_path):
     path = write_clip(tmp_path / "clip.mp4", size=(360, 640))
-    batch = Preprocessor("internvl2", backend.device).video(path, num_frames=3, max_tiles=4)
+    batch = Preprocessor("internvl2", device).video(path, num_frames=3, max_tiles=4, decoder="pyav")
     frames = decode_all(path)
     assert batch.frame_indices == recipe.sample(40, 25, 3)
     assert batch.timestamps == [index / 25 for index in batch.frame_indices]

@@ -7,7 +7,9 @@ from tests.clips import write_clip
 from tests.helpers import ROOT
 
 
-def test_a_wheel_built_from_the_source_archive_runs_elsewhere(tmp_path):
+def test_a_wheel_built_from_the_source_archive_runs_elsewhere(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYVLPRE_CUDA", "0")  # as where there is no nvcc
+
     def python(*arguments, folder=tmp_path):
         return subprocess.check_output([sys.executable, *arguments], cwd=folder, text=True)
 

@@ -60,7 +60,7 @@ import sys, threading, numpy as np, pyvlpre
 from pyvlpre import _cpu, plan
 from pyvlpre.media.images import open_image
 pixels = open_image(np.zeros((3000, 3000, 3), np.uint8)).load()
-copy = _cpu.Program(plan.to_interleaved((3000, 3000), (99, 99), "lanczos", "pillow"), 1, {}.get)
+copy = _cpu.Program(plan.to_interleaved((3000, 3000), (99, 99), "lanczos", "pillow"), "torch.uint8")
 out, go, seen = np.empty(99 * 99 * 3, np.uint8), threading.Event(), []
 sys.setswitchinterval(1000)
 threading.Thread(target=lambda: go.wait() and seen.append(1)).start()

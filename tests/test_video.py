@@ -3,7 +3,6 @@ import io
 import platform
 import threading
 
-import av
 import numpy as np
 import pytest
 import torch
@@ -12,11 +11,14 @@ import pyvlpre
 from pyvlpre import MediaError, Preprocessor, probe, read_frames
 from pyvlpre.execution import execute
 from pyvlpre.media import frames, seeking
+from pyvlpre.media.pyav import av
 from pyvlpre.pixels import UPRIGHT
 from pyvlpre.plan import BatchPlan, Placement, to_interleaved
 from tests.clips import B_FRAMES, MATRICES, decode_all, write_clip
 from tests.helpers import assert_same, noise, random_sizes
 from tests.reference import internvl as recipe
+
+pytestmark = pytest.mark.needs("av")
 
 SMALL = Preprocessor("internvl2", dtype=torch.uint8)
 

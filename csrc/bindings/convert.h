@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include <string>
+#include <tuple>
 
 #include "core/check.h"
 #include "core/job.h"
@@ -40,29 +41,37 @@ inline AxisLayout to_axis(py::handle axis) {
           field<int64_t>(axis, "cell_stride"), field<int64_t>(axis, "group_stride")};
 }
 
-// `table_bits` maps a plan's table to its 3 x 256 words as bytes, or to None.
-inline Output to_output(py::handle output, py::handle table_bits) {
-  const py::object layout = output.attr("layout");
-  Output result{field<int>(output, "tensor"),
-                field<int64_t>(output, "offset"),
-                {to_axis(layout.attr("x")), to_axis(layout.attr("y")),
-                 field<int64_t>(layout, "channel_stride"), field<int>(layout, "copies"),
-                 field<int64_t>(layout, "copy_stride")},
-                {}};
-  const py::object table = output.attr("table");
-  if (const auto bits = table_bits(table).cast<std::optional<std::string>>()) {
-    using Triple = std::array<float, 3>;
-    result.table = {{},
-                    field<float>(table, "range"),
-                    field<Triple>(table, "mean"),
-                    field<Triple>(table, "spread")};
-    require(bits->size() == sizeof Table::entries, "a table has 3 x 256 words");
-    bits->copy(reinterpret_cast<char*>(&result.table->entries), sizeof Table::entries);
-  }
+inline Element to_element(const std::string& name) {
+  if (name == "torch.uint8") return Element::kUint8;
+  if (name == "torch.float16") return Element::kFloat16;
+  if (name == "torch.bfloat16") return Element::kBFloat16;
+  require(name == "torch.float32", "unknown element type");
+  return Element::kFloat32;
+}
+
+inline Table to_table(py::handle table) {
+  using Triple = std::array<float, 3>;
+  Table result{{},
+               field<float>(table, "range"),
+               field<Triple>(table, "mean"),
+               field<Triple>(table, "spread")};
+  const auto data = field<std::string>(table, "data");
+  require(data.size() == sizeof result.values, "a table has 3 x 256 float32 values");
+  data.copy(reinterpret_cast<char*>(&result.values), data.size());
   return result;
 }
 
-inline Stage to_stage(py::handle stage, py::handle table_bits) {
+inline Output to_output(py::handle output) {
+  const py::object layout = output.attr("layout");
+  return {field<int>(output, "tensor"),
+          field<int64_t>(output, "offset"),
+          {to_axis(layout.attr("x")), to_axis(layout.attr("y")),
+           field<int64_t>(layout, "channel_stride"), field<int>(layout, "copies"),
+           field<int64_t>(layout, "copy_stride")},
+          to_table(output.attr("table"))};
+}
+
+inline Stage to_stage(py::handle stage) {
   using Pair = std::pair<int, int>;
   Stage result;
   result.input = field<int>(stage, "input");
@@ -70,27 +79,28 @@ inline Stage to_stage(py::handle stage, py::handle table_bits) {
   result.filter = to_filter(field<std::string>(stage, "filter"));
   result.precision = to_precision(field<std::string>(stage, "precision"));
   result.vertical_first = field<bool>(stage, "vertical_first");
+  result.float_shrink = field<bool>(stage, "float_shrink");
   const py::object canvas = stage.attr("canvas");
   const auto [width, height] = field<Pair>(canvas, "size");
   const auto [left, top] = field<Pair>(canvas, "corner");
   const auto fill = field<std::array<uint8_t, 3>>(canvas, "fill");
   result.canvas = {width, height, left, top, {fill[0], fill[1], fill[2]}};
   for (py::handle output : stage.attr("outputs")) {
-    result.outputs.push_back(to_output(output, table_bits));
+    result.outputs.push_back(to_output(output));
   }
   return result;
 }
 
-// Registers `Program(plan, element_size, table_bits)`, backed by a subclass of the core's Program.
+// Registers `Program(plan, str(dtype))`, backed by a subclass of the core's Program.
 template <typename Compiled>
-void bind_program(py::module_& module) {
-  py::class_<Compiled>(module, "Program", py::module_local())
-      .def(py::init([](py::handle plan, int element_size, py::handle table_bits) {
+py::class_<Compiled> bind_program(py::module_& module) {
+  return py::class_<Compiled>(module, "Program", py::module_local())
+      .def(py::init([](py::handle plan, const std::string& dtype) {
         const auto [width, height] = field<std::pair<int, int>>(plan, "size");
         std::vector<Stage> stages;
-        for (py::handle stage : plan.attr("stages")) stages.push_back(to_stage(stage, table_bits));
+        for (py::handle stage : plan.attr("stages")) stages.push_back(to_stage(stage));
         py::gil_scoped_release unlocked;
-        return std::make_unique<Compiled>(width, height, element_size, stages);
+        return std::make_unique<Compiled>(width, height, to_element(dtype), stages);
       }));
 }
 
@@ -111,6 +121,19 @@ Image to_image(py::handle pixels, ToSpan&& to_span) {
   }
   const auto [width, height] = field<std::pair<int, int>>(pixels, "size");
   return make_image(width, height, views, to_matrix(pixels));
+}
+
+using Work = std::tuple<py::object, py::object, std::vector<int64_t>>;  // program, pixels, offsets
+
+template <typename Compiled, typename ToSpan>
+std::vector<Item> to_items(const std::vector<Work>& work, const std::vector<Span>& tensors,
+                           ToSpan&& to_span) {
+  std::vector<Item> items;
+  for (const auto& [program, pixels, offsets] : work) {
+    items.push_back(
+        make_item(py::cast<const Compiled&>(program), to_image(pixels, to_span), tensors, offsets));
+  }
+  return items;
 }
 
 }  // namespace pyvlpre::bindings

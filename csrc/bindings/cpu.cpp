@@ -1,6 +1,4 @@
 // pyvlpre._cpu
-#include <tuple>
-
 #include "bindings/convert.h"
 #include "cpu/executor.h"
 
@@ -30,21 +28,14 @@ class Buffers {
   std::vector<py::buffer_info> held_;
 };
 
-using Work = std::tuple<py::object, py::object, std::vector<int64_t>>;  // program, pixels, offsets
-
 void run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
          const std::string& instruction_set, int threads) {
   const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
   Buffers buffers;
   std::vector<Span> outputs;
   for (const py::object& tensor : tensors) outputs.push_back(buffers.span(tensor, true));
-  std::vector<Item> items;
-  for (const auto& [program, pixels, offsets] : work) {
-    const Image image =
-        to_image(pixels, [&](py::handle memory) { return buffers.span(memory, false); });
-    items.push_back(
-        make_item(program.cast<const cpu::CompiledProgram&>(), image, outputs, offsets));
-  }
+  const std::vector<Item> items = to_items<cpu::CompiledProgram>(
+      work, outputs, [&](py::handle memory) { return buffers.span(memory, false); });
   py::gil_scoped_release unlocked;
   cpu::execute(items, kernels, threads);
 }

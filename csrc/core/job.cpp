@@ -48,48 +48,67 @@ Plane make_plane(const PlaneView& view, int width, int height) {
 
 }  // namespace
 
-Program::Program(int width, int height, int element_size, const std::vector<Stage>& stages)
-    : width_(width), height_(height), element_size_(element_size) {
+Program::Program(int width, int height, Element element, const std::vector<Stage>& stages)
+    : width_(width), height_(height), element_(element) {
   require(is_side(width) && is_side(height), "a side must be 1 to 16777216 pixels long");
-  require(element_size == 1 || element_size == 2 || element_size == 4,
-          "elements must have 1, 2 or 4 bytes");
-  for (const Stage& stage : stages) {
-    require(stage.input >= kSourceImage && stage.input < static_cast<int>(steps_.size()),
-            "a stage must read the source or an earlier stage");
-    check_canvas(stage);
-    for (const Output& output : stage.outputs) add_output(output, stage.canvas);
-
-    Step step;
-    static_cast<Stage&>(step) = stage;
-    int in_width = width;
-    int in_height = height;
-    if (stage.input != kSourceImage) {
-      Step& input = steps_[stage.input];
-      input.kept = true;
-      step.depth = input.depth + 1;
-      in_width = input.canvas.width;
-      in_height = input.canvas.height;
-    }
-    if (in_width != stage.width) {
-      step.x_taps = make_taps(in_width, stage.width, stage.filter, stage.precision);
-    }
-    if (in_height != stage.height) {
-      step.y_taps = make_taps(in_height, stage.height, stage.filter, stage.precision);
-    }
-    steps_.push_back(std::move(step));
-  }
+  for (const Stage& stage : stages) add_step(stage);
 }
 
-void Program::add_output(const Output& output, const Canvas& canvas) {
+void Program::add_step(const Stage& stage) {
+  require(stage.input >= kSourceImage && stage.input < static_cast<int>(steps_.size()),
+          "a stage must read the source or an earlier stage");
+  check_canvas(stage);
+  Step step;
+  static_cast<Stage&>(step) = stage;
+  for (Output& output : step.outputs) add_output(output, step);
+
+  step.in_width = width_;
+  step.in_height = height_;
+  if (stage.input != kSourceImage) {
+    Step& input = steps_[stage.input];
+    require(!input.shrink, "a float shrink cannot be read by another stage");
+    input.kept = true;
+    step.depth = input.depth + 1;
+    step.in_width = input.canvas.width;
+    step.in_height = input.canvas.height;
+  }
+  if (stage.float_shrink) {
+    require(stage.input != kSourceImage && step.in_width % stage.width == 0 &&
+                step.in_height % stage.height == 0 && stage.canvas.width == stage.width &&
+                stage.canvas.height == stage.height,
+            "a float shrink divides an earlier canvas by whole numbers, and has no padding");
+    step.shrink = {step.in_width, step.in_height, step.in_width / stage.width,
+                   step.in_height / stage.height};
+  } else {
+    if (step.in_width != stage.width) {
+      step.x_taps = make_taps(step.in_width, stage.width, stage.filter, stage.precision);
+    }
+    if (step.in_height != stage.height) {
+      step.y_taps = make_taps(step.in_height, stage.height, stage.filter, stage.precision);
+    }
+  }
+  steps_.push_back(std::move(step));
+}
+
+void Program::add_output(Output& output, Step& step) {
+  TableBits& bits = step.table_bits.emplace_back();
+  for (int c = 0; c < 3; ++c) {
+    for (int level = 0; level < 256; ++level) {
+      float& value = output.table.values[c][level];
+      if (element_ == Element::kUint8) value = level;
+      require(std::isfinite(value), "a table's values must be finite");
+      bits[c][level] = to_bits(value, element_);
+    }
+  }
+
+  const Canvas& canvas = step.canvas;
   const Layout& layout = output.layout;
   require(output.tensor >= 0 && output.tensor < kMaxTensors, "an output names no tensor");
-  require(output.table.has_value() == (element_size_ > 1),
-          "elements wider than a byte need a table, and bytes take none");
   require(layout.copies >= 1 && layout.copies <= kMaxCopies, "an output has 1 to 16 copies");
   require(output.offset >= 0 && layout.channel_stride >= 0 && layout.copy_stride >= 0,
           "output strides must not be negative");
   require(layout.x.step == 1 ||
-              (layout.x.step == 3 && layout.channel_stride == 1 && element_size_ == 1),
+              (layout.x.step == 3 && layout.channel_stride == 1 && element_ == Element::kUint8),
           "rows must be planar, or interleaved bytes");
   int64_t end = 1;
   for (int64_t part : {output.offset, last_offset(layout.x, canvas.width),
@@ -123,7 +142,7 @@ Item make_item(const Program& program, const Image& image, const std::vector<Spa
   require(offsets.size() == tensors.size() && tensors.size() >= program.reach().size(),
           "every output needs a tensor and an offset");
   Item item{&program, image, {}};
-  const int element = program.element_size();
+  const int element = size_of(program.element());
   for (size_t t = 0; t < program.reach().size(); ++t) {
     const Span& tensor = tensors[t];
     require(reinterpret_cast<uintptr_t>(tensor.data) % element == 0,

@@ -8,6 +8,8 @@
 #else
 #define PYVLPRE_HOST_DEVICE
 #endif
+// Inlined code is compiled for its caller's instruction set.
+#define PYVLPRE_INLINE PYVLPRE_HOST_DEVICE inline __attribute__((always_inline))
 
 namespace pyvlpre {
 
@@ -44,14 +46,27 @@ struct Rgb {
   uint8_t r, g, b;
 };
 
-// What FFmpeg computes on x86-64. Each product is truncated on its own.
-PYVLPRE_HOST_DEVICE inline Rgb yuv_to_rgb(int y, int u, int v, const YuvMatrix& m) {
-  y = ((8 * y - m.black) * m.luma) >> 16;
+struct Chroma {
+  int red, green, blue;
+};
+
+PYVLPRE_INLINE int luma_term(int y, const YuvMatrix& m) {
+  return ((8 * y - m.black) * m.luma) >> 16;
+}
+
+PYVLPRE_INLINE Chroma chroma_terms(int u, int v, const YuvMatrix& m) {
   u = 8 * u - 1024;
   v = 8 * v - 1024;
-  return {clamp_byte(y + ((v * m.red_v) >> 16)),
-          clamp_byte(y + ((u * m.green_u) >> 16) + ((v * m.green_v) >> 16)),
-          clamp_byte(y + ((u * m.blue_u) >> 16))};
+  return {(v * m.red_v) >> 16, ((u * m.green_u) >> 16) + ((v * m.green_v) >> 16),
+          (u * m.blue_u) >> 16};
+}
+
+// What FFmpeg computes on x86-64. Each product is truncated on its own.
+PYVLPRE_INLINE Rgb yuv_to_rgb(int y, int u, int v, const YuvMatrix& m) {
+  const int luma = luma_term(y, m);
+  const Chroma chroma = chroma_terms(u, v, m);
+  return {clamp_byte(luma + chroma.red), clamp_byte(luma + chroma.green),
+          clamp_byte(luma + chroma.blue)};
 }
 
 // Note [Layouts]

@@ -31,6 +31,17 @@ struct Taps {
   int end(int i) const { return first[i] + count[i]; }
 };
 
+// weight = high * 2^16 + low, for multiplying instructions that take no more than 16 bits.
+struct Limbs {
+  int16_t low;
+  int8_t high;
+};
+
+inline Limbs split_weight(int32_t weight) {
+  const int32_t high = (weight + 0x8000) >> 16;
+  return {static_cast<int16_t>(weight - high * 0x10000), static_cast<int8_t>(high)};
+}
+
 Taps make_taps(int in_size, int out_size, Filter filter, Precision precision);
 
 }  // namespace pyvlpre

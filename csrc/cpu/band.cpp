@@ -8,28 +8,63 @@ namespace {
 
 using RgbRow = const uint8_t* [3];
 
-// See Note [Layouts].
-void write_row(const RgbRow& rgb, int width, int y, const Output& output, const Mapping* mappings,
-               const Item& item, const Kernels& kernels) {
+// Calls write(x, at) for each cell of row y, where `at` is its first channel. See Note [Layouts].
+template <typename Write>
+void for_each_cell(const BoundStep& bound, const Output& output, int y, Write write) {
   const Layout& layout = output.layout;
-  const int element = item.program->element_size();
-  const int cell = layout.x.cell;
+  const int element_size = size_of(bound.item->program->element());
   for (int copy = 0; copy < layout.copies; ++copy) {
     const int64_t row = output.offset + layout.y.offset(y) + copy * layout.copy_stride;
-    for (int x = 0; x < width; x += cell) {
-      uint8_t* out = item.starts[output.tensor] + (row + layout.x.offset(x)) * element;
-      const RgbRow in = {rgb[0] + x, rgb[1] + x, rgb[2] + x};
-      if (layout.x.step == 3) {
-        kernels.interleave(in, cell, out);
-        continue;
+    for (int x = 0; x < bound.step->canvas.width; x += layout.x.cell) {
+      write(x, bound.item->starts[output.tensor] + (row + layout.x.offset(x)) * element_size);
+    }
+  }
+}
+
+void write_row(const BoundStep& bound, size_t number, const RgbRow& rgb, int y,
+               const Kernels& kernels) {
+  const Output& output = bound.step->outputs[number];
+  const Element element = bound.item->program->element();
+  const int cell = output.layout.x.cell;
+  const int64_t channel_bytes = output.layout.channel_stride * size_of(element);
+  for_each_cell(bound, output, y, [&](int x, uint8_t* at) {
+    const RgbRow in = {rgb[0] + x, rgb[1] + x, rgb[2] + x};
+    if (output.layout.x.step == 3) return kernels.interleave(in, cell, at);
+    for (int c = 0; c < 3; ++c) {
+      if (element == Element::kUint8) {
+        std::memcpy(at + c * channel_bytes, in[c], cell);
+      } else {
+        kernels.map(in[c], cell, bound.compiled->mappings[number][c], true, at + c * channel_bytes);
       }
-      for (int c = 0; c < 3; ++c) {
-        uint8_t* run = out + c * layout.channel_stride * element;
-        if (output.table) {
-          kernels.map(in[c], cell, mappings[c], true, run);
-        } else {
-          std::memcpy(run, in[c], cell);
-        }
+    }
+  });
+}
+
+template <typename Bits>
+void store_rounded(const float* values, int count, Element element, int64_t step, uint8_t* out) {
+  for (int i = 0; i < count; ++i) {
+    const auto bits = static_cast<Bits>(to_bits(values[i], element));
+    std::memcpy(out + i * step * sizeof bits, &bits, sizeof bits);
+  }
+}
+
+void run_shrink_band(const BoundStep& bound, int first, int end, const Kernels& kernels) {
+  const Element element = bound.item->program->element();
+  const int size = size_of(element);
+  const auto store = size == 4   ? store_rounded<uint32_t>
+                     : size == 2 ? store_rounded<uint16_t>
+                                 : store_rounded<uint8_t>;
+  std::vector<float> row(bound.step->width);
+  for (const Output& output : bound.step->outputs) {
+    const Layout& layout = output.layout;
+    for (int c = 0; c < 3; ++c) {
+      for (int y = first; y < end; ++y) {
+        kernels.shrink_row(*bound.step->shrink, bound.input.planes[c],
+                           output.table.values[c].data(), y, row.data());
+        for_each_cell(bound, output, y, [&](int x, uint8_t* at) {
+          store(&row[x], layout.x.cell, element, layout.x.step,
+                at + c * layout.channel_stride * size);
+        });
       }
     }
   }
@@ -39,6 +74,7 @@ void write_row(const RgbRow& rgb, int width, int y, const Output& output, const 
 
 void run_band(const BoundStep& bound, int first, int end, const Kernels& kernels) {
   const Step& step = *bound.step;
+  if (step.shrink) return run_shrink_band(bound, first, end, kernels);
   const Canvas& canvas = step.canvas;
   Scratch scratch;
   const int picture_end = std::clamp(end - canvas.top, 1, step.height);
@@ -67,9 +103,7 @@ void run_band(const BoundStep& bound, int first, int end, const Kernels& kernels
                     canvas.width);
       }
     }
-    for (size_t o = 0; o < step.outputs.size(); ++o) {
-      write_row(rgb, canvas.width, y, step.outputs[o], mappings[o].data(), *bound.item, kernels);
-    }
+    for (size_t o = 0; o < step.outputs.size(); ++o) write_row(bound, o, rgb, y, kernels);
   }
   kernels.fence();
 }

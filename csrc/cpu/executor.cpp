@@ -113,17 +113,17 @@ struct Group {
 
 }  // namespace
 
-CompiledProgram::CompiledProgram(int width, int height, int element_size,
+CompiledProgram::CompiledProgram(int width, int height, Element element,
                                  const std::vector<Stage>& stages)
-    : Program(width, height, element_size, stages) {
+    : Program(width, height, element, stages) {
   for (const Step& step : steps()) {
     CompiledStep& compiled = compiled_.emplace_back();
     if (step.x_taps) compiled.horizontal.emplace(*step.x_taps, Pass::kHorizontal);
     if (step.y_taps) compiled.vertical.emplace(*step.y_taps, Pass::kVertical);
-    for (const Output& output : step.outputs) {
+    for (size_t o = 0; o < step.outputs.size() && element != Element::kUint8; ++o) {
       auto& mappings = compiled.mappings.emplace_back();
-      for (int c = 0; c < 3 && output.table; ++c) {
-        mappings[c] = make_mapping(*output.table, c, element_size);
+      for (int c = 0; c < 3; ++c) {
+        mappings[c] = make_mapping(step.outputs[o].table, step.table_bits[o], c, element);
       }
     }
   }

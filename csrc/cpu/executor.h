@@ -11,7 +11,7 @@ namespace pyvlpre::cpu {
 // A program together with its steps in the kernels' form.
 class CompiledProgram : public Program {
  public:
-  CompiledProgram(int width, int height, int element_size, const std::vector<Stage>& stages);
+  CompiledProgram(int width, int height, Element element, const std::vector<Stage>& stages);
   CompiledProgram(const CompiledProgram&) = delete;  // compiled steps point into the steps
   CompiledProgram& operator=(const CompiledProgram&) = delete;
 

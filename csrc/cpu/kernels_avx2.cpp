@@ -362,41 +362,42 @@ void convert_yuv(const uint8_t* const yuv[3], int width, const YuvMatrix& matrix
   }
 }
 
-using Method = Mapping::Method;
-
 ALWAYS_INLINE __m256 divide(__m256 x, Reciprocal by) {
   return _mm256_fmadd_ps(x, _mm256_set1_ps(by.high), _mm256_mul_ps(x, _mm256_set1_ps(by.low)));
 }
 
 // Table entries, or float32 values.
-template <Method kMethod>
+template <bool kFormula>
 ALWAYS_INLINE Vector map_eight(const uint8_t* in, const Mapping& mapping) {
   const Vector bytes = _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(in)));
-  if constexpr (kMethod == Method::kTable) {
+  if constexpr (!kFormula) {
     return _mm256_i32gather_epi32(reinterpret_cast<const int*>(mapping.table), bytes, 4);
   }
   const __m256 scaled = divide(_mm256_cvtepi32_ps(bytes), mapping.range);
   return Vector(divide(_mm256_sub_ps(scaled, _mm256_set1_ps(mapping.mean)), mapping.spread));
 }
 
-template <Method kMethod>
+template <Element kElement, bool kFormula>
 ALWAYS_INLINE Vector map_sixteen(const uint8_t* in, const Mapping& mapping) {
-  Vector v[2] = {map_eight<kMethod>(in, mapping), map_eight<kMethod>(in + 8, mapping)};
-  if constexpr (kMethod == Method::kFloat16) {
+  Vector v[2] = {map_eight<kFormula>(in, mapping), map_eight<kFormula>(in + 8, mapping)};
+  if constexpr (kFormula && kElement == Element::kFloat16) {
     return _mm256_set_m128i(_mm256_cvtps_ph(__m256(v[1]), _MM_FROUND_TO_NEAREST_INT),
                             _mm256_cvtps_ph(__m256(v[0]), _MM_FROUND_TO_NEAREST_INT));
   }
-  if constexpr (kMethod == Method::kBFloat16) {  // ties go up; a table with one is looked up
+  if constexpr (kFormula &&
+                kElement == Element::kBFloat16) {  // ties go up; a table with one is looked up
     for (Vector& it : v)
       it = _mm256_srli_epi32(_mm256_add_epi32(it, _mm256_set1_epi32(0x8000)), 16);
   }
   return _mm256_permute4x64_epi64(_mm256_packus_epi32(v[0], v[1]), 0b11'01'10'00);
 }
 
-template <Method kMethod, int kElementSize>
+template <Element kElement, bool kFormula>
 void map_with(const uint8_t* in, int count, Mapping mapping, bool stream, uint8_t* out) {
+  constexpr int kElementSize = size_of(kElement);
   constexpr int kLanes = 32 / kElementSize;
-  constexpr auto map_vector = kElementSize == 4 ? map_eight<kMethod> : map_sixteen<kMethod>;
+  constexpr auto map_vector =
+      kElementSize == 4 ? map_eight<kFormula> : map_sixteen<kElement, kFormula>;
   if (stream) {
     for (ptrdiff_t i = 0; i < count; i += kLanes) {
       _mm256_stream_si256(reinterpret_cast<Vector*>(out + i * kElementSize),
@@ -411,21 +412,24 @@ void map_with(const uint8_t* in, int count, Mapping mapping, bool stream, uint8_
 }
 
 void map(const uint8_t* in, int count, const Mapping& mapping, bool stream, uint8_t* out) {
-  const int bytes = count * mapping.element_size;
+  const int bytes = count * size_of(mapping.element);
   if (bytes < 32) return kScalarKernels.map(in, count, mapping, false, out);
   stream &= (reinterpret_cast<uintptr_t>(out) | bytes) % 64 == 0;  // only whole cache lines pay
-  switch (mapping.method) {
-    case Method::kFloat32:
-      return map_with<Method::kFloat32, 4>(in, count, mapping, stream, out);
-    case Method::kFloat16:
-      return map_with<Method::kFloat16, 2>(in, count, mapping, stream, out);
-    case Method::kBFloat16:
-      return map_with<Method::kBFloat16, 2>(in, count, mapping, stream, out);
-    case Method::kTable:
-      if (mapping.element_size == 2)
-        return map_with<Method::kTable, 2>(in, count, mapping, stream, out);
-      return map_with<Method::kTable, 4>(in, count, mapping, stream, out);
+  if (!mapping.has_formula) {
+    const auto look_up = mapping.element == Element::kFloat32 ? map_with<Element::kFloat32, false>
+                                                              : map_with<Element::kFloat16, false>;
+    return look_up(in, count, mapping, stream, out);
   }
+  const auto compute = mapping.element == Element::kFloat32   ? map_with<Element::kFloat32, true>
+                       : mapping.element == Element::kFloat16 ? map_with<Element::kFloat16, true>
+                                                              : map_with<Element::kBFloat16, true>;
+  compute(in, count, mapping, stream, out);
+}
+
+void shrink_row(const Shrink& shrink, const Plane& plane, const float* values, int y,
+                float* __restrict out) {
+  const int width = shrink.in_width / shrink.factor_x;
+  for (int x = 0; x < width; ++x) out[x] = shrink.at(plane, values, x, y);
 }
 
 void fence() { _mm_sfence(); }
@@ -441,8 +445,8 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* __restrict out)
 
 }  // namespace
 
-const Kernels kAvx2Kernels = {"avx2",      vertical, horizontal, gather,
-                              convert_yuv, map,      fence,      interleave};
+const Kernels kAvx2Kernels = {"avx2", vertical, horizontal, gather,    convert_yuv,
+                              map,    fence,    interleave, shrink_row};
 
 }  // namespace pyvlpre::cpu
 

@@ -60,8 +60,13 @@ void look_up(const uint8_t* in, int count, const uint32_t* table, uint8_t* out) 
 }
 
 void map(const uint8_t* in, int count, const Mapping& mapping, bool, uint8_t* out) {
-  (mapping.element_size == 4 ? look_up<uint32_t> : look_up<uint16_t>)(in, count, mapping.table,
-                                                                      out);
+  (size_of(mapping.element) == 4 ? look_up<uint32_t> : look_up<uint16_t>)(in, count, mapping.table,
+                                                                          out);
+}
+
+void shrink_row(const Shrink& shrink, const Plane& plane, const float* values, int y, float* out) {
+  for (int x = 0; x < shrink.in_width / shrink.factor_x; ++x)
+    out[x] = shrink.at(plane, values, x, y);
 }
 
 void fence() {}
@@ -74,7 +79,7 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* out) {
 
 }  // namespace
 
-const Kernels kScalarKernels = {"scalar",    vertical, horizontal, gather,
-                                convert_yuv, map,      fence,      interleave};
+const Kernels kScalarKernels = {"scalar", vertical, horizontal, gather,    convert_yuv,
+                                map,      fence,    interleave, shrink_row};
 
 }  // namespace pyvlpre::cpu

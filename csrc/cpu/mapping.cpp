@@ -20,25 +20,21 @@ bool gives_the_table(const Mapping& mapping) {
   kScalarKernels.map(levels, 256, mapping, false, expected);
   for (const Kernels* kernels : available_kernels()) {
     kernels->map(levels, 256, mapping, false, computed);
-    if (std::memcmp(computed, expected, 256 * mapping.element_size) != 0) return false;
+    if (std::memcmp(computed, expected, 256 * size_of(mapping.element)) != 0) return false;
   }
   return true;
 }
 
 }  // namespace
 
-Mapping make_mapping(const Table& table, int channel, int element_size) {
-  using Method = Mapping::Method;
-  Mapping mapping{
-      table.entries[channel].data(), element_size,        Method::kTable,
-      reciprocal(table.range),       table.mean[channel], reciprocal(table.spread[channel])};
-  for (Method method : {Method::kFloat32, Method::kFloat16, Method::kBFloat16}) {
-    mapping.method = method;
-    if ((method == Method::kFloat32) == (element_size == 4) && gives_the_table(mapping)) {
-      return mapping;
-    }
-  }
-  mapping.method = Method::kTable;
+Mapping make_mapping(const Table& table, const TableBits& bits, int channel, Element element) {
+  Mapping mapping{bits[channel].data(),
+                  element,
+                  true,
+                  reciprocal(table.range),
+                  table.mean[channel],
+                  reciprocal(table.spread[channel])};
+  mapping.has_formula = gives_the_table(mapping);
   return mapping;
 }
 

@@ -16,16 +16,14 @@ struct Reciprocal {
 // The table defines the result. Vector gathers are slow, though, so a kernel may compute
 // (byte / range - mean) / spread instead, once that is known to give all 256 entries exactly.
 struct Mapping {
-  enum class Method { kTable, kFloat32, kFloat16, kBFloat16 };
-
   const uint32_t* table;
-  int element_size;  // 2 or 4
-  Method method;
+  Element element;  // not uint8
+  bool has_formula;
   Reciprocal range;
   float mean;
   Reciprocal spread;
 };
 
-Mapping make_mapping(const Table& table, int channel, int element_size);
+Mapping make_mapping(const Table& table, const TableBits& bits, int channel, Element element);
 
 }  // namespace pyvlpre::cpu

@@ -14,14 +14,13 @@ Weights::Weights(const Taps& taps, Pass pass)
   for (int i = 0; i < taps.out_size; ++i) {
     for (int t = 0; t < taps.count[i]; ++t) {
       const int position = taps.first[i] + t - start(i);
-      const int32_t weight = taps.weight(i)[t];
-      const int32_t high = (weight + 0x8000) >> 16;
+      const auto [low, high] = split_weight(taps.weight(i)[t]);
       WeightPair& pair = pairs_[i * max_pairs_ + position / 2];
       const int side = position % 2;
       // A larger pair could saturate the 16-bit sum of two byte products. No filter comes near.
       require(std::abs(high) + std::abs(pair.high[1 - side]) <= 127, "filter weights too large");
-      pair.low[side] = static_cast<int16_t>(weight - high * 0x10000);
-      pair.high[side] = pair.high[side + 2] = static_cast<int8_t>(high);
+      pair.low[side] = low;
+      pair.high[side] = pair.high[side + 2] = high;
       has_high_limb_ |= high != 0;
     }
   }

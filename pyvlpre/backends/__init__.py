@@ -2,11 +2,25 @@
 
 import torch
 
+from pyvlpre.backends import cuda
 from pyvlpre.backends.base import Backend
 from pyvlpre.backends.cpu import CpuBackend
 
 
-def backend_for(device: torch.device) -> Backend:
-    if device.type != "cpu":
-        raise ValueError(f"device must be 'cpu', not {str(device)!r}")
-    return CpuBackend()
+def check_device(device: str | torch.device) -> torch.device:
+    """Raises unless there is a back end for it. Creates no CUDA context."""
+    try:
+        parsed = torch.device(device)
+    except RuntimeError:
+        parsed = None
+    if parsed is None or parsed.type not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'cpu' or 'cuda', not {str(device)!r}")
+    if parsed.type == "cuda":
+        cuda.check_available(parsed)
+    return parsed
+
+
+def backend_for(device: str | torch.device) -> Backend:
+    """For one call. A CUDA device without an index is the current one."""
+    checked = check_device(device)
+    return cuda.open_backend(checked) if checked.type == "cuda" else CpuBackend()

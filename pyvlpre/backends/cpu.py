@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from pyvlpre import _cpu
 from pyvlpre.backends import memory
-from pyvlpre.backends.base import Work, table_bits
+from pyvlpre.backends.base import Work
 from pyvlpre.errors import one_of
+from pyvlpre.pixels import Pixels, Plane
 from pyvlpre.plan import Plan
 from pyvlpre.threads import num_threads
 
@@ -20,11 +21,20 @@ _INSTRUCTION_SETS = _cpu.instruction_sets()
 
 @functools.lru_cache(maxsize=128)
 def _program(plan: Plan, dtype: torch.dtype) -> _cpu.Program:
-    return _cpu.Program(plan, dtype.itemsize, functools.partial(table_bits, dtype))
+    return _cpu.Program(plan, str(dtype))
 
 
 def _as_array(tensor: torch.Tensor) -> NDArray[Any]:
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def _on_host(pixels: Pixels) -> Pixels:
+    if not isinstance(pixels.planes[0].memory, torch.Tensor):
+        return pixels
+    tensors = {id(plane.memory): plane.memory for plane in pixels.planes}
+    arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
+    planes = tuple(Plane(arrays[id(plane.memory)], *plane[1:]) for plane in pixels.planes)
+    return Pixels(pixels.size, planes, pixels.matrix)
 
 
 class CpuBackend:
@@ -39,5 +49,7 @@ class CpuBackend:
 
     def run(self, work: Work, tensors: Sequence[torch.Tensor]) -> None:
         dtype = tensors[0].dtype
-        items = [(_program(plan, dtype), pixels, offsets) for (plan, offsets), pixels in work]
+        items = [
+            (_program(plan, dtype), _on_host(pixels), offsets) for (plan, offsets), pixels in work
+        ]
         _cpu.run(items, [_as_array(tensor) for tensor in tensors], self.name, num_threads())

@@ -9,13 +9,13 @@ import torch
 
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.errors import positive_int
-from pyvlpre.execution import execute
+from pyvlpre.execution import execute, execute_video
 from pyvlpre.families.base import Clip
 from pyvlpre.families.internvl import InternVL
 from pyvlpre.media.images import AS_STORED, ImageLike, load_all, open_image
 from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.source import SourceLike, as_source
-from pyvlpre.media.video import check_indices, load_frames, open_index, with_index
+from pyvlpre.media.video import check_indices, open_index, with_index
 
 __all__ = ["load_image", "load_video"]
 
@@ -51,7 +51,7 @@ def load_video(
         frames = model.sample(Clip(first, last, fps), count)
         check_indices(index, frames)
         plan = model.plan_video(index.geometry.size, count, model.max_tiles)
-        tensors = execute(plan, load_frames(index, frames), CpuBackend(), torch.float32)
+        tensors, _ = execute_video(plan, index, frames, CpuBackend(), torch.float32)
         return tensors[0], list(plan.num_tiles)
 
     return with_index(open_index(as_source(video_path, "the video"), as_shown=False), read)

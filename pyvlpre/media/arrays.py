@@ -22,18 +22,17 @@ def array_pixels(array: Array, layout: str | None, name: str) -> Pixels:
     if 0 in shape:
         raise MediaError(f"{name}: the image is empty: its shape is {shape}")
     channels_first = _is_channels_first(shape, layout, isinstance(array, torch.Tensor), name)
-    view = array.cpu().numpy() if isinstance(array, torch.Tensor) else array
-    if view.ndim == 2:
-        view = view[..., None]
-    elif channels_first:
-        view = view.transpose(1, 2, 0)
+    view: Any = array[..., None] if len(shape) == 2 else array
+    if channels_first:
+        view = view.swapaxes(0, 1).swapaxes(1, 2)
     if view.shape[2] == 4:
         view = _on_white(view)
     height, width, channels = view.shape
-    y_stride, x_stride, channel_stride = view.strides
-    offset = -sum(min(0, (n - 1) * step) for n, step in zip(view.shape, view.strides, strict=True))
-    strides = (y_stride, x_stride, channel_stride if channels == 3 else 0)
-    return strided(view, (width, height), strides, offset)
+    steps = view.stride() if isinstance(view, torch.Tensor) else view.strides
+    runs = [(n - 1) * step for n, step in zip(view.shape, steps, strict=True)]
+    memory = view.as_strided((1 + sum(runs),), (1,)) if isinstance(view, torch.Tensor) else view
+    strides = (steps[0], steps[1], steps[2] if channels == 3 else 0)
+    return strided(memory, (width, height), strides, -sum(min(0, run) for run in runs))
 
 
 def _is_channels_first(shape: tuple[int, ...], layout: str | None, tensor: bool, name: str) -> bool:
@@ -53,6 +52,8 @@ def _is_channels_first(shape: tuple[int, ...], layout: str | None, tensor: bool,
     return fitting == ["CHW"]
 
 
-def _on_white(rgba: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    alpha = rgba[..., 3:].astype(np.uint16)
-    return ((rgba[..., :3] * alpha + 255 * (255 - alpha) + 127) // 255).astype(np.uint8)
+def _on_white(rgba: Array) -> Array:
+    wide: Any = rgba.int() if isinstance(rgba, torch.Tensor) else rgba.astype(np.uint16)
+    alpha = wide[..., 3:]
+    blended = (wide[..., :3] * alpha + 255 * (255 - alpha) + 127) // 255
+    return blended.byte() if isinstance(rgba, torch.Tensor) else blended.astype(np.uint8)

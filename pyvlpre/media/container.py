@@ -1,24 +1,21 @@
 """The video stream of one open file."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-import av
-from av.stream import Discard, Disposition
-
+from pyvlpre.media.pyav import av
 from pyvlpre.media.source import Source
 
-if TYPE_CHECKING:
-    Packet: TypeAlias = av.Packet[Any]
-else:
-    Packet = av.Packet
+Packet: TypeAlias = "av.Packet[Any]"
 
 
 class Container:
     """FFmpeg is handed an open file and no protocols, so it can open nothing else."""
 
-    def __init__(self, source: Source, *, quick: bool) -> None:
+    def __init__(self, source: Source, *, quick: bool, hwaccel: Any = None) -> None:
         """`quick` leaves out the frames that FFmpeg would decode to learn the stream's details."""
         self.source = source
         options = {"protocol_whitelist": "none", "fflags": "-genpts"}
@@ -27,8 +24,12 @@ class Container:
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(source.open())
             try:
-                self._input = av.open(_Reader(file), "r", options=options, metadata_errors="ignore")
-            except av.FFmpegError as error:
+                self._input = av.open(
+                    _Reader(file), "r", options=options, metadata_errors="ignore", hwaccel=hwaccel
+                )
+            except (av.FFmpegError, RuntimeError) as error:
+                if hwaccel:
+                    raise source.error(f"the hardware decoder is not available: {error}") from error
                 raise source.error(_why_unreadable(file, error)) from error
             stack.callback(self._input.close)
             self.stream = self._pick_stream()
@@ -39,16 +40,16 @@ class Container:
 
     def _pick_stream(self) -> av.VideoStream:
         """The default video stream, or else the first. Cover art is not one."""
-        stills = Disposition.attached_pic | Disposition.timed_thumbnails
+        stills = av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails
         streams = [it for it in self._input.streams.video if not it.disposition & stills]
         if not streams:
             raise self.source.error("there is no video stream")
-        chosen = max(streams, key=lambda it: bool(it.disposition & Disposition.default))
+        chosen = max(streams, key=lambda it: bool(it.disposition & av.stream.Disposition.default))
         if chosen.codec_context is None:
             raise self.source.error("there is no decoder for the video's codec")
         for stream in self._input.streams:
             if stream is not chosen:
-                stream.discard = Discard.all
+                stream.discard = av.stream.Discard.all
         return chosen
 
     def packets(self) -> Iterator[Packet]:
@@ -83,8 +84,8 @@ class _Reader:
             return -1
 
 
-def _why_unreadable(file: Any, error: av.FFmpegError) -> str:
+def _why_unreadable(file: Any, error: Exception) -> str:
     file.seek(4)
     if file.read(4) == b"ftyp":
         return "the MP4 index (moov box) is missing or damaged; the file may have been cut short"
-    return f"not a video in a known format ({error.strerror})"
+    return f"not a video in a known format ({getattr(error, 'strerror', error)})"

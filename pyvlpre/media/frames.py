@@ -1,12 +1,13 @@
 """Decoded video frames as pixels."""
 
+from __future__ import annotations
+
 import platform
 import struct
 from fractions import Fraction
 from typing import NamedTuple
 
-import av
-
+from pyvlpre.media.pyav import av
 from pyvlpre.pixels import UPRIGHT, Orientation, Pixels, Plane, Size, YuvMatrix, strided
 
 _BT601 = (
@@ -67,10 +68,11 @@ def _orientation(frame: av.VideoFrame) -> Orientation:
 def frame_pixels(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
     """The pixels of PyAV's rgb24. Ordinary frames stay YUV, for the kernels to convert."""
     size = geometry.upright_size
-    if (frame.width, frame.height) == size and (matrix := _kernel_matrix(frame)):
+    stored = FrameFormat.of(frame)
+    if stored.size == size and stored.matrix and all(it.line_size > 0 for it in frame.planes):
         planes = tuple(Plane(plane, 0, 1, plane.line_size) for plane in frame.planes)
-        return Pixels(size, planes, matrix).oriented(geometry.orientation)
-    resized = (frame.width, frame.height) != size
+        return Pixels(size, planes, stored.matrix).oriented(geometry.orientation)
+    resized = stored.size != size
     rgb = frame.reformat(*size, "rgb24", interpolation="BICUBIC" if resized else None, threads=1)
     array = rgb.to_ndarray()
     y_stride = array.strides[0]
@@ -78,16 +80,28 @@ def frame_pixels(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
     return strided(array, size, (y_stride, 3, 1), offset).oriented(geometry.orientation)
 
 
-def _kernel_matrix(frame: av.VideoFrame) -> YuvMatrix | None:
-    name = frame.format.name
-    ordinary = (
-        _ON_X86
-        and name in ("yuv420p", "yuvj420p")
-        and frame.width % 2 == frame.height % 2 == 0
-        and frame.colorspace in _MATRICES
-        and not frame.interlaced_frame
-        and all(plane.line_size > 0 for plane in frame.planes)
-    )
-    if not ordinary:
-        return None
-    return _MATRICES[frame.colorspace][name == "yuvj420p" or frame.color_range == _FULL_RANGE]
+class FrameFormat(NamedTuple):
+    size: Size
+    is_plain_420: bool  # progressive, 8 bits, even size
+    colorspace: int
+    full_range: bool
+
+    @staticmethod
+    def of(frame: av.VideoFrame) -> FrameFormat:
+        name = frame.format.name
+        even = frame.width % 2 == frame.height % 2 == 0
+        plain = name in ("yuv420p", "yuvj420p") and even and not frame.interlaced_frame
+        full_range = name == "yuvj420p" or frame.color_range == _FULL_RANGE
+        return FrameFormat((frame.width, frame.height), plain, frame.colorspace, full_range)
+
+    @property
+    def matrix(self) -> YuvMatrix | None:
+        """With which the kernels convert such a frame as FFmpeg would, if they can."""
+        if not (_ON_X86 and self.is_plain_420 and self.colorspace in _MATRICES):
+            return None
+        return _MATRICES[self.colorspace][self.full_range]
+
+    def resembles(self, frame: av.VideoFrame) -> bool:
+        """Apart from the pixel format, which a hardware frame hides."""
+        other = FrameFormat.of(frame)._replace(is_plain_420=not frame.interlaced_frame)
+        return other == self

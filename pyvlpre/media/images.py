@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from pyvlpre.media import pillow
 from pyvlpre.media.arrays import Array, array_pixels
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
 from pyvlpre.media.workers import arrivals
-from pyvlpre.pixels import UPRIGHT, Orientation, Pixels, Size
+from pyvlpre.pixels import UPRIGHT, Arrivals, Orientation, Pixels, Size
 
 ImageLike = SourceLike | Image.Image | Array
 
@@ -34,6 +34,7 @@ class Picture(NamedTuple):
     size: Size
     load: Callable[[], Pixels]
     in_memory: bool  # loading costs next to nothing
+    jpeg: tuple[Source, Orientation] | None = None  # for other decoders, where it is a plain one
 
 
 def open_images(
@@ -72,7 +73,7 @@ def open_image(
     return _from_source(as_source(value, label), style)
 
 
-def load_all(pictures: Sequence[Picture]) -> Generator[list[tuple[int, Pixels]], None, None]:
+def load_all(pictures: Sequence[Picture]) -> Arrivals:
     """Yields (position, pixels) in groups, as they become ready."""
     positions: dict[Picture, list[int]] = {}
     for position, picture in enumerate(pictures):
@@ -129,6 +130,8 @@ def _from_source(source: Source, style: Style) -> Picture:
     with source.open() as file, _reporting(source.name):
         header = Image.open(file)
         stored_size, orientation = header.size, _orientation(header, style)
+        is_jpeg = header.format in ("JPEG", "MPO") and header.mode in ("RGB", "L")
+        jpeg = (source, orientation) if is_jpeg else None
 
     def load() -> Pixels:
         with source.open() as file, _reporting(source.name):
@@ -139,4 +142,4 @@ def _from_source(source: Source, style: Style) -> Picture:
                 raise source.error("the image does not have the size that its header gave")
             return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
 
-    return Picture(orientation.of_size(stored_size), load, in_memory=False)
+    return Picture(orientation.of_size(stored_size), load, False, jpeg)

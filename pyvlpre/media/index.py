@@ -7,18 +7,20 @@ streams that look well-behaved, and decoding checks it as it goes. Other streams
 fail a check, are decoded from the start, once to count the frames and again to fetch them.
 """
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre.media.container import Container, Packet
-from pyvlpre.media.frames import Geometry, geometry_of
+from pyvlpre.media.frames import FrameFormat, Geometry, geometry_of
+from pyvlpre.media.pyav import av
 from pyvlpre.media.sequential import sequential_frames
 from pyvlpre.media.source import Source
 from pyvlpre.media.workers import threads_per_task
@@ -42,7 +44,7 @@ class PacketId(NamedTuple):
     position: int
 
     @staticmethod
-    def of(packet: Packet) -> "PacketId":
+    def of(packet: Packet) -> PacketId:
         pts = _NO_TIME if packet.pts is None else packet.pts
         return PacketId(pts, packet.size, packet.pos or 0)
 
@@ -56,7 +58,12 @@ class PacketMap:
     keyframes: Integers  # packet numbers
     frame_packets: Integers  # by frame: its packet
     packet_frames: Integers  # by packet: its frame, or -1 where an edit list hides it
-    reorder_depth: int
+    reorder_depth: int  # by the timestamps
+    stated_reorder_depth: int  # by the stream's own header
+
+    @property
+    def may_hide_reordering(self) -> bool:
+        return self.reorder_depth == 0 < self.stated_reorder_depth and len(self.ids) > 2
 
     def keyframe_for(self, frames: Sequence[int]) -> Integers:
         """The packets from which the frames are decoded. A frame that is stored after a keyframe
@@ -71,6 +78,7 @@ class VideoIndex:
     source: Source
     as_shown: bool  # see geometry_of
     codec: str
+    first: FrameFormat
     geometry: Geometry
     times: NDArray[np.float64]  # in seconds from the first frame, never decreasing
     duration: float
@@ -110,7 +118,9 @@ def predict_index(source: Source, as_shown: bool) -> VideoIndex | None:
         if first_frame is None or first_frame.interlaced_frame:  # a packet may be one field
             return None
         table = np.array(rows, np.int64)
-        packets = _map_packets(table[:, :3], table[:, 3], table[:, 4] != 0, table[:, 5] != 0)
+        packets = _map_packets(
+            table[:, :3], table[:, 3], table[:, 4] != 0, table[:, 5] != 0, decoder.reorder_depth
+        )
         if packets is None:
             return None
         shown = table[packets.frame_packets]
@@ -154,7 +164,11 @@ def _decode_alone(container: Container, packet: Packet) -> av.VideoFrame | None:
 
 
 def _map_packets(
-    ids: Integers, seek_times: Integers, is_key: NDArray[np.bool_], is_hidden: NDArray[np.bool_]
+    ids: Integers,
+    seek_times: Integers,
+    is_key: NDArray[np.bool_],
+    is_hidden: NDArray[np.bool_],
+    stated_depth: int,
 ) -> PacketMap | None:
     pts = ids[:, 0]
     order = np.argsort(pts, kind="stable")
@@ -171,7 +185,9 @@ def _map_packets(
         return None
     packet_frames = np.full(len(pts), -1, np.int64)
     packet_frames[frame_packets] = np.arange(len(frame_packets))
-    return PacketMap(ids, seek_times, np.flatnonzero(is_key), frame_packets, packet_frames, depth)
+    return PacketMap(
+        ids, seek_times, np.flatnonzero(is_key), frame_packets, packet_frames, depth, stated_depth
+    )
 
 
 def _nominal_ticks(container: Container) -> float:
@@ -215,6 +231,7 @@ def _index(
         source=container.source,
         as_shown=as_shown,
         codec=stream.codec_context.codec.canonical_name,
+        first=FrameFormat.of(first),
         geometry=geometry_of(first, pixel_aspect, as_shown),
         times=elapsed * tick.numerator / tick.denominator,
         duration=float((elapsed[-1] + last_duration) * tick.numerator / tick.denominator),

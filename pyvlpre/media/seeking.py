@@ -1,15 +1,17 @@
 """Decoding only what the wanted frames need, and checking the index on the way."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import av
 import numpy as np
 
 from pyvlpre.media.container import Container, Packet
 from pyvlpre.media.index import PacketId, PacketMap
+from pyvlpre.media.pyav import av
 from pyvlpre.media.sequential import use_threads
 from pyvlpre.media.source import Source
 from pyvlpre.media.workers import threads_per_task
@@ -39,8 +41,11 @@ def runs_for(packets: PacketMap, frames: Sequence[int]) -> list[Run]:
 class RunDecoder:
     """Decodes runs on any number of threads. Open files pass from one run to the next."""
 
-    def __init__(self, source: Source, packets: PacketMap) -> None:
+    def __init__(
+        self, source: Source, packets: PacketMap, hwaccel: Callable[[], Any] = lambda: None
+    ) -> None:
         self._source = source
+        self._hwaccel = hwaccel
         self._map = packets
         self._idle: list[Container] = []
 
@@ -57,6 +62,15 @@ class RunDecoder:
             raise
         self._idle.append(container)
 
+    def read(self, keyframe: int, end: int) -> Iterator[Packet]:
+        """Packets from a keyframe up to `end`, not decoded."""
+        container, packets = self._open_at(keyframe)
+        self._idle.append(container)
+        return itertools.islice(packets, end - keyframe)
+
+    def _open(self) -> Container:
+        return Container(self._source, quick=True, hwaccel=self._hwaccel())
+
     def _open_at(self, keyframe: int) -> tuple[Container, Iterator[Packet]]:
         """Containers seek by one timestamp or the other, and some land late. Failing both, the
         packets are read from the start, which is still far cheaper than decoding them."""
@@ -64,7 +78,7 @@ class RunDecoder:
         with contextlib.suppress(IndexError):
             container = self._idle.pop()
         if keyframe:
-            container = container or Container(self._source, quick=True)
+            container = container or self._open()
             earlier = self._map.keyframes[np.searchsorted(self._map.keyframes, keyframe) - 1]
             times = self._map.ids[keyframe, 0], *self._map.seek_times[[keyframe, earlier]]
             for time in dict.fromkeys(times):
@@ -74,7 +88,7 @@ class RunDecoder:
                     return container, packets
         if container:
             container.close()
-        container = Container(self._source, quick=True)
+        container = self._open()
         return container, itertools.islice(container.packets(), keyframe, None)
 
     def _find(self, container: Container, keyframe: int) -> Iterator[Packet] | None:

@@ -1,18 +1,19 @@
 """The decode from the start, which defines the frame numbers."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
 
-import av
-
 from pyvlpre.media.container import Container
+from pyvlpre.media.pyav import av
 
 _MOST_FRAME_THREADS = 16  # FFmpeg's own limit when it chooses
 
 
 def use_threads(decoder: av.VideoCodecContext, threads: int) -> None:
     if not decoder.is_open:
-        decoder.thread_count = min(threads, _MOST_FRAME_THREADS)
+        decoder.thread_count = 1 if decoder.is_hwaccel else min(threads, _MOST_FRAME_THREADS)
         decoder.thread_type = "AUTO"
 
 

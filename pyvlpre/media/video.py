@@ -1,24 +1,26 @@
 """Videos: the index first, then the wanted frames, in parallel."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import TypeVar
-
-import av
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from pyvlpre.errors import FrameIndexError
 from pyvlpre.media.container import Container
 from pyvlpre.media.frames import frame_pixels
 from pyvlpre.media.index import VideoIndex, predict_index, scan_index
+from pyvlpre.media.nvdec import Nvdec
+from pyvlpre.media.pyav import av
 from pyvlpre.media.seeking import Misprediction, RunDecoder, runs_for
 from pyvlpre.media.sequential import sequential_frames
 from pyvlpre.media.source import Source
 from pyvlpre.media.workers import Task, arrivals, threads_per_task
-from pyvlpre.pixels import Pixels
+from pyvlpre.pixels import Arrivals, Pixels
 
 T = TypeVar("T")
-Numbered = tuple[int, av.VideoFrame]
+Numbered: TypeAlias = "tuple[int, av.VideoFrame]"
 
 
 def open_index(source: Source, as_shown: bool = True) -> VideoIndex:
@@ -41,42 +43,40 @@ def check_indices(index: VideoIndex, indices: Sequence[int]) -> None:
             )
 
 
-def load_frames(
-    index: VideoIndex, indices: Sequence[int]
-) -> Generator[list[tuple[int, Pixels]], None, None]:
-    """Yields (position in `indices`, pixels) in groups, as they become ready."""
-    positions: dict[int, list[int]] = {}
-    for position, frame in enumerate(indices):
-        positions.setdefault(frame, []).append(position)
-    wanted = sorted(positions)
+def load_frames(index: VideoIndex, wanted: Sequence[int], nvdec: Nvdec | None = None) -> Arrivals:
+    """Yields (frame number, pixels) in groups, as they become ready. `wanted` ascends."""
+    hwaccel = nvdec.settings if nvdec else lambda: None
 
     def load(decode: Task[Numbered], check: Callable[[], None]) -> Iterator[tuple[int, Pixels]]:
         for number, frame in decode(check):
             try:
-                yield number, frame_pixels(frame, index.geometry)
+                yield number, nvdec.pixels(frame) if nvdec else frame_pixels(frame, index.geometry)
             except av.FFmpegError as error:
                 cause = f"frame {number} cannot be converted to RGB: {error.strerror}"
                 raise index.source.error(cause) from error
 
     with contextlib.ExitStack() as stack:
-        decodes: list[Task[Numbered]] = [functools.partial(_count_forward, index.source, wanted)]
+        decodes: list[Task[Numbered]]
         if index.packets:
-            decoder = stack.enter_context(
-                contextlib.closing(RunDecoder(index.source, index.packets))
-            )
+            decoder = RunDecoder(index.source, index.packets, hwaccel)
+            stack.callback(decoder.close)
             runs = runs_for(index.packets, wanted)
             decodes = [functools.partial(decoder.decode, run) for run in runs]
+        else:
+            decodes = [functools.partial(_count_forward, index.source, wanted, hwaccel)]
         tasks = [functools.partial(load, decode) for decode in decodes]
         for group in stack.enter_context(contextlib.closing(arrivals(tasks))):
-            yield [(position, pixels) for frame, pixels in group for position in positions[frame]]
+            if nvdec:
+                nvdec.hand_over()
+            yield group
             del group
 
 
 def _count_forward(
-    source: Source, wanted: Sequence[int], check: Callable[[], None]
+    source: Source, wanted: Sequence[int], hwaccel: Callable[[], Any], check: Callable[[], None]
 ) -> Iterator[Numbered]:
     remaining = set(wanted)
-    with contextlib.closing(Container(source, quick=False)) as container:
+    with contextlib.closing(Container(source, quick=False, hwaccel=hwaccel())) as container:
         for number, frame in enumerate(sequential_frames(container, threads_per_task())):
             check()
             if number in remaining:

@@ -1,29 +1,48 @@
 # Builds the native tests with sanitizers and runs them. From the repository's root:
 #   make -f tests/native/Makefile -j2
 BUILD := build/native
-FLAGS := -std=c++17 -O1 -g -ffp-contract=off -pthread -Wall -Wextra -Werror -Icsrc -Itests/native
-FLAGS += -D_GLIBCXX_ASSERTIONS -MMD
-address_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all
-thread_FLAGS := -fsanitize=thread
+PYTHON ?= python
+FLAGS := -std=c++17 -g1 -ffp-contract=off -pthread -Wall -Wextra -Werror -Icsrc -Itests/native
+FLAGS += -fPIC -fvisibility=hidden -D_GLIBCXX_ASSERTIONS -MMD
+plain_FLAGS := -O2
+address_FLAGS := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
+thread_FLAGS := -O1 -fsanitize=thread
 
-SOURCES := $(wildcard csrc/core/*.cpp csrc/cpu/*.cpp tests/native/*.cpp)
+# Shared memory is read as several types, which nvcc allows and a host compiler must be told.
+EMULATION_FLAGS := -Itests/emulation -Wno-unknown-pragmas -fno-strict-aliasing
+PYTHON_INCLUDES = $(subst -I,-isystem ,$(shell $(PYTHON) -m pybind11 --includes))
 
-.PHONY: all address thread
-all: address thread
+CORE := $(wildcard csrc/core/*.cpp)
+CPU_TESTS := $(CORE) $(wildcard csrc/cpu/*.cpp tests/native/*.cpp)
+EMULATED := $(CORE) $(wildcard csrc/cuda/*.cpp csrc/cuda/*.cu) tests/emulation/emulator.cpp
+CUDA_TESTS := $(EMULATED) tests/emulation/test_kernels.cpp tests/native/cases.cpp tests/native/main.cpp
+objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(2))
 
-address: $(BUILD)/address/run
+.PHONY: all address thread emulated
+all: address thread emulated
+
+address: $(BUILD)/address/cpu_tests
 	$<
 
 # ThreadSanitizer cannot cope with the widest address randomisation.
-thread: $(BUILD)/thread/run
+thread: $(BUILD)/thread/cpu_tests
 	setarch -R $< threads
 
+emulated: $(BUILD)/address/cuda_tests
+	$<
+
 define variant
-$(BUILD)/$(1)/%.o: %.cpp
+$(BUILD)/$(1)/%.o: %
 	@mkdir -p $$(@D)
-	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) -c $$< -o $$@
-$(BUILD)/$(1)/run: $(SOURCES:%.cpp=$(BUILD)/$(1)/%.o)
+	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$(EXTRA) -x c++ -c $$< -o $$@
+$(BUILD)/$(1)/csrc/cuda/%.o $(BUILD)/$(1)/tests/emulation/%.o: EXTRA = $$(EMULATION_FLAGS)
+$(BUILD)/$(1)/csrc/bindings/%.o: EXTRA = $$(PYTHON_INCLUDES) -O0
+$(BUILD)/$(1)/cpu_tests: $(call objects,$(1),$(CPU_TESTS))
 	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$^ -o $$@
--include $(SOURCES:%.cpp=$(BUILD)/$(1)/%.d)
+$(BUILD)/$(1)/cuda_tests: $(call objects,$(1),$(CUDA_TESTS))
+	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$^ -o $$@
+$(BUILD)/$(1)/_cuda.so: $(call objects,$(1),$(EMULATED) csrc/bindings/cuda.cpp)
+	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) -shared $$^ -o $$@
 endef
-$(foreach name,address thread,$(eval $(call variant,$(name))))
+$(foreach name,plain address thread,$(eval $(call variant,$(name))))
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

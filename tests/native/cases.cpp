@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "core/check.h"
 
@@ -16,16 +17,14 @@ int random_side(Random& random, int longest) {
                                               : std::min(longest, 70));
 }
 
-// The formula where elements have four bytes, so that both ways of mapping get their turn.
-Table random_table(Random& random, int element_size) {
+// Half of them follow their formula, so that both ways of mapping get their turn.
+Table random_table(Random& random) {
   Table table{{}, 255, {0.485f, 0.456f, 0.406f}, {0.229f, 0.224f, 0.225f}};
-  const bool formula = element_size == 4 && random.one_in(2);
+  const bool formula = random.one_in(2);
   for (int c = 0; c < 3; ++c) {
     for (int level = 0; level < 256; ++level) {
-      const float value = (level / table.range - table.mean[c]) / table.spread[c];
-      uint32_t& entry = table.entries[c][level];
-      entry = random.engine() >> (32 - 8 * element_size);
-      if (formula) std::memcpy(&entry, &value, sizeof value);
+      const int from = formula ? level : random.between(0, 255);
+      table.values[c][level] = (from / table.range - table.mean[c]) / table.spread[c];
     }
   }
   return table;
@@ -79,12 +78,34 @@ Picture source_picture(const Image& image) {
 
 }  // namespace
 
-Case::Case(Random& random, int element_size, int longest_side)
-    : width(random_side(random, longest_side)),
-      height(random_side(random, longest_side)),
-      element_size(element_size) {
+Case::Case(Random& random, Element element, int longest_side)
+    : Case{random, element, random_side(random, longest_side), random_side(random, longest_side),
+           longest_side} {}
+
+Case::Case(Random& random, Element element, int width, int height, int longest_side)
+    : width(width), height(height), element(element) {
   make_source(random);
   for (int n = random.between(1, 3); n > 0; --n) add_stage(random, longest_side);
+  if (random.one_in(4)) add_shrink(random);
+}
+
+void Case::add_shrink(Random& random) {
+  Stage stage;
+  stage.input = static_cast<int>(stages.size()) - 1;
+  stage.float_shrink = true;
+  const auto divided = [&](int length) {
+    int factor = random.between(1, 6);
+    while (length % factor) --factor;
+    return length / factor;
+  };
+  stage.width = divided(stages.back().canvas.width);
+  stage.height = divided(stages.back().canvas.height);
+  stage.canvas = {stage.width, stage.height, 0, 0, {}};
+  const int64_t area = int64_t{stage.width} * stage.height;
+  const Layout layout{{stage.width, 1, 1, 0, 0}, {stage.height, 1, stage.width, 0, 0}, area, 1, 0};
+  stage.outputs.push_back({0, elements, layout, random_table(random)});
+  elements += 3 * area;
+  stages.push_back(stage);
 }
 
 void Case::make_source(Random& random) {
@@ -151,9 +172,8 @@ void Case::add_stage(Random& random, int longest_side) {
                    copies * plane,
                    copies,
                    plane};
-  if (element_size > 1) {
-    output.table = random_table(random, element_size);
-  } else if (!cut && random.one_in(2)) {
+  output.table = random_table(random);
+  if (element == Element::kUint8 && !cut && random.one_in(2)) {
     output.layout = {{cell_x, 1, 3, 0, 0}, {cell_y, 1, 3 * cell_x, 0, 0}, 1, 1, 0};
   }
   for (int n = stages.empty() ? 1 : random.between(0, 2); n > 0; --n) {
@@ -165,18 +185,19 @@ void Case::add_stage(Random& random, int longest_side) {
 }
 
 Image Case::image() {
-  for (PlaneView& plane : planes)
-    plane.memory = {memory.data(), static_cast<int64_t>(memory.size())};
+  for (PlaneView& plane : planes) plane.memory = span_of(memory);
   return make_image(width, height, planes, matrix);
 }
 
 Item Case::item(const Program& program, Bytes& tensor) {
-  return make_item(program, image(), {{tensor.data(), static_cast<int64_t>(tensor.size())}}, {0});
+  return make_item(program, image(), {span_of(tensor)}, {0});
 }
 
 Bytes Case::expected() {
   Bytes tensor = blank_tensor();
   const Picture source = source_picture(image());
+  float levels[256];
+  std::iota(levels, levels + 256, 0.0f);
   std::vector<Picture> canvases;
   for (const Stage& stage : stages) {
     Picture picture = stage.input == kSourceImage ? source : canvases[stage.input];
@@ -190,11 +211,19 @@ Bytes Case::expected() {
     for (const Output& output : stage.outputs) {
       const Layout& layout = output.layout;
       canvas.each([&](int x, int y, int c, uint8_t value) {
-        const uint32_t bits = output.table ? output.table->entries[c][value] : value;
+        const float* values = element == Element::kUint8 ? levels : output.table.values[c].data();
+        float result = values[value];
+        if (stage.float_shrink) {
+          Picture& in = canvases[stage.input];
+          const Shrink shrink{in.width, in.height, in.width / stage.width,
+                              in.height / stage.height};
+          result = shrink.at({&in.at(0, 0, c), 3, 3 * in.width}, values, x, y);
+        }
+        const uint32_t bits = to_bits(result, element);
         for (int copy = 0; copy < layout.copies; ++copy) {
           const int64_t at = output.offset + layout.x.offset(x) + layout.y.offset(y) +
                              c * layout.channel_stride + copy * layout.copy_stride;
-          std::memcpy(&tensor[at * element_size], &bits, element_size);
+          std::memcpy(&tensor[at * size_of(element)], &bits, size_of(element));
         }
       });
     }

@@ -1,5 +1,3 @@
-#include <deque>
-
 #include "cases.h"
 #include "cpu/executor.h"
 #include "testing.h"
@@ -12,24 +10,9 @@ namespace {
 void check_batches(unsigned seed, int batches, int longest_side, int threads) {
   Random random(seed);
   while (batches--) {
-    const int element_size = 1 << random.between(0, 2);
-    std::deque<Case> cases;
-    std::deque<cpu::CompiledProgram> programs;
-    std::vector<Bytes> expected;
-    for (int n = random.between(1, 4); n > 0; --n) {
-      Case& it = cases.emplace_back(random, element_size, longest_side);
-      programs.emplace_back(it.width, it.height, element_size, it.stages);
-      expected.push_back(it.expected());
-    }
+    Batch<cpu::CompiledProgram> batch(random, longest_side);
     for (const cpu::Kernels* kernels : cpu::available_kernels()) {
-      std::vector<Bytes> tensors(cases.size());
-      std::vector<Item> items;
-      for (size_t i = 0; i < cases.size(); ++i) {
-        tensors[i] = cases[i].blank_tensor();
-        items.push_back(cases[i].item(programs[i], tensors[i]));
-      }
-      cpu::execute(items, *kernels, threads);
-      CHECK(tensors == expected);
+      batch.check([&](const auto& items) { cpu::execute(items, *kernels, threads); });
     }
   }
 }

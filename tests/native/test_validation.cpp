@@ -12,7 +12,7 @@ using namespace testing;
 namespace {
 
 void run(Case& it, Bytes& tensor) {
-  const cpu::CompiledProgram program(it.width, it.height, it.element_size, it.stages);
+  const cpu::CompiledProgram program(it.width, it.height, it.element, it.stages);
   cpu::execute({it.item(program, tensor)}, *cpu::available_kernels().front(), 1);
 }
 
@@ -25,7 +25,7 @@ void mutate(Number& value, Random& random) {
 }
 
 void mutate_one_field(Case& it, Random& random) {
-  std::vector<int*> small = {&it.width, &it.height, &it.element_size};
+  std::vector<int*> small = {&it.width, &it.height};
   std::vector<int64_t*> large;
   for (PlaneView& plane : it.planes) {
     large.insert(large.end(), {&plane.offset, &plane.x_stride, &plane.y_stride});
@@ -55,7 +55,7 @@ void mutate_one_field(Case& it, Random& random) {
 TEST(a_buffer_one_byte_short_is_refused) {
   Random random(4);
   for (int n = 0; n < 200; ++n) {
-    Case it(random, 1 << random.between(0, 2), 40);
+    Case it(random, random.element(), 40);
     Bytes tensor = it.blank_tensor();
     run(it, tensor);
     (random.one_in(2) ? tensor : it.memory).pop_back();
@@ -70,7 +70,7 @@ TEST(a_mutated_job_is_refused_or_stays_in_bounds) {
   Random random(5);
   int refused = 0;
   for (int n = 0; n < rounds; ++n) {
-    Case it(random, 1 << random.between(0, 2), 24);
+    Case it(random, random.element(), 24);
     Bytes tensor = it.blank_tensor();
     for (int changes = random.between(1, 3); changes > 0; --changes) mutate_one_field(it, random);
     refused += throws<std::invalid_argument>([&] { run(it, tensor); });

@@ -1,0 +1,23 @@
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from pyvlpre.pixels import Pixels
+from pyvlpre.plan import Plan
+
+_Span: TypeAlias = tuple[int, int]  # address, size
+
+class Program:
+    def __init__(self, plan: Plan, dtype: str, /) -> None: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+
+class Job:
+    def __init__(
+        self, work: Sequence[tuple[Program, Pixels, Sequence[int]]], tensors: Sequence[_Span], /
+    ) -> None: ...
+    @property
+    def description_bytes(self) -> int: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+    def describe(self, description: _Span, workspace: _Span, /) -> None: ...
+    def run(self, device: int, stream: int, /) -> int: ...

@@ -1,0 +1,33 @@
+"""A tiny job that shows whether a back end's build computes what the CPU does."""
+
+import numpy as np
+import torch
+
+from pyvlpre import plan
+from pyvlpre.backends.base import Backend
+from pyvlpre.backends.cpu import CpuBackend
+from pyvlpre.pixels import Pixels, Plane, YuvMatrix, strided
+
+
+def _result(backend: Backend) -> torch.Tensor:
+    size, tile = (44, 58), (24, 16)
+    data = np.random.default_rng(0).integers(0, 256, 3 * size[0] * size[1], np.uint8)
+    planes = (Plane(data, 0, 1, 44), Plane(data, 3000, 2, 44), Plane(data, 3001, 2, 44))
+    nv12 = Pixels(size, planes, YuvMatrix(128, 9539, 14686, -1747, -4366, 17305))
+    table = plan.normalisation((0.4, 0.5, 0.6), (0.2, 0.3, 0.4), "pillow")
+    output = plan.Output(plan.tiles(tile, tile), table)
+    # The first runs the horizontal pass first, and the second the vertical.
+    jobs = [("torchvision", strided(data, size, (3 * size[0], 3, 1))), ("pillow-13", nv12)]
+    result = backend.empty((len(jobs), 3, tile[1], tile[0]), torch.float32)
+    work = []
+    for number, (like, pixels) in enumerate(jobs):
+        stages = (plan.resample(size, tile, "bicubic", like, output),)
+        work.append(
+            (plan.Placement(plan.Plan(size, stages), (number * result[0].numel(),)), pixels)
+        )
+    backend.run(work, [result])
+    return result.cpu()
+
+
+def agrees_with_cpu(backend: Backend) -> bool:
+    return torch.equal(_result(backend), _result(CpuBackend()))

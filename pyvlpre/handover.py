@@ -1,0 +1,34 @@
+"""Passing a batch that was made on another thread to the caller's CUDA stream."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from pyvlpre.batch import Batch
+
+Made = tuple[Batch, Any]  # and on a GPU, the event that marks it complete
+
+
+class Handover:
+    """Batches are made on a stream of their own, so they overlap the caller's work on the GPU."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._stream: Any = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+
+    def make(self, produce: Callable[[], Batch]) -> Made:
+        if self._stream is None:
+            return produce(), None
+        with torch.cuda.stream(self._stream):
+            return produce(), self._stream.record_event()
+
+    def take(self, made: Made) -> Batch:
+        batch, event = made
+        if event is not None:
+            stream = torch.cuda.current_stream(self.device)
+            stream.wait_event(event)
+            for value in batch.model_inputs.values():
+                if isinstance(value, torch.Tensor) and value.device == self.device:
+                    value.record_stream(stream)
+        return batch

@@ -1,0 +1,1 @@
+"""Decoding with NVIDIA DALI: NVDEC and nvJPEG on a GPU, its CPU operators otherwise."""

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+
+from pyvlpre import MediaError, Preprocessor, read_frames
+from pyvlpre.media import nvdec
+from tests.clips import decode_all, write_clip
+from tests.helpers import assert_same
+
+pytestmark = [pytest.mark.emulated, pytest.mark.cuda, pytest.mark.needs("av")]
+
+
+@pytest.fixture
+def hardware(backend, monkeypatch):
+    """Without a GPU, the software decoder stands in, and its frames are handed over as NV12."""
+    if backend.device.type == "cuda":
+        return
+    pixels = nvdec.Nvdec.pixels
+
+    def as_nv12(self, frame):
+        nv12 = type(frame)(frame.width, frame.height, "nv12")
+        luma, chroma = (torch.from_dlpack(plane.__dlpack__()) for plane in nv12.planes)
+        y, u, v = (torch.from_dlpack(plane.__dlpack__()) for plane in frame.planes)
+        luma.copy_(y)
+        chroma.copy_(torch.stack([u, v], -1))
+        nv12.colorspace, nv12.color_range = frame.colorspace, frame.color_range
+        return pixels(self, nv12)
+
+    monkeypatch.setattr(nvdec.Nvdec, "settings", lambda self: None)
+    monkeypatch.setattr(nvdec.Nvdec, "pixels", as_nv12)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("plain.mp4", "libx264", {}),
+        ("full.mp4", "libx264", {"matrix": "ITU709", "full_range": True}),
+        ("turned.mp4", "libx265", {"prepare": lambda _, it: it.set_display_rotation(90)}),
+        ("vp9.webm", "libvpx-vp9", {"matrix": "ITU709"}),
+        ("no_times.avi", "libx264", {}),
+    ],
+)
+def test_nv12_gives_the_cpus_bits(hardware, tmp_path, name, codec, options):
+    path = write_clip(tmp_path / name, codec, size=(322, 182), **options)
+    indices = [37, 0, 13, 14, 37]
+    assert_same(read_frames(path, indices, "cuda", "nvdec"), read_frames(path, indices))
+    batch = Preprocessor("internvl2", "cuda").video(path, num_frames=2)
+    assert batch.decoder == ("nvdec-sequential" if name.endswith("avi") else "nvdec")
+    assert_same(
+        batch.pixel_values, Preprocessor("internvl2").video(path, num_frames=2).pixel_values
+    )
+
+
+def test_what_nvdec_cannot_match_goes_to_the_cpu(hardware, tmp_path):
+    path = write_clip(tmp_path / "clip.mp4", pix_fmt="yuv444p")
+    assert Preprocessor("internvl2", "cuda").video(path, num_frames=1).decoder == "pyav"
+    assert_same(read_frames(path, [3, 20], "cuda"), np.stack(decode_all(path))[[3, 20]])
+    with pytest.raises(MediaError, match="decoder='nvdec' cannot be used: it needs progressive"):
+        read_frames(path, [0], "cuda", "nvdec")
+
+
+def test_a_decoder_that_fails_is_replaced(backend, tmp_path, monkeypatch):
+    """Without a GPU FFmpeg itself fails. With one, it is pointed at a GPU that does not exist."""
+    import av
+
+    if backend.device.type == "cuda":
+        missing = av.codec.hwaccel.HWAccel("cuda", "9999", allow_software_fallback=False)
+        monkeypatch.setattr(nvdec.Nvdec, "settings", lambda self: missing)
+    path = write_clip(tmp_path / "clip.mp4")
+    batch = Preprocessor("internvl2", "cuda").video(path, num_frames=1)
+    assert (batch.decoder, batch.backend) == ("pyav", "cuda")
+    with pytest.raises(MediaError, match="the hardware decoder is not available"):
+        read_frames(path, [0], "cuda", "nvdec")
+
+
+def test_videos_hands_batches_to_the_callers_stream(hardware, tmp_path):
+    paths = [write_clip(tmp_path / f"{n}.mp4", ticks=range(n), size=(320, 192)) for n in (30, 9)]
+    batches = Preprocessor("internvl2", "cuda").videos(paths, num_frames=1)
+    for path, batch in zip(paths, batches, strict=True):
+        expected = Preprocessor("internvl2").video(path, num_frames=1)
+        assert_same(batch.pixel_values, expected.pixel_values)
