@@ -110,4 +110,4 @@ if NVCC:
     extensions[-1].optional = not STRICT and os.environ.get("PYVLPRE_CUDA") != "1"
 
 ParallelCompile("MAX_JOBS").install()
-setup(ext_modules=extensions, cmdclass={"build_ext": BuildExtensions})
+setup(name="pyvlpre", ext_modules=extensions, cmdclass={"build_ext": BuildExtensions})

@@ -30,6 +30,20 @@ def finished(call: Callable[[], Any]) -> Callable[[], Any]:
     return wait
 
 
+def gpu_time(call: Callable[[], Any]) -> float:
+    """Without the host's share: the GPU is kept busy while the call queues its work."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    times = []
+    for _ in range(9):
+        torch.cuda._sleep(50_000_000)  # type: ignore[no-untyped-call]
+        start.record()
+        call()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return sorted(times)[4]
+
+
 def decoded_frames(device: str, count: int, rounds: int) -> dict[str, Any]:
     world = np.asarray(scenery(1080 + count, 1920))
     frames = np.stack([world[:, n : n + 1080] for n in range(count)])
@@ -76,7 +90,11 @@ def decoded_frames(device: str, count: int, rounds: int) -> dict[str, Any]:
     times = interleaved({name: finished(it) for name, it in on_device.items()}, check, 10 * rounds)
     times |= interleaved({name: finished(it) for name, it in on_host.items()}, check, rounds)
     baselines = ("transformers", "device copy", "pyvlpre, CPU", "recipe")
-    return summarise("Decoded frames", times, dict.fromkeys(baselines, "pyvlpre, resident"))
+    row = summarise("Decoded frames", times, dict.fromkeys(baselines, "pyvlpre, resident"))
+    if device == "cuda":
+        row["gpu_only_ms"] = gpu_time(on_device["pyvlpre, resident"])
+        print(f"    {row['gpu_only_ms']:.3f} ms of that on the GPU")
+    return row
 
 
 def from_file(device: str, clip: Path, decoders: list[str], rounds: int) -> dict[str, Any]:

@@ -4,9 +4,10 @@ The names below and those in `pyvlpre.integrations` are the public API. Other mo
 """
 
 from pyvlpre import integrations
-from pyvlpre.batch import Batch
+from pyvlpre.batch import Batch, Estimate
 from pyvlpre.errors import LimitError, MediaError
 from pyvlpre.functions import VideoInfo, probe, read_frames, read_image, resize
+from pyvlpre.integrations.transformers import accelerate
 from pyvlpre.preprocessor import Preprocessor
 from pyvlpre.threads import set_num_threads
 
@@ -14,10 +15,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Batch",
+    "Estimate",
     "LimitError",
     "MediaError",
     "Preprocessor",
     "VideoInfo",
+    "accelerate",
     "integrations",
     "probe",
     "read_frames",

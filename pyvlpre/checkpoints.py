@@ -12,15 +12,21 @@ from pyvlpre.families.config import Config, ConfigError
 
 
 def load_family(folder_or_hub_id: str | os.PathLike[str], revision: str | None) -> Family:
+    return from_configs(config_reader(folder_or_hub_id, revision), os.fspath(folder_or_hub_id))
+
+
+def config_reader(
+    folder_or_hub_id: str | os.PathLike[str], revision: str | None
+) -> Callable[[str], Config | None]:
     name = os.fspath(folder_or_hub_id)
     folder = Path(name).expanduser()
     if folder.is_dir():
-        return from_configs(lambda file: _parse(folder / file, str(folder / file)), name)
+        return lambda file: _parse(folder / file, str(folder / file))
     if folder.exists():
         raise ConfigError(f"{name}: this is a file; pass the folder that holds config.json")
     if not isinstance(folder_or_hub_id, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         raise ConfigError(f"{name}: no such folder, and not a hub id of the form owner/model")
-    return from_configs(_hub_reader(name, revision), name)
+    return _hub_reader(name, revision)
 
 
 def _hub_reader(repository: str, revision: str | None) -> Callable[[str], Config | None]:

@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 
 from pyvlpre.backends.base import Backend
@@ -24,6 +27,9 @@ def execute(
     first, *others = plan.shapes.values()
     tensors = [backend.empty(first, dtype) if out is None else _fit(out, first, dtype, backend)]
     tensors += [backend.empty(shape, dtype) for shape in others]
+    for start, end in plan.zeros:
+        if start < end:
+            tensors[0].view(-1)[start:end].zero_()
     with contextlib.closing(arrivals):
         for group in arrivals:
             backend.run([(plan.placements[position], it) for position, it in group], tensors)
@@ -43,6 +49,29 @@ def execute_video(
     """Also returns the name of the decoder that ran."""
     consume = functools.partial(execute, plan, backend=backend, dtype=dtype, out=out)
     return decode_video(index, frames, decoder, backend.device, consume)
+
+
+def output_bytes(plan: BatchPlan, dtype: torch.dtype) -> int:
+    others = sum(it.nbytes for it in plan.other_inputs.values() if isinstance(it, np.ndarray))
+    return sum(map(math.prod, plan.shapes.values())) * dtype.itemsize + others
+
+
+def model_inputs(
+    plan: BatchPlan, tensors: list[torch.Tensor], backend: Backend, on_host: Collection[str] = ()
+) -> dict[str, Any]:
+    inputs: dict[str, Any] = dict(zip(plan.shapes, tensors, strict=True))
+    for name, value in plan.other_inputs.items():
+        if isinstance(value, np.ndarray):
+            # A large mask is a broadcast of a small one, and only that has to travel.
+            small = value[tuple(slice(None if stride else 1) for stride in value.strides)]
+            tensor = torch.from_numpy(small.copy())
+            if name in on_host:
+                value = tensor.expand(value.shape).contiguous()
+            else:
+                moved = tensor.to(backend.device, non_blocking=True)
+                value = backend.empty(value.shape, tensor.dtype).copy_(moved)
+        inputs[name] = value
+    return inputs
 
 
 def _fit(

@@ -20,7 +20,8 @@ class Handover:
     def make(self, produce: Callable[[], Batch]) -> Made:
         if self._stream is None:
             return produce(), None
-        with torch.cuda.stream(self._stream):
+        # Alone, the stream's guard would end by creating a context on this thread's first device.
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             return produce(), self._stream.record_event()
 
     def take(self, made: Made) -> Batch:

@@ -60,6 +60,11 @@ def normalisation(mean: Triple, std: Triple, like: str, scale: float = 1 / 255) 
     return Table(values.tobytes(), 1 / scale, tuple(mean32.tolist()), tuple(std32.tolist()))
 
 
+def rescaling(scale: float, like: str) -> Table:
+    levels: Any = np.arange(256, dtype=np.float32 if like == "torchvision" else np.float64)
+    return Table(np.tile((levels * scale).astype(np.float32), 3).tobytes(), 1 / scale)
+
+
 class Axis(NamedTuple):
     """See Note [Layouts] in csrc/core/pixels.h. Strides count elements."""
 
@@ -86,6 +91,22 @@ def tiles(size: Size, tile: Size) -> Layout:
         x=Axis(width, step=1, group_stride=elements),
         y=Axis(height, step=width, group_stride=size[0] // width * elements),
         channel_stride=width * height,
+    )
+
+
+def patches(size: Size, patch: int, merge: int, slots: int, copies: int) -> Layout:
+    """[patches, 3 * slots * patch * patch], with the patches of each merged block together.
+
+    The picture fills `copies` of the temporal slots, from the one that its offset points at.
+    """
+    area = patch * patch
+    row = 3 * slots * area
+    return Layout(
+        x=Axis(patch, 1, row, merge, merge * merge * row),
+        y=Axis(patch, patch, merge * row, merge, size[0] // patch * merge * row),
+        channel_stride=slots * area,
+        copies=copies,
+        copy_stride=area,
     )
 
 
@@ -158,4 +179,6 @@ class BatchPlan:
     shapes: Mapping[str, tuple[int, ...]]  # by the model's keyword; the first is `pixel_values`
     num_tiles: Sequence[int] = ()
     num_tokens: int = 0
-    other_inputs: Mapping[str, Any] = field(default_factory=dict)
+    other_inputs: Mapping[str, Any] = field(default_factory=dict)  # arrays become tensors
+    zeros: Sequence[tuple[int, int]] = ()  # ranges of the first tensor that no picture covers
+    rows: Sequence[tuple[int, int]] = ()  # each picture's in an encoder's output, if not its tiles

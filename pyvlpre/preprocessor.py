@@ -1,7 +1,6 @@
 """The public object: media, a family and a back end, joined."""
 
 import dataclasses
-import math
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,10 +9,10 @@ import torch
 
 from pyvlpre.backends import backend_for, check_device
 from pyvlpre.backends.base import DTYPES, Backend
-from pyvlpre.batch import Batch
+from pyvlpre.batch import Batch, Estimate
 from pyvlpre.checkpoints import load_family
 from pyvlpre.errors import one_of, positive_int
-from pyvlpre.execution import execute, execute_video
+from pyvlpre.execution import execute, execute_video, model_inputs, output_bytes
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
 from pyvlpre.handover import Handover, Made
@@ -24,6 +23,7 @@ from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
 from pyvlpre.media.video import open_index, with_index
 from pyvlpre.plan import LIKES, BatchPlan
+from pyvlpre.planning import Planner
 from pyvlpre.sampling import Sampling
 from pyvlpre.threads import num_threads
 
@@ -96,6 +96,7 @@ class Preprocessor:
         sources: ImageLike | Iterable[ImageLike],
         *,
         max_tiles: int | None = None,
+        max_tokens: int | None = None,
         layout: str | None = None,
         decoder: str | None = None,
         out: torch.Tensor | None = None,
@@ -104,15 +105,28 @@ class Preprocessor:
 
         Args:
             max_tiles: The most tiles in an image's grid. A thumbnail comes on top.
+            max_tokens: Lowers the tiles or the resolution until all the images together fit.
             layout: "HWC" or "CHW", for tensors whose shape reads both ways.
             out: Receives `pixel_values`. It may have more rows than are needed.
         """
-        max_tiles = _optional_count("max_tiles", max_tiles)
+        planner = Planner.checked(self._family, max_tiles, max_tokens)
         pictures = open_images(sources, layout)
-        plan = self._family.plan_images([picture.size for picture in pictures], max_tiles)
-        backend = backend_for(self._device)
-        arrivals, decoder = decode_images(pictures, self._choose(decoder), backend.device)
-        return _batch(plan, execute(plan, arrivals, backend, self._dtype, out), backend, decoder)
+        plan, backend = planner.images(pictures), backend_for(self._device)
+        arrivals, ran = decode_images(pictures, self._choose(decoder), backend.device)
+        tensors = execute(plan, arrivals, backend, self._dtype, out)
+        return _batch(self._estimate(plan), plan, tensors, backend, ran)
+
+    def estimate_images(
+        self,
+        sources: ImageLike | Iterable[ImageLike],
+        *,
+        max_tiles: int | None = None,
+        max_tokens: int | None = None,
+        layout: str | None = None,
+    ) -> Estimate:
+        """The counts that `images` would give, from the headers alone."""
+        planner = Planner.checked(self._family, max_tiles, max_tokens)
+        return self._estimate(planner.images(open_images(sources, layout)))
 
     def video(
         self,
@@ -124,6 +138,7 @@ class Preprocessor:
         start: float | None = None,
         end: float | None = None,
         max_tiles: int | None = None,
+        max_tokens: int | None = None,
         decoder: str | None = None,
         out: torch.Tensor | None = None,
     ) -> Batch:
@@ -135,13 +150,34 @@ class Preprocessor:
             indices: Instead, these frames in this order.
             start, end: The part to sample, in seconds after the first frame.
             max_tiles: The most tiles in a frame's grid. The default is 1.
+            max_tokens: Lowers the tiles or the resolution until the clip fits. If that is not
+                enough, it takes fewer frames, unless `num_frames` or `indices` was given.
             out: Receives `pixel_values`. It may have more rows than are needed.
         """
         sampling = Sampling.checked(num_frames, fps, indices, start, end)
-        max_tiles = _optional_count("max_tiles", max_tiles)
+        planner = Planner.checked(self._family.for_video(), max_tiles, max_tokens)
         decoder = self._choose(decoder)
         index = open_index(as_source(source, "the video"))
-        return self._video(index, sampling, max_tiles, decoder, backend_for(self._device), out)
+        return self._video(index, sampling, planner, decoder, backend_for(self._device), out)
+
+    def estimate_video(
+        self,
+        source: SourceLike,
+        *,
+        num_frames: int | None = None,
+        fps: float | None = None,
+        indices: Iterable[int] | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        max_tiles: int | None = None,
+        max_tokens: int | None = None,
+    ) -> Estimate:
+        """The counts that `video` would give, from the video's index alone."""
+        sampling = Sampling.checked(num_frames, fps, indices, start, end)
+        planner = Planner.checked(self._family.for_video(), max_tiles, max_tokens)
+        index = open_index(as_source(source, "the video"))
+        frames, plan = planner.video(index, sampling)
+        return self._estimate(plan, index, frames)
 
     def videos(
         self,
@@ -153,6 +189,7 @@ class Preprocessor:
         start: float | None = None,
         end: float | None = None,
         max_tiles: int | None = None,
+        max_tokens: int | None = None,
         decoder: str | None = None,
         max_bytes_ahead: int = 1 << 30,
     ) -> Iterator[Batch]:
@@ -165,23 +202,20 @@ class Preprocessor:
         if is_source(sources):
             raise TypeError("sources must be an iterable of videos; for one, call video()")
         sampling = Sampling.checked(num_frames, fps, indices, start, end)
-        max_tiles = _optional_count("max_tiles", max_tiles)
+        planner = Planner.checked(self._family.for_video(), max_tiles, max_tokens)
+        limit = positive_int("max_bytes_ahead", max_bytes_ahead)
         chosen = self._choose(decoder)
         handover = Handover(backend_for(self._device).device)
 
         def make(index: VideoIndex) -> Made:
             backend = backend_for(handover.device)
-            return handover.make(lambda: self._video(index, sampling, max_tiles, chosen, backend))
+            return handover.make(lambda: self._video(index, sampling, planner, chosen, backend))
 
         def prepare(source: Source) -> Prepared[Made]:
             index = open_index(source)
-            count = len(sampling.frames(index, self._family))
-            plan = self._family.plan_video(index.geometry.size, count, max_tiles)
-            size = sum(map(math.prod, plan.shapes.values())) * self._dtype.itemsize
-            return size, lambda: make(index)
+            return output_bytes(planner.video(index, sampling)[1], self._dtype), lambda: make(index)
 
         opened = (as_source(source, f"video {number}") for number, source in enumerate(sources))
-        limit = positive_int("max_bytes_ahead", max_bytes_ahead)
         results = map_ahead(prepare, opened, min(num_threads(), 16), limit)
         return (handover.take(made) for made in results)
 
@@ -192,32 +226,38 @@ class Preprocessor:
         self,
         index: VideoIndex,
         sampling: Sampling,
-        max_tiles: int | None,
+        planner: Planner,
         decoder: str,
         backend: Backend,
         out: torch.Tensor | None = None,
     ) -> Batch:
         def read(index: VideoIndex) -> Batch:
-            frames = sampling.frames(index, self._family)
-            plan = self._family.plan_video(index.geometry.size, len(frames), max_tiles)
+            frames, plan = planner.video(index, sampling)
             tensors, ran = execute_video(plan, index, frames, backend, self._dtype, decoder, out)
-            batch = _batch(plan, tensors, backend, ran)
-            timestamps = index.times[frames].tolist()
-            return dataclasses.replace(batch, frame_indices=frames, timestamps=timestamps)
+            return _batch(self._estimate(plan, index, frames), plan, tensors, backend, ran)
 
         return with_index(index, read)
 
+    def _estimate(
+        self, plan: BatchPlan, index: VideoIndex | None = None, frames: list[int] | None = None
+    ) -> Estimate:
+        return Estimate(
+            num_tiles=list(plan.num_tiles),
+            num_tokens=plan.num_tokens,
+            num_bytes=output_bytes(plan, self._dtype),
+            frame_indices=frames,
+            timestamps=index.times[frames].tolist() if index else None,
+        )
 
-def _batch(plan: BatchPlan, tensors: list[torch.Tensor], backend: Backend, decoder: str) -> Batch:
+
+def _batch(
+    counts: Estimate, plan: BatchPlan, tensors: list[torch.Tensor], backend: Backend, decoder: str
+) -> Batch:
     return Batch(
+        **vars(counts),
         pixel_values=tensors[0],
-        num_tiles=list(plan.num_tiles),
-        num_tokens=plan.num_tokens,
-        model_inputs={**dict(zip(plan.shapes, tensors, strict=True)), **plan.other_inputs},
+        model_inputs=model_inputs(plan, tensors, backend),
         backend=backend.name,
         decoder=decoder,
+        _rows=plan.rows,
     )
-
-
-def _optional_count(name: str, value: int | None) -> int | None:
-    return None if value is None else positive_int(name, value)

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,16 @@ class Sampling:
         if end is not None and (end := finite_number("end", end)) <= (start or 0):
             raise ValueError(f"end ({end}) must be later than start ({start or 0})")
         return Sampling(num_frames, fps, indices, start, end)
+
+    @property
+    def fixes_count(self) -> bool:
+        return self.num_frames is not None or self.indices is not None
+
+    def with_count(self, num_frames: int) -> "Sampling":
+        return replace(self, num_frames=num_frames, fps=None)
+
+    def seconds(self, index: VideoIndex) -> float:
+        return min(self.end or math.inf, index.duration) - (self.start or 0)
 
     def frames(self, index: VideoIndex, family: Family) -> list[int]:
         if self.indices is not None:

@@ -71,7 +71,12 @@ def run_python(*arguments, path=None, timeout=600, **environment):
     result = subprocess.run(
         [sys.executable, *arguments],
         cwd=ROOT,
-        env={**os.environ, "PYTHONPATH": folders, **environment},
+        env={
+            **os.environ,
+            "PYTHONPATH": folders,
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            **environment,
+        },
         capture_output=True,
         text=True,
         timeout=timeout,

@@ -89,6 +89,15 @@ def test_resident_and_host_pictures_mix(backend, device):
 
 
 @on_both
+def test_resident_pictures_are_not_read_past_their_ends(backend):
+    """Each is an allocation of its own, with ends that a sanitizer can see."""
+    arrays = [noise(width, 7) for width in range(5, 24)]
+    tensors = [torch.from_numpy(it).to(backend.device, copy=True) for it in arrays]
+    tensors += [it.permute(2, 0, 1).contiguous().permute(1, 2, 0) for it in tensors]
+    assert_same(thumbnails(backend, tensors), thumbnails(CpuBackend(), arrays * 2))
+
+
+@on_both
 def test_kernels_that_disagree_with_the_cpu_are_refused(backend, monkeypatch):
     run = cuda.CudaBackend.run
     monkeypatch.setattr(cuda, "_tested", set())
@@ -115,19 +124,19 @@ def test_what_is_asked_of_the_streams(backend):
 @pytest.mark.cuda
 def test_a_side_stream_orders_the_work_and_the_host_never_waits(backend):
     array = noise(700, 500)
-    expected = CPU.images([array, array]).pixel_values
+    expected = CPU.images([array] * 3).pixel_values
     preprocessor = Preprocessor("internvl2", "cuda", torch.bfloat16)
     source = torch.from_numpy(array).cuda()
-    late, side = torch.zeros_like(source), torch.cuda.Stream()
+    early, late, side = source.clone(), torch.zeros_like(source), torch.cuda.Stream()
     with torch.cuda.stream(side):
-        preprocessor.images([late, array])  # fills torch's memory caches
+        preprocessor.images([early, late, array])  # fills torch's memory caches
         torch.cuda.synchronize()
         torch.cuda._sleep(2_000_000_000)
         late.copy_(source)
-        result = preprocessor.images([late, array]).pixel_values
+        result = preprocessor.images([early, late, array]).pixel_values
         assert not side.query()
-        del late
-    torch.full_like(source, 7)  # would get `late`'s memory, were its use not recorded
+        del early
+    torch.full_like(source, 7)  # would get `early`'s memory, were its use not recorded
     side.synchronize()
     assert_same(result, expected)
 

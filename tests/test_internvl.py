@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from pyvlpre import Preprocessor
-from pyvlpre.families.internvl import choose_grid
+from pyvlpre.families.base import choose_grid
 from pyvlpre.integrations import internvl
 from tests.clips import decode_all, write_clip
 from tests.helpers import DTYPES, assert_same, noise, noise_image, random_sizes

@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from pyvlpre import MediaError, Preprocessor, read_frames
 from pyvlpre.media import nvdec
+from pyvlpre.media.container import Container
+from pyvlpre.media.pyav import av
 from tests.clips import decode_all, write_clip
 from tests.helpers import assert_same
 
@@ -61,8 +65,6 @@ def test_what_nvdec_cannot_match_goes_to_the_cpu(hardware, tmp_path):
 
 def test_a_decoder_that_fails_is_replaced(backend, tmp_path, monkeypatch):
     """Without a GPU FFmpeg itself fails. With one, it is pointed at a GPU that does not exist."""
-    import av
-
     if backend.device.type == "cuda":
         missing = av.codec.hwaccel.HWAccel("cuda", "9999", allow_software_fallback=False)
         monkeypatch.setattr(nvdec.Nvdec, "settings", lambda self: missing)
@@ -71,6 +73,32 @@ def test_a_decoder_that_fails_is_replaced(backend, tmp_path, monkeypatch):
     assert (batch.decoder, batch.backend) == ("pyav", "cuda")
     with pytest.raises(MediaError, match="the hardware decoder is not available"):
         read_frames(path, [0], "cuda", "nvdec")
+
+
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.avi"])
+def test_a_decoder_that_fails_at_its_first_packet(hardware, tmp_path, monkeypatch, name):
+    """As when the driver's library is missing, or the GPU lacks the profile."""
+
+    def fail(packet):
+        attempts.append(packet)
+        raise av.FFmpegError(38, "Function not implemented")
+
+    def open_failing(self, source, *, quick, hwaccel=None):
+        open_container(self, source, quick=quick)
+        if hwaccel:
+            settings = {"is_open": True, "name": "", "flush_buffers": lambda: None}
+            failing = SimpleNamespace(is_hwaccel=True, decode=fail, **settings)
+            packets, self.stream = list(self.packets()), SimpleNamespace(codec_context=failing)
+            self.packets = lambda: iter(packets)
+
+    attempts, open_container = [], Container.__init__
+    monkeypatch.setattr(Container, "__init__", open_failing)
+    monkeypatch.setattr(nvdec.Nvdec, "settings", lambda self: True)
+    path = write_clip(tmp_path / name)
+    with pytest.raises(MediaError, match="the hardware decoder failed"):
+        read_frames(path, [3], "cuda", "nvdec")
+    assert len(attempts) == 1
+    assert_same(read_frames(path, [3], "cuda")[0], decode_all(path)[3])
 
 
 def test_videos_hands_batches_to_the_callers_stream(hardware, tmp_path):

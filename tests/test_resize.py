@@ -59,9 +59,12 @@ def test_equals_pillow(backend, threads, filter):
 
 @pytest.mark.parametrize("filter", plan.FILTERS)
 def test_equals_torchvision(backend, filter):
+    import torchvision
     from torchvision.transforms import InterpolationMode
     from torchvision.transforms.v2 import functional
 
+    if filter == "lanczos" and tuple(map(int, torchvision.__version__.split(".")[:2])) < (0, 27):
+        pytest.skip("optional package missing: torchvision 0.27, for Lanczos")
     for source, (width, height) in size_pairs(4, 80):
         tensor = torch.from_numpy(noise(*source)).permute(2, 0, 1)
         expected = functional.resize(tensor, [height, width], InterpolationMode[filter.upper()])

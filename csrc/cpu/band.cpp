@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace pyvlpre::cpu {
 namespace {
@@ -13,10 +14,11 @@ template <typename Write>
 void for_each_cell(const BoundStep& bound, const Output& output, int y, Write write) {
   const Layout& layout = output.layout;
   const int element_size = size_of(bound.item->program->element());
-  for (int copy = 0; copy < layout.copies; ++copy) {
-    const int64_t row = output.offset + layout.y.offset(y) + copy * layout.copy_stride;
-    for (int x = 0; x < bound.step->canvas.width; x += layout.x.cell) {
-      write(x, bound.item->starts[output.tensor] + (row + layout.x.offset(x)) * element_size);
+  const int64_t row = output.offset + layout.y.offset(y);
+  for (int x = 0; x < bound.step->canvas.width; x += layout.x.cell) {
+    for (int copy = 0; copy < layout.copies; ++copy) {
+      const int64_t offset = row + layout.x.offset(x) + copy * layout.copy_stride;
+      write(x, bound.item->starts[output.tensor] + offset * element_size);
     }
   }
 }
@@ -39,6 +41,58 @@ void write_row(const BoundStep& bound, size_t number, const RgbRow& rgb, int y,
     }
   });
 }
+
+// Small patches, whose rows follow each other in the tensor. Written a row at a time they would
+// cost a call for every few values, so their bytes are collected and each patch is mapped in one
+// run.
+class PatchWriter {
+ public:
+  static constexpr int kWidest = 16;
+
+  static bool suits(const Layout& layout, Element element) {
+    return element != Element::kUint8 && layout.x.cell <= kWidest && layout.y.cell <= kWidest &&
+           layout.y.step == layout.x.cell;
+  }
+
+  PatchWriter(const BoundStep& bound, size_t number, Scratch& scratch)
+      : bound_(bound),
+        number_(number),
+        layout_(bound.step->outputs[number].layout),
+        bytes_(scratch.take(3 * kSlot * (bound.step->canvas.width / layout_.x.cell))) {}
+
+  void add_row(const RgbRow& rgb, int y, bool is_last, const Kernels& kernels) {
+    const int cell = layout_.x.cell, width = bound_.step->canvas.width;
+    for (int c = 0; c < 3; ++c) {
+      uint8_t* to = bytes_ + c * kSlot + rows_ * cell;
+      int x = 0;
+      for (; x + kWidest <= width; x += cell, to += 3 * kSlot) std::memcpy(to, rgb[c] + x, kWidest);
+      for (; x < width; x += cell, to += 3 * kSlot) std::memcpy(to, rgb[c] + x, cell);
+    }
+    ++rows_;
+    if (is_last || (y + 1) % layout_.y.cell == 0) flush(y + 1 - rows_, kernels);
+  }
+
+ private:
+  static constexpr size_t kSlot = kWidest * kWidest + 64;  // one channel of one patch
+
+  void flush(int top, const Kernels& kernels) {
+    const int count = std::exchange(rows_, 0) * layout_.x.cell;
+    const int64_t channel_bytes = layout_.channel_stride * size_of(bound_.item->program->element());
+    for_each_cell(bound_, bound_.step->outputs[number_], top, [&](int x, uint8_t* at) {
+      const uint8_t* patch = bytes_ + x / layout_.x.cell * 3 * kSlot;
+      for (int c = 0; c < 3; ++c) {
+        kernels.map(patch + c * kSlot, count, bound_.compiled->mappings[number_][c], true,
+                    at + c * channel_bytes);
+      }
+    });
+  }
+
+  const BoundStep& bound_;
+  const size_t number_;
+  const Layout& layout_;
+  uint8_t* const bytes_;
+  int rows_ = 0;
+};
 
 template <typename Bits>
 void store_rounded(const float* values, int count, Element element, int64_t step, uint8_t* out) {
@@ -83,6 +137,12 @@ void run_band(const BoundStep& bound, int first, int end, const Kernels& kernels
                               step.vertical_first};
   const auto picture = resampled_rows(bound.input, resampling, picture_end, kernels, scratch);
   uint8_t* const padded = scratch.take(size_t{3} * canvas.width);
+  std::vector<std::optional<PatchWriter>> patches(step.outputs.size());
+  for (size_t o = 0; o < patches.size(); ++o) {
+    if (PatchWriter::suits(step.outputs[o].layout, bound.item->program->element())) {
+      patches[o].emplace(bound, o, scratch);
+    }
+  }
 
   for (int y = first; y < end; ++y) {
     const int picture_y = y - canvas.top;
@@ -103,7 +163,13 @@ void run_band(const BoundStep& bound, int first, int end, const Kernels& kernels
                     canvas.width);
       }
     }
-    for (size_t o = 0; o < step.outputs.size(); ++o) write_row(bound, o, rgb, y, kernels);
+    for (size_t o = 0; o < patches.size(); ++o) {
+      if (patches[o]) {
+        patches[o]->add_row(rgb, y, y + 1 == end, kernels);
+      } else {
+        write_row(bound, o, rgb, y, kernels);
+      }
+    }
   }
   kernels.fence();
 }

@@ -3,6 +3,7 @@
 import collections
 import functools
 import importlib
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,6 +21,11 @@ _CHUNK_BYTES = 64 << 20
 _BYTES_IN_FLIGHT = 512 << 20
 
 _tested: set[torch.device] = set()
+# For each device, oldest first: an event after which an upload has been used, and its size.
+_uploads: dict[torch.device, collections.deque[tuple[Any, int]]] = collections.defaultdict(
+    collections.deque
+)
+_uploads_lock = threading.Lock()
 
 
 @functools.cache
@@ -68,7 +74,7 @@ class CudaBackend:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.launches = 0
-        self._in_flight: collections.deque[tuple[Any, int]] = collections.deque()
+        self._in_flight = _uploads[device]
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
@@ -95,8 +101,6 @@ class CudaBackend:
             yield chunk
 
     def _run_chunk(self, chunk: list[Any], tensors: Sequence[torch.Tensor]) -> None:
-        while sum(size for _, size in self._in_flight) > _BYTES_IN_FLIGHT:
-            self._in_flight.popleft()[0].synchronize()
         stream = torch.cuda.current_stream(self.device)
         programs, pictures, offsets = zip(*chunk, strict=True)
         staged = staging.stage(pictures, self.device, stream)
@@ -113,4 +117,13 @@ class CudaBackend:
         for tensor in (*staged.tensors, *tensors):
             tensor.record_stream(stream)
         if staged.uploaded_bytes:
-            self._in_flight.append((stream.record_event(), staged.uploaded_bytes))
+            self._keep_pace(stream.record_event(), staged.uploaded_bytes)
+
+    def _keep_pace(self, used: Any, uploaded_bytes: int) -> None:
+        with _uploads_lock:
+            pending = self._in_flight
+            pending.append((used, uploaded_bytes))
+            while pending and pending[0][0].query():
+                pending.popleft()
+            while len(pending) > 1 and sum(size for _, size in pending) > _BYTES_IN_FLIGHT:
+                pending.popleft()[0].synchronize()

@@ -1,12 +1,16 @@
-"""What a model family provides."""
+"""What a model family provides, and what several of them share."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
+
+import torch
 
 from pyvlpre.plan import BatchPlan, Size
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
+HALF = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
 
 class Clip(NamedTuple):
@@ -16,15 +20,71 @@ class Clip(NamedTuple):
     last: int
     fps: float
 
+    @property
+    def length(self) -> int:
+        return self.last - self.first + 1
+
+    def evenly(self, count: int, centred: bool) -> list[int]:
+        """As transformers spreads frames, in float32; but never more than `count`."""
+        gap = self.length / count
+        steps = torch.arange(
+            gap / 2 * centred, self.length + gap, gap, dtype=torch.float32, device="cpu"
+        )
+        return [min(self.first + step, self.last) for step in steps[:count].int().tolist()]
+
 
 class Family(Protocol):
-    """A frozen dataclass of a model's settings. `max_tiles` of None means the model's default."""
+    """A frozen dataclass of a model's settings. The defaults treat a video as some images."""
 
     @property
     def like(self) -> str: ...
 
-    def plan_images(self, sizes: Sequence[Size], max_tiles: int | None) -> BatchPlan: ...
+    def plan_images(self, sizes: Sequence[Size]) -> BatchPlan: ...
 
-    def plan_video(self, size: Size, num_frames: int, max_tiles: int | None) -> BatchPlan: ...
+    @property
+    def detail(self) -> int:
+        """The setting that trades detail for tokens: 1 is the least. Usually the most tiles."""
+        return 1
 
-    def sample(self, clip: Clip, num_frames: int | None) -> list[int]: ...
+    def with_detail(self, detail: int) -> "Family":
+        return self
+
+    def with_max_tiles(self, max_tiles: int) -> "Family":
+        return self.with_detail(max_tiles)
+
+    def for_video(self) -> "Family":
+        """The settings for frames, which the two methods below are called on."""
+        return self.with_detail(1)
+
+    def sample(self, clip: Clip, num_frames: int | None) -> list[int]:
+        return clip.evenly(num_frames or 8, centred=True)
+
+    def plan_video(self, size: Size, num_frames: int, rate: float) -> BatchPlan:
+        """`rate` is how many frames were sampled for each second."""
+        return self.plan_images([size] * num_frames)
+
+
+def starts(lengths: Iterable[int]) -> list[int]:
+    """Where each begins when they are laid end to end."""
+    return list(itertools.accumulate(lengths, initial=0))[:-1]
+
+
+def choose_grid(size: Size, tile: Size, min_tiles: int, max_tiles: int) -> Size:
+    """The (columns, rows) nearest in aspect. A tie goes to more tiles if they are half filled."""
+    width, height = size
+    grids = [(c, r) for c in range(1, max_tiles + 1) for r in range(1, max_tiles // c + 1)]
+    best, least = (1, 1), float("inf")
+    for columns, rows in sorted(grids, key=lambda grid: grid[0] * grid[1]):
+        error = abs(width / height - columns / rows)
+        filled = width * height > 0.5 * tile[0] * tile[1] * columns * rows
+        if columns * rows >= min_tiles and (error < least or (error == least and filled)):
+            best, least = (columns, rows), error
+    return best
+
+
+class UnfitSize(ValueError):
+    """The model's own code refuses a picture of this size."""
+
+    def __init__(self, size: Size, reason: str) -> None:
+        super().__init__(f"the model cannot take {size[0]}x{size[1]} pixels: {reason}")
+        self.size = size

@@ -19,11 +19,13 @@ class ConfigError(ValueError):
 
 
 class Normalisation(NamedTuple):
-    mean: Triple
-    std: Triple
+    mean: Triple | None  # None only rescales
+    std: Triple | None
     scale: float = 1 / 255
 
     def table(self, like: str) -> Table:
+        if self.mean is None or self.std is None:
+            return plan.rescaling(self.scale, like)
         return plan.normalisation(self.mean, self.std, like, self.scale)
 
 
@@ -83,6 +85,18 @@ class Config:
             return self.count(key), self.count(key)
         return self.section(key).count("width"), self.section(key).count("height")
 
+    def square(self, key: str, default: int) -> int:
+        width, height = self.size(key, (default, default))
+        if width != height:
+            raise self.error(key, "must be square")
+        return width
+
+    def colour(self, key: str, default: tuple[int, int, int]) -> tuple[int, int, int]:
+        red, green, blue = levels = self.triple(key, default)
+        if not all(level in range(256) for level in levels):
+            raise self.error(key, f"must be levels from 0 to 255, not {levels}")
+        return int(red), int(green), int(blue)
+
     def filter(self, key: str, default: str) -> str:
         def fits(value: Any) -> bool:
             return _is_count(value) and value in _PILLOW_FILTERS
@@ -103,11 +117,11 @@ class Config:
         if self.flag(key, supported) != supported:
             raise self.error(key, f"is {str(not supported).lower()}, which is not supported")
 
-    def normalisation(self, mean: Triple, std: Triple) -> Normalisation:
+    def normalisation(self, mean: Triple, std: Triple, prefix: str = "") -> Normalisation:
         """From the fields that transformers' image processors share."""
         scale = self.number("rescale_factor", 1 / 255) if self.flag("do_rescale", True) else 1.0
         if not self.flag("do_normalize", True):
-            return Normalisation((0, 0, 0), (1, 1, 1), scale)
-        if 0 in (std := self.triple("image_std", std)):
-            raise self.error("image_std", "must not contain zero")
-        return Normalisation(self.triple("image_mean", mean), std, scale)
+            return Normalisation(None, None, scale)
+        if 0 in (std := self.triple(f"{prefix}image_std", std)):
+            raise self.error(f"{prefix}image_std", "must not contain zero")
+        return Normalisation(self.triple(f"{prefix}image_mean", mean), std, scale)

@@ -29,7 +29,7 @@ def load_image(image_file: ImageLike, input_size: int = 448, max_num: int = 12) 
     """Returns the tiles, [tiles, 3, input_size, input_size]."""
     model = _model(input_size, max_num)
     picture = open_image(image_file, style=AS_STORED)
-    plan = model.plan_images([picture.size], None)
+    plan = model.plan_images([picture.size])
     return execute(plan, load_all([picture]), CpuBackend(), torch.float32)[0]
 
 
@@ -50,7 +50,7 @@ def load_video(
         first, last = max(0, round(start * fps)), min(round(end * fps), index.num_frames - 1)
         frames = model.sample(Clip(first, last, fps), count)
         check_indices(index, frames)
-        plan = model.plan_video(index.geometry.size, count, model.max_tiles)
+        plan = model.plan_images([index.geometry.size] * count)
         tensors, _ = execute_video(plan, index, frames, CpuBackend(), torch.float32)
         return tensors[0], list(plan.num_tiles)
 

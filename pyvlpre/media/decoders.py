@@ -67,5 +67,6 @@ def decode_video(
         with contextlib.suppress(*(MediaError, Misprediction) if decoder == "auto" else ()):
             refuse(nvdec.obstacle(index))
             frames = load_frames(index, wanted, nvdec.Nvdec(index, device))
-            return consume(by_position(frames)), "nvdec" + suffix
+            with torch.cuda.device(device):  # the decoder selects it, perhaps on this thread
+                return consume(by_position(frames)), "nvdec" + suffix
     return consume(by_position(load_frames(index, wanted))), "pyav" + suffix

@@ -31,6 +31,7 @@ AS_STORED = Style(exif=False, flatten=lambda image: image)  # Image.open(...).co
 
 
 class Picture(NamedTuple):
+    name: str
     size: Size
     load: Callable[[], Pixels]
     in_memory: bool  # loading costs next to nothing
@@ -62,7 +63,7 @@ def open_image(
 ) -> Picture:
     if isinstance(value, np.ndarray | torch.Tensor):
         pixels = array_pixels(value, layout, label)
-        return Picture(pixels.size, lambda: pixels, in_memory=True)
+        return Picture(label, pixels.size, lambda: pixels, in_memory=True)
     if isinstance(value, Image.Image):
         return _from_pillow(value, style, str(getattr(value, "filename", "") or label))
     if not is_source(value):
@@ -122,7 +123,7 @@ def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
 
     plain = image.mode in ("RGB", "L") and not getattr(image, "tile", None)
     one_block = image.width * image.height <= 1 << 22 and not image.readonly
-    return Picture(orientation.of_size(image.size), load, in_memory=plain and one_block)
+    return Picture(name, orientation.of_size(image.size), load, in_memory=plain and one_block)
 
 
 def _from_source(source: Source, style: Style) -> Picture:
@@ -142,4 +143,4 @@ def _from_source(source: Source, style: Style) -> Picture:
                 raise source.error("the image does not have the size that its header gave")
             return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
 
-    return Picture(orientation.of_size(stored_size), load, False, jpeg)
+    return Picture(source.name, orientation.of_size(stored_size), load, False, jpeg)

@@ -25,6 +25,8 @@ def serves(device: torch.device) -> bool:
 
 def obstacle(index: VideoIndex) -> str | None:
     """Why NVDEC would not give the CPU's pixels, if it would not."""
+    if not hasattr(av.VideoFrame, "sw_format"):
+        return "it needs PyAV 18"
     if index.codec not in _EXACT_CODECS:
         return f"it decodes only {', '.join(_EXACT_CODECS)} exactly, not {index.codec}"
     if index.first.matrix is None:
@@ -35,6 +37,8 @@ def obstacle(index: VideoIndex) -> str | None:
 
 
 class Nvdec:
+    most_at_once = 8  # each holds GPU memory, and a GPU has at most seven engines
+
     def __init__(self, index: VideoIndex, device: torch.device) -> None:
         self._index = index
         self._device = device
@@ -44,7 +48,7 @@ class Nvdec:
 
         FFmpeg can also ask for the primary context itself, but refuses one that torch has started.
         """
-        torch.cuda.set_device(self._device)  # with one thread this is the caller's, and current
+        torch.cuda.set_device(self._device)
         torch.cuda.default_stream(self._device).query()
         return av.codec.hwaccel.HWAccel(
             "cuda",

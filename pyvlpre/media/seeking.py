@@ -57,8 +57,11 @@ class RunDecoder:
         container, packets = self._open_at(run.keyframe)
         try:
             yield from _decode_run(container.stream.codec_context, packets, self._map, run, check)
-        except BaseException:
+        except BaseException as error:
+            on_hardware = container.stream.codec_context.is_hwaccel
             container.close()  # a decoder that has failed is not used again
+            if on_hardware and isinstance(error.__cause__, av.FFmpegError):
+                raise self._source.error(f"the hardware decoder failed: {error}") from error
             raise
         self._idle.append(container)
 
@@ -146,7 +149,7 @@ def _decode_run(
         try:
             frames = decoder.decode(packet)
         except av.FFmpegError as error:
-            raise Misprediction from error
+            raise Misprediction(error.strerror) from error
         for frame in frames:
             if frame.pts is None or not run.keyframe <= frame.pts < len(pts):
                 raise Misprediction

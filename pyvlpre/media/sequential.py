@@ -35,6 +35,8 @@ def sequential_frames(container: Container, threads: int) -> Iterator[av.VideoFr
         try:
             frames = decoder.decode(packet)
         except av.FFmpegError as error:
+            if decoder.is_hwaccel and (count or packet is None or packet.is_keyframe):
+                raise container.source.error(f"the hardware decoder failed: {error}") from error
             if count:
                 raise damage(error.strerror) from error
             continue

@@ -65,7 +65,9 @@ def load_frames(index: VideoIndex, wanted: Sequence[int], nvdec: Nvdec | None = 
         else:
             decodes = [functools.partial(_count_forward, index.source, wanted, hwaccel)]
         tasks = [functools.partial(load, decode) for decode in decodes]
-        for group in stack.enter_context(contextlib.closing(arrivals(tasks))):
+        for group in stack.enter_context(
+            contextlib.closing(arrivals(tasks, most=nvdec and nvdec.most_at_once))
+        ):
             if nvdec:
                 nvdec.hand_over()
             yield group

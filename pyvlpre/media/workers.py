@@ -65,8 +65,8 @@ class _Call(Generic[T]):
         self._running = 0
         self._unfinished = len(tasks)
 
-    def start(self) -> bool:
-        lanes = [object() for _ in range(min(len(self._tasks), self._pool.size))]
+    def start(self, most: int) -> bool:
+        lanes = [object() for _ in range(min(len(self._tasks), self._pool.size, most))]
         self._pool.lanes.update(lanes)
         refused = [lane for lane in lanes if not self._queue(lane)]
         self._pool.lanes.difference_update(refused)
@@ -137,17 +137,19 @@ class _Call(Generic[T]):
             self._results.clear()
 
 
-def arrivals(tasks: Sequence[Task[T]], *, overlap: bool = True) -> Generator[list[T], None, None]:
+def arrivals(
+    tasks: Sequence[Task[T]], *, overlap: bool = True, most: int | None = None
+) -> Generator[list[T], None, None]:
     """Runs the tasks, and yields whatever they have produced since the last time.
 
     Tasks pause while about one result per thread is waiting, which bounds memory. The first error
     stops the others. None is still running once the generator is closed. Without `overlap`, a lone
-    task runs on the calling thread.
+    task runs on the calling thread. `most` limits how many run at once.
     """
     pool = _current_pool()
     call = _Call(tasks, pool)
     try:
-        if pool.size > 1 and (overlap or len(tasks) > 1) and call.start():
+        if pool.size > 1 and (overlap or len(tasks) > 1) and call.start(most or pool.size):
             while results := call.take():
                 yield results
                 del results

@@ -54,7 +54,7 @@ class Stream:
         self.log.append(f"host waits for {self.name}")
 
     def query(self):
-        return True
+        return False  # as if the GPU were busy
 
 
 def install(monkeypatch):
@@ -85,6 +85,7 @@ def install(monkeypatch):
     )
     monkeypatch.setattr(staging, "pinned", lambda size: torch.empty(size, dtype=torch.uint8))
     monkeypatch.setattr(staging, "_upload_stream", lambda _: upload)
+    cuda._uploads.clear()
     monkeypatch.setattr(cuda, "_extension", extension)
     monkeypatch.setattr(cuda, "_indexed", lambda _: DEVICE)
     monkeypatch.setattr(nvdec, "serves", lambda _: True)

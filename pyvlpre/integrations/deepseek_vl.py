@@ -1,0 +1,271 @@
+"""DeepSeek-VL's own processor, without the `deepseek_vl` package, for many conversations too."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, KeysView, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from pyvlpre.backends import backend_for, check_device
+from pyvlpre.checkpoints import config_reader
+from pyvlpre.execution import execute
+from pyvlpre.families import PRESETS, deepseek_vl
+from pyvlpre.families.config import Config, ConfigError
+from pyvlpre.media.images import AS_STORED, ImageLike, load_all, open_images
+from pyvlpre.plan import Placement
+
+__all__ = ["VLChatProcessor"]
+
+Conversation = Sequence[Mapping[str, Any]]
+
+
+class _Fields:
+    """Lets `**output` and `output["name"]` work."""
+
+    def keys(self) -> KeysView[str]:
+        return vars(self).keys()
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        vars(self)[key] = value
+
+
+@dataclasses.dataclass
+class _One(_Fields):
+    sft_format: str
+    input_ids: torch.Tensor
+    pixel_values: torch.Tensor
+    num_image_tokens: torch.Tensor
+
+    def __len__(self) -> int:
+        return len(self.input_ids)
+
+
+@dataclasses.dataclass
+class _Batched(_Fields):
+    sft_format: list[str]
+    input_ids: torch.Tensor
+    pixel_values: torch.Tensor
+    attention_mask: torch.Tensor
+    images_seq_mask: torch.Tensor
+    images_emb_mask: torch.Tensor
+
+    def to(self, device: str | torch.device, dtype: torch.dtype = torch.bfloat16) -> "_Batched":
+        """Moves it in place, and casts the pixels."""
+        for key in ("input_ids", "attention_mask", "images_seq_mask", "images_emb_mask"):
+            self[key] = self[key].to(device)
+        self.pixel_values = self.pixel_values.to(device, dtype)
+        return self
+
+
+class VLChatProcessor:
+    """Has the original's call, conversation format and outputs.
+
+    Args:
+        model: The preset "deepseek-vl-1.3b" or "deepseek-vl-7b".
+        tokenizer: The checkpoint's. The image tag is added to it if it lacks one.
+        device: Where `pixel_values` is made.
+    """
+
+    system_prompt = (
+        "You are a helpful language and vision assistant. You are able to understand the visual "
+        "content that the user provides, and assist the user with a variety of tasks using natural "
+        "language."
+    )
+
+    def __init__(
+        self,
+        model: str | deepseek_vl.DeepSeekVL,
+        tokenizer: Any,
+        image_tag: str = "<image_placeholder>",
+        num_image_tokens: int = 576,
+        add_special_token: bool = False,
+        sft_format: str = "deepseek",
+        *,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        family = PRESETS.get(model) if isinstance(model, str) else model
+        if not isinstance(family, deepseek_vl.DeepSeekVL):
+            raise ValueError(f"model must be 'deepseek-vl-1.3b' or 'deepseek-vl-7b', not {model!r}")
+        self._family, self._device = family, check_device(device)
+        if image_tag not in tokenizer.get_vocab():
+            tokenizer.add_tokens([image_tag], special_tokens=True)
+        self.tokenizer = tokenizer
+        self.image_tag = self.image_token = image_tag
+        self.image_id: int = tokenizer.convert_tokens_to_ids(image_tag)
+        self.num_image_tokens = num_image_tokens
+        self.add_special_token = add_special_token
+        self.sft_format = sft_format
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        folder_or_hub_id: str | os.PathLike[str],
+        *,
+        device: str | torch.device = "cpu",
+        revision: str | None = None,
+        **tokenizer_options: Any,
+    ) -> "VLChatProcessor":
+        """From a checkpoint in the original format. Needs transformers, for the tokenizer."""
+        from transformers import AutoTokenizer
+
+        read = config_reader(folder_or_hub_id, revision)
+        if (images := read("preprocessor_config.json")) is None:
+            raise ConfigError(f"{folder_or_hub_id}: there is no preprocessor_config.json")
+        settings = read("processor_config.json") or Config({}, "")
+        family = deepseek_vl.from_original(images, settings)
+        return cls(
+            family,
+            AutoTokenizer.from_pretrained(folder_or_hub_id, revision=revision, **tokenizer_options),
+            settings.text("image_tag", "<image_placeholder>"),
+            family.tokens_per_image,
+            settings.flag("add_special_token", False),
+            settings.text("sft_format", "deepseek"),
+            device=device,
+        )
+
+    @property
+    def pad_id(self) -> int:
+        pad = self.tokenizer.pad_token_id
+        return self.tokenizer.eos_token_id if pad is None else pad
+
+    def apply_sft_template_for_multi_turn_prompts(
+        self, conversations: Conversation, sft_format: str = "deepseek", system_prompt: str = ""
+    ) -> str:
+        turns = [(message["role"], message["content"].strip()) for message in conversations]
+        if sft_format == "plain":
+            return "".join(text for _, text in turns)
+        if sft_format != "deepseek":
+            raise ValueError(f"sft_format must be 'deepseek' or 'plain', not {sft_format!r}")
+        endings = ("\n\n", "<｜end▁of▁sentence｜>")  # noqa: RUF001
+        lines = (
+            f"{role}: {text}{endings[n % 2]}" if text else f"{role}:"
+            for n, (role, text) in enumerate(turns)
+        )
+        return "".join([f"{system_prompt}\n\n" if system_prompt else "", *lines]).strip()
+
+    def __call__(
+        self,
+        *,
+        prompt: str | Sequence[str] | None = None,
+        conversations: Conversation | Sequence[Conversation] | None = None,
+        images: Sequence[ImageLike] | Sequence[Sequence[ImageLike]] | None = None,
+        force_batchify: bool = True,
+        **_: Any,
+    ) -> Any:
+        """One prompt or conversation, or a list of them with a list of images for each.
+
+        Without `images`, those that the messages name are loaded. Without `force_batchify`, a list
+        gives a list.
+        """
+        if (prompt is None) == (conversations is None):
+            raise ValueError("give either prompt or conversations")
+        given: Any = conversations if prompt is None else prompt
+        single = isinstance(given, str) or not given or isinstance(given[0], Mapping)
+        samples = [given] if single else list(given)
+        groups: Any = [images] if single else images
+        if images is None:
+            groups = [
+                [] if prompt else [it for turn in sample for it in turn.get("images", ())]
+                for sample in samples
+            ]
+        if len(groups) != len(samples) or not all(isinstance(it, list | tuple) for it in groups):
+            raise ValueError(
+                f"images must hold a list of images for each of the {len(samples)} samples"
+            )
+
+        texts = [self._text(sample) for sample in samples]
+        ids = [self._token_ids(text, len(group)) for text, group in zip(texts, groups, strict=True)]
+        pixels = self._pixels(groups)
+        ones = [
+            _One(
+                text,
+                it,
+                row[: len(group)],
+                torch.full((len(group),), self.num_image_tokens, dtype=torch.int32),
+            )
+            for text, it, row, group in zip(texts, ids, pixels, groups, strict=True)
+        ]
+        if force_batchify:
+            return self._batch(ones, pixels)
+        return ones[0] if single else ones
+
+    def process_one(
+        self,
+        prompt: str | None = None,
+        conversations: Conversation | None = None,
+        images: Sequence[ImageLike] | None = None,
+        **_: Any,
+    ) -> Any:
+        return self(prompt=prompt, conversations=conversations, images=images, force_batchify=False)
+
+    def batchify(self, prepare_list: Sequence[Any]) -> Any:
+        """Joins results that were made with `force_batchify=False`."""
+        pixels = self._blank([len(it.num_image_tokens) for it in prepare_list]).zero_()
+        for row, one in zip(pixels, prepare_list, strict=True):
+            if count := len(one.num_image_tokens):
+                row[:count] = one.pixel_values
+        return self._batch(prepare_list, pixels)
+
+    def _text(self, sample: str | Conversation) -> str:
+        if isinstance(sample, str):
+            return sample
+        return self.apply_sft_template_for_multi_turn_prompts(
+            sample, self.sft_format, self.system_prompt
+        )
+
+    def _token_ids(self, text: str, num_images: int) -> torch.Tensor:
+        ids = torch.tensor(self.tokenizer.encode(text), dtype=torch.int64)
+        is_tag = ids == self.image_id
+        if (tags := int(is_tag.sum())) != num_images:
+            raise ValueError(f"the text has {tags} of {self.image_tag}, but {num_images} images")
+        return ids.repeat_interleave(
+            torch.where(is_tag, self.num_image_tokens + self.add_special_token, 1)
+        )
+
+    def _blank(self, counts: Sequence[int]) -> torch.Tensor:
+        side = self._family.views[0].side
+        return backend_for(self._device).empty(
+            (len(counts), max(1, *counts), 3, side, side), torch.float32
+        )
+
+    def _pixels(self, groups: Sequence[Sequence[ImageLike]]) -> torch.Tensor:
+        """[samples, most images, 3, side, side], written in place by one call."""
+        pixels = self._blank([len(group) for group in groups])
+        for row, group in zip(pixels, groups, strict=True):
+            row[len(group) :].zero_()
+        if flat := [image for group in groups for image in group]:
+            pictures = open_images(flat, style=AS_STORED)
+            plan = self._family.plan_images([picture.size for picture in pictures])
+            slots = pixels.flatten(0, 1)
+            offsets = (slot * slots[0].numel() for slot in _slots(groups, pixels.shape[1]))
+            placements = [
+                Placement(it.plan, (at,)) for it, at in zip(plan.placements, offsets, strict=True)
+            ]
+            plan = dataclasses.replace(plan, placements=placements, shapes={"": tuple(slots.shape)})
+            execute(plan, load_all(pictures), backend_for(self._device), torch.float32, slots)
+        return pixels
+
+    def _batch(self, ones: Sequence[Any], pixels: torch.Tensor) -> _Batched:
+        lengths = torch.tensor([len(it.input_ids) for it in ones])
+        real = torch.arange(int(lengths.max()), 0, -1) <= lengths[:, None]  # padding is on the left
+        ids = torch.full(real.shape, self.pad_id).masked_scatter(
+            real, torch.cat([it.input_ids for it in ones])
+        )
+        counts = torch.tensor([len(it.num_image_tokens) for it in ones])
+        used = torch.arange(pixels.shape[1]) < counts[:, None]
+        return _Batched(
+            sft_format=[it.sft_format for it in ones],
+            input_ids=ids,
+            pixel_values=pixels,
+            attention_mask=real.long(),
+            images_seq_mask=real & (ids == self.image_id),
+            images_emb_mask=used[..., None].repeat(1, 1, self.num_image_tokens),
+        )
+
+
+def _slots(groups: Sequence[Sequence[Any]], width: int) -> Iterator[int]:
+    return (row * width + n for row, group in enumerate(groups) for n in range(len(group)))

@@ -1,0 +1,89 @@
+"""The drop-in for transformers' processors. Use it through `pyvlpre.accelerate`."""
+
+import copy
+import functools
+import warnings
+from typing import Any, TypeVar
+
+import torch
+
+from pyvlpre.backends import check_device
+from pyvlpre.errors import MediaError
+from pyvlpre.integrations.transformers import _images, _videos
+from pyvlpre.integrations.transformers._options import KINDS, Unsupported, kind_of
+
+__all__ = ["accelerate"]
+
+T = TypeVar("T")
+
+
+def accelerate(processor: T, device: str | torch.device | None = None) -> T:
+    """Returns a copy of a processor, image processor or video processor that gives the same
+    outputs sooner. The one that was passed in is left as it is.
+
+    A call that cannot be matched exactly goes to the original code, with one warning.
+
+    Args:
+        device: Where to compute and return the pixels. A call's own `device=` overrides it. The
+            values are those of the processor on the CPU, on every device.
+    """
+    name = None if device is None else str(check_device(device))
+    if kind_of(type(processor)):
+        return _accelerated(processor, name)
+    parts = {key: getattr(processor, key, None) for key in ("image_processor", "video_processor")}
+    unknown = [type(it) for it in parts.values() if it is not None and not kind_of(type(it))]
+    if unknown or all(it is None for it in parts.values()):
+        raise TypeError(
+            f"cannot accelerate {(unknown or [type(processor)])[0].__name__}. Pass one of these, "
+            f"or a processor that holds them: {', '.join(KINDS)}"
+        )
+    result = copy.copy(processor)
+    for key, part in parts.items():
+        if part is not None:
+            setattr(result, key, _accelerated(part, name))
+    return result
+
+
+def _accelerated(part: Any, device: str | None) -> Any:
+    original = getattr(part, "_pyvlpre_original", type(part))
+    return _restore(original, device, copy.deepcopy(vars(part)))
+
+
+def _restore(original: type, device: str | None, state: dict[str, Any]) -> Any:
+    result = object.__new__(_subclass(original, device))
+    vars(result).update(state)
+    return result
+
+
+@functools.cache
+def _subclass(original: Any, device: str | None) -> Any:
+    """It keeps the original's name and module and adds no instance attribute, so that what it saves
+    is what the original would."""
+    kind = kind_of(original)
+    assert kind
+    run = _videos.preprocess if "Video" in kind else _images.preprocess
+    reported: set[str] = set()
+
+    @functools.wraps(original.preprocess)
+    def preprocess(self: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            return run(self, kind, device, *arguments, **options)
+        except MediaError:
+            raise
+        except (Unsupported, ValueError) as error:
+            reason = str(error)
+        result = original.preprocess(self, *arguments, **options)  # it raises its own errors
+        # A ValueError's message may hold a size, and would then differ in every call.
+        if (key := "".join(it for it in reason if not it.isdigit())) not in reported:
+            reported.add(key)
+            warnings.warn(f"pyvlpre left this call to {original.__name__}: {reason}", stacklevel=3)
+        return result
+
+    def reduce(self: Any) -> tuple[Any, ...]:
+        return _restore, (original, device, vars(self))
+
+    members = {"preprocess": preprocess, "__reduce__": reduce, "_pyvlpre_original": original}
+    if run is _images.preprocess and hasattr(original, "fetch_images"):
+        members["fetch_images"] = _images.fetch_in_parallel
+    names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
+    return type(original)(original.__name__, (original,), members | names)

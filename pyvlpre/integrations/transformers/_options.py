@@ -1,0 +1,155 @@
+"""A processor's settings and a call's options, merged as the installed transformers merges them."""
+
+import dataclasses
+import enum
+import inspect
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from pyvlpre.families.config import Config
+
+_SHARED = "do_resize size resample do_rescale rescale_factor do_normalize image_mean image_std"
+_QWEN = "min_pixels max_pixels patch_size temporal_patch_size merge_size"
+_QWEN_VIDEO = f"{_QWEN} min_frames max_frames cap_pixels_per_frame max_video_tokens"
+_SMOL = "do_pad do_image_splitting max_image_size return_row_col_info"
+_HIGH_RES = "high_res_size high_res_resample high_res_image_mean high_res_image_std"
+_PLUMBING = "do_convert_rgb return_tensors data_format input_data_format device disable_grouping"
+_SAMPLING = "do_sample_frames video_metadata fps num_frames return_metadata"
+
+# The classes, and the options of each that are understood.
+KINDS = {
+    "GotOcr2ImageProcessor": "crop_to_patches min_patches max_patches",
+    "InternVLVideoProcessor": f"{_SAMPLING} initial_shift",
+    "DeepseekVLImageProcessor": "min_size do_pad background_color",
+    "DeepseekVLHybridImageProcessor": f"min_size do_pad background_color {_HIGH_RES}",
+    "Phi4MultimodalImageProcessor": "patch_size dynamic_hd",
+    "Phi4MMImageProcessor": "",
+    "Qwen2VLImageProcessor": _QWEN,
+    "Qwen2VLVideoProcessor": f"{_SAMPLING} {_QWEN_VIDEO}",
+    "Qwen3VLVideoProcessor": f"{_SAMPLING} {_QWEN_VIDEO}",
+    "SmolVLMImageProcessor": _SMOL,
+    "SmolVLMVideoProcessor": f"{_SAMPLING} do_pad max_image_size",
+    "Idefics3ImageProcessor": _SMOL,
+}
+
+
+class Unsupported(Exception):
+    """The call cannot be matched exactly. The message says why."""
+
+
+def kind_of(cls: type) -> str | None:
+    """Only the classes themselves: a subclass may compute anything."""
+    cls = vars(cls).get("_pyvlpre_original", cls)
+    name = cls.__name__.removesuffix("Fast").removesuffix("Pil")
+    known = cls.__module__.startswith("transformers.") or name == "Phi4MMImageProcessor"
+    return name if known and name in KINDS else None
+
+
+def is_version_4() -> bool:
+    import transformers
+
+    return transformers.__version__.startswith("4.")
+
+
+def uses_torchvision(processor: Any) -> bool:
+    bases = {it.__name__ for it in type(processor).__mro__}
+    return bool(bases & {"TorchvisionBackend", "BaseImageProcessorFast"})
+
+
+def batch_feature(processor: Any, data: dict[str, Any], tensor_type: str | None) -> Any:
+    """There are two classes of this name, and each processor's module imports one of them."""
+    import transformers
+
+    module = sys.modules.get(type(processor).__module__)
+    return getattr(module, "BatchFeature", transformers.BatchFeature)(data, tensor_type=tensor_type)
+
+
+def merged(processor: Any, kind: str, options: dict[str, Any]) -> dict[str, Any]:
+    understood = f"{_SHARED} {_PLUMBING} {KINDS[kind]}".split()
+    for key, value in options.items():
+        if key not in understood and value is not None and value is not False:
+            raise Unsupported(f"{key} is not supported")
+    if hasattr(processor, "_further_process_kwargs") and kind != "Phi4MMImageProcessor":
+        given = {
+            key: getattr(processor, key, None) for key in processor.valid_kwargs.__annotations__
+        }
+        given |= options
+        standardise = getattr(processor, "_standardize_kwargs", processor._further_process_kwargs)
+        result = given | standardise(**given)
+        if "min_pixels" in result:  # they have been folded into the size
+            result |= {"min_pixels": None, "max_pixels": None}
+    else:
+        result = _merged_by_signature(processor, options)
+    if result.get("do_center_crop") or (result.get("do_pad") and "do_pad" not in understood):
+        raise Unsupported("cropping and padding to a size are not supported")
+    if result.get("data_format") not in (None, "channels_first"):
+        raise Unsupported("data_format must be channels_first")
+    if result.get("return_tensors") not in (None, "pt", "np"):
+        raise Unsupported("return_tensors must be 'pt', 'np' or None")
+    return result
+
+
+def _merged_by_signature(processor: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Version 4's Pillow classes take None for "the processor's own setting"."""
+    names = inspect.signature(processor.preprocess).parameters.keys() - {"input_data_format"}
+    given = {key: it for key, it in options.items() if it is not None}
+    result = {key: getattr(processor, key, None) for key in names} | given
+    result["min_size"] = getattr(processor, "min_size", None)
+    if "size" in given:
+        result |= {"min_pixels": None, "max_pixels": None}
+    return result
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {key: it for key, it in vars(value).items() if it is not None}
+    return value.value if isinstance(value, enum.Enum) else value
+
+
+def as_config(processor: Any, settings: Mapping[str, Any]) -> Config:
+    """In transformers a switch that is None is off."""
+    values = {key: _plain(value) for key, value in settings.items()}
+    values |= {key: False for key, it in values.items() if key.startswith("do_") and it is None}
+    for key in ("background_color", "high_res_background_color"):
+        values[key] = values.get(key) or getattr(processor, key, None)
+    if "resample" in values and values["resample"] is None:
+        raise Unsupported("resample is None")
+    if values.get("do_rescale") is values.get("do_normalize") is False:
+        raise Unsupported("neither rescaling nor normalising is asked for")
+    return Config(values, "the options")
+
+
+def actual_filter(name: str, processor: Any) -> str:
+    """What the torchvision back end really applies when it is asked for this filter."""
+    if not uses_torchvision(processor):
+        return name
+    import torchvision
+
+    if name == "bilinear" and torch.backends.cpu.get_cpu_capability() in ("DEFAULT", "NO AVX"):
+        raise Unsupported("without vector instructions, torchvision's bilinear filter uses floats")
+    is_smol = type(processor).__name__.startswith(("SmolVLM", "Idefics3"))
+    old = tuple(map(int, torchvision.__version__.split(".")[:2])) < (0, 27)
+    return "bicubic" if name == "lanczos" and (old or (is_version_4() and is_smol)) else name
+
+
+def target_device(settings: Mapping[str, Any], default: str | None, first: Any) -> torch.device:
+    """As in transformers, tensors that are already on a GPU stay there."""
+    resident = first.device if isinstance(first, torch.Tensor) else "cpu"
+    device = torch.device(settings.get("device") or default or resident)
+    if device.type not in ("cpu", "cuda"):
+        raise Unsupported(f"there are no kernels for {device.type}")
+    return device
+
+
+def layout_of(shape: tuple[int, ...], dtype: Any, settings: Mapping[str, Any]) -> str:
+    """How transformers reads the last three axes."""
+    stated = settings.get("input_data_format")
+    layout = (
+        "CHW" if stated == "channels_first" or (not stated and shape[0] in (1, 3, 4)) else "HWC"
+    )
+    if str(dtype).removeprefix("torch.") != "uint8" or shape[layout.index("C")] != 3:
+        raise Unsupported("arrays must be uint8 with three channels")
+    return layout

@@ -1,0 +1,247 @@
+"""Runs with the installed transformers, and once more with the last of version 4."""
+
+import copy
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from pyvlpre import accelerate
+from tests.clips import write_clip
+from tests.helpers import noise, noise_image, random_sizes, run_python, side_install
+from tests.processors import (
+    IMAGE_CLASSES,
+    VIDEO_SETTINGS,
+    assert_same_output,
+    check,
+    image_processor,
+    natively,
+    video_processor,
+)
+
+OLD = transformers.__version__.startswith("4.")
+each_image_class = pytest.mark.parametrize(("name", "kind"), IMAGE_CLASSES)
+each_video_class = pytest.mark.parametrize("name", VIDEO_SETTINGS)
+# Version 4 truncates some DeepSeek images to one pixel less, and then cannot stack a batch.
+IMAGES = [noise_image(256, 130), noise_image(75, 128)]
+
+OPTIONS = {
+    "GotOcr2": [
+        {"crop_to_patches": False},
+        {"min_patches": 3, "max_patches": 5},
+        {"size": {"height": 30, "width": 44}},
+    ],
+    "DeepseekVL": [{"size": {"height": 32, "width": 32}}],
+    "DeepseekVLHybrid": [{"high_res_resample": 2, "high_res_image_std": [0.1, 0.2, 0.3]}],
+    "Phi4Multimodal": [{"dynamic_hd": 2}, {"size": {"height": 70, "width": 70}}],
+    "Qwen2VL": [
+        {"min_pixels": 784, "max_pixels": 5000},
+        {"size": {"shortest_edge": 80000, "longest_edge": 99000}},
+        {"patch_size": 16, "temporal_patch_size": 1},
+    ],
+    "SmolVLM": [{"do_image_splitting": False}, {"return_row_col_info": True}, {"do_resize": False}],
+    "Idefics3": [
+        {"size": {"longest_edge": 60}, "return_row_col_info": True},
+        {"max_image_size": {"longest_edge": 50}},
+    ],
+}
+SHARED_OPTIONS = [
+    {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.7, 0.8, 0.9]},
+    {"do_normalize": False},
+    {"do_rescale": False},
+    {"rescale_factor": 0.003},
+]
+
+
+@each_image_class
+def test_random_batches(device, name, kind):
+    stock = image_processor(name, kind)
+    sizes = random_sizes(len(name), 14, 900, 12)
+    batches = [sizes[:1], sizes[1:4], sizes[4:6], *([size] for size in sizes[6:]), [(2000, 9)]]
+    passed = [
+        check(stock, [noise_image(*size) for size in batch], device=device, return_tensors="pt")
+        for batch in batches
+    ]
+    assert sum(passed) >= 6
+
+
+@each_image_class
+def test_options_of_a_call(name, kind):
+    filters = [] if name == "Phi4Multimodal" else [{"resample": 1}, {"resample": 2}]
+    for options in OPTIONS[name] + SHARED_OPTIONS + filters:
+        if name.startswith("Phi") and options == {"do_rescale": False}:
+            continue  # values in the hundreds, for which 1e-6 is no fair bound
+        assert check(image_processor(name, kind), IMAGES, return_tensors="pt", **options), options
+
+
+@each_image_class
+@pytest.mark.parametrize("return_tensors", [None, "np"])
+def test_other_containers(name, kind, return_tensors):
+    if return_tensors and OLD and kind == "torchvision":
+        return_tensors = None  # version 4's fast classes give only torch's tensors
+    assert check(image_processor(name, kind), IMAGES, return_tensors=return_tensors)
+
+
+@each_image_class
+def test_kinds_of_input(name, kind, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    rgba = Image.fromarray(noise(128, 64, channels=4))
+    IMAGES[0].save(tmp_path / "a.jpg", exif=exif)
+    rgba.save(tmp_path / "b.png")
+    array = noise(128, 70)
+    inputs = [
+        [str(tmp_path / "a.jpg"), str(tmp_path / "b.png")],
+        Image.open(tmp_path / "a.jpg"),
+        array,
+        np.stack([array, array]),
+        [torch.from_numpy(array).permute(2, 0, 1)],
+        [IMAGES, IMAGES[:1]],
+    ]
+    if not (OLD and kind == "pil" and name in ("SmolVLM", "Idefics3")):
+        inputs += [[rgba, rgba.convert("L"), rgba.convert("LA"), rgba.convert("P")]]
+    for images in inputs:
+        assert check(image_processor(name, kind), images, return_tensors="pt", do_convert_rgb=True)
+
+
+@each_video_class
+def test_videos_as_arrays(device, name):
+    stock = video_processor(name)
+    for seed, (width, height) in enumerate(random_sizes(3, 4, 300, 33)):
+        clip = np.stack([noise(width, height, n) for n in range(2 + seed)])
+        forms = [clip, torch.from_numpy(clip).permute(0, 3, 1, 2), list(map(Image.fromarray, clip))]
+        videos = [forms[seed % 3]] * (1 + seed % 2)
+        assert check(stock, videos, device=device, do_sample_frames=False, return_tensors="pt")
+    ragged = [clip, clip[:2]]
+    assert check(stock, ragged, do_sample_frames=False)
+    metadata = [{"total_num_frames": 5, "fps": 2.0, "duration": 2.5}]
+    sampling = {
+        "num_frames": 4,
+        "fps": 2 if name == "SmolVLM" else None,
+        "video_metadata": metadata,
+    }
+    assert check(
+        stock, [clip], do_sample_frames=True, return_tensors="pt", return_metadata=True, **sampling
+    )
+
+
+@each_video_class
+@pytest.mark.needs("av", "torchcodec")
+@pytest.mark.parametrize("sampling", [{"fps": 3}, {"num_frames": 6}, {"do_sample_frames": False}])
+def test_video_files_equal_torchcodecs(name, sampling, tmp_path, monkeypatch):
+    turned = {"prepare": lambda _, it: it.set_display_rotation(90)}
+    clip = {"ticks": [*range(20), *range(20, 80, 3)]} if "fps" in sampling else turned
+    paths = [str(write_clip(tmp_path / "clip.mp4", size=(160, 96), **clip))]
+    stock = video_processor(name)
+    options = {
+        "do_sample_frames": True,
+        "return_tensors": "pt",
+        "return_metadata": True,
+        **sampling,
+    }
+    if name == "Qwen3VL" and "num_frames" in sampling:
+        options["fps"] = None
+    expected = stock(paths, **options)
+    monkeypatch.setattr(type(stock), "fetch_videos", None)  # ours must not need it
+    assert_same_output(natively(accelerate(stock), paths, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "reason"),
+    [
+        (IMAGES, {"resample": 0}, "resample must be"),
+        ([noise(60, 60).astype(np.float32)], {}, "arrays must be uint8"),
+        (IMAGES, {"do_rescale": False, "do_normalize": False}, "neither rescaling nor"),
+    ],
+)
+def test_what_cannot_be_matched_goes_to_the_original_with_one_warning(images, options, reason):
+    stock = image_processor("GotOcr2")
+    ours = accelerate(stock, "cpu:0")  # a class of its own, which has not warned yet
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert_same_output(ours(images, **options), stock(images, **options))
+    assert sum(reason in str(it.message) for it in caught) == 1
+
+
+def test_unknown_processors_are_refused():
+    class Custom(type(image_processor("GotOcr2"))):
+        pass
+
+    for unknown in (transformers.CLIPImageProcessor(), Custom(), "text"):
+        with pytest.raises(TypeError, match=f"cannot accelerate {type(unknown).__name__}"):
+            accelerate(unknown)
+
+
+@each_image_class
+def test_it_saves_pickles_and_leaves_the_original_alone(name, kind, tmp_path):
+    stock = image_processor(name, kind)
+    before = type(stock), copy.deepcopy(vars(stock))
+    ours = accelerate(accelerate(stock))
+    assert isinstance(ours, type(stock))
+    for copied in (pickle.loads(pickle.dumps(ours)), copy.deepcopy(ours)):
+        assert type(copied) is type(ours)
+        assert_same_output(natively(copied, IMAGES), stock(IMAGES))
+    saved = [it.save_pretrained(tmp_path / str(n))[0] for n, it in enumerate((stock, ours))]
+    assert len({(tmp_path / it).read_text() for it in saved}) == 1
+    ours.rescale_factor = 0.5  # attributes that are set afterwards count
+    assert (type(stock), vars(stock)) == before
+    stock.rescale_factor = 0.5
+    if name != "Phi4Multimodal":
+        assert_same_output(natively(ours, IMAGES), stock(IMAGES))
+
+
+def first_item(items):
+    return items[0]
+
+
+class Processed(torch.utils.data.Dataset):
+    def __init__(self, processor):
+        self.processor = processor
+
+    def __len__(self):
+        return len(IMAGES)
+
+    def __getitem__(self, number):
+        return natively(self.processor, IMAGES[number], return_tensors="pt")
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_dataloader_workers(method):
+    stock = image_processor("Qwen2VL")
+    options = {"collate_fn": first_item, "multiprocessing_context": method, "timeout": 120}
+    loader = torch.utils.data.DataLoader(Processed(accelerate(stock)), num_workers=1, **options)
+    for result, image in zip(loader, IMAGES, strict=True):
+        assert_same_output(result, stock(image, return_tensors="pt"))
+
+
+def version_4():
+    return side_install(
+        "transformers==4.57.6",
+        "huggingface_hub==0.36.2",
+        "tokenizers==0.22.2",
+        "requests",
+        "urllib3",
+        "charset_normalizer",
+        "certifi",
+    )
+
+
+def test_all_of_this_with_version_4():
+    arguments = [
+        "-m",
+        "pytest",
+        "-q",
+        __file__,
+        "tests/test_processors.py",
+        "-k",
+        "not version_4 and not scalar and not spawn",
+    ]
+    assert "4.57.6" in run_python(
+        "-c", "import transformers as it; print(it.__version__)", path=version_4()
+    )
+    run_python(*arguments, path=version_4())
