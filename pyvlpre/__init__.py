@@ -5,6 +5,7 @@ The names below and those in `pyvlpre.integrations` are the public API. Other mo
 
 from pyvlpre import integrations
 from pyvlpre.batch import Batch, Estimate
+from pyvlpre.encoding import encode_tiles
 from pyvlpre.errors import LimitError, MediaError
 from pyvlpre.functions import VideoInfo, probe, read_frames, read_image, resize
 from pyvlpre.integrations.transformers import accelerate
@@ -21,6 +22,7 @@ __all__ = [
     "Preprocessor",
     "VideoInfo",
     "accelerate",
+    "encode_tiles",
     "integrations",
     "probe",
     "read_frames",

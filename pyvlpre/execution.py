@@ -37,6 +37,18 @@ def execute(
     return tensors
 
 
+def execute_each(
+    plans: Sequence[BatchPlan], arrivals: Arrivals, backend: Backend, dtype: torch.dtype
+) -> list[torch.Tensor]:
+    """A tensor of its own for each picture, by a plan for that picture alone."""
+    tensors = [backend.empty(next(iter(plan.shapes.values())), dtype) for plan in plans]
+    with contextlib.closing(arrivals):
+        for group in arrivals:
+            for position, pixels in group:
+                backend.run([(plans[position].placements[0], pixels)], [tensors[position]])
+    return tensors
+
+
 def execute_video(
     plan: BatchPlan,
     index: VideoIndex,

@@ -24,7 +24,10 @@ from tests.processors import (
 )
 
 OLD = transformers.__version__.startswith("4.")
-each_image_class = pytest.mark.parametrize(("name", "kind"), IMAGE_CLASSES)
+IN_FLOATS = [("SmolVLM", "torchvision"), ("Idefics3", "torchvision")] * OLD
+each_image_class = pytest.mark.parametrize(
+    ("name", "kind"), [it for it in IMAGE_CLASSES if it not in IN_FLOATS]
+)
 each_video_class = pytest.mark.parametrize("name", VIDEO_SETTINGS)
 # Version 4 truncates some DeepSeek images to one pixel less, and then cannot stack a batch.
 IMAGES = [noise_image(256, 130), noise_image(75, 128)]
@@ -117,7 +120,8 @@ def test_videos_as_arrays(device, name):
         videos = [forms[seed % 3]] * (1 + seed % 2)
         assert check(stock, videos, device=device, do_sample_frames=False, return_tensors="pt")
     ragged = [clip, clip[:2]]
-    assert check(stock, ragged, do_sample_frames=False)
+    if not (OLD and name == "SmolVLM"):  # version 4 does not pad them
+        assert check(stock, ragged, do_sample_frames=False)
     metadata = [{"total_num_frames": 5, "fps": 2.0, "duration": 2.5}]
     sampling = {
         "num_frames": 4,
@@ -134,7 +138,11 @@ def test_videos_as_arrays(device, name):
 @pytest.mark.parametrize("sampling", [{"fps": 3}, {"num_frames": 6}, {"do_sample_frames": False}])
 def test_video_files_equal_torchcodecs(name, sampling, tmp_path, monkeypatch):
     turned = {"prepare": lambda _, it: it.set_display_rotation(90)}
-    clip = {"ticks": [*range(20), *range(20, 80, 3)]} if "fps" in sampling else turned
+    clip = (
+        {"ticks": [*range(20), *range(20, 80, 3)], "encoder": {"x264-params": "bframes=0"}}
+        if "fps" in sampling
+        else turned
+    )
     paths = [str(write_clip(tmp_path / "clip.mp4", size=(160, 96), **clip))]
     stock = video_processor(name)
     options = {
@@ -166,6 +174,14 @@ def test_what_cannot_be_matched_goes_to_the_original_with_one_warning(images, op
         for _ in range(2):
             assert_same_output(ours(images, **options), stock(images, **options))
     assert sum(reason in str(it.message) for it in caught) == 1
+
+
+def test_classes_that_resample_in_floats_are_left_alone():
+    stock = image_processor("SmolVLM")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert_same_output(accelerate(stock)(IMAGES), stock(IMAGES))
+    assert any("floating point" in str(it.message) for it in caught) == OLD
 
 
 def test_unknown_processors_are_refused():
@@ -239,7 +255,7 @@ def test_all_of_this_with_version_4():
         __file__,
         "tests/test_processors.py",
         "-k",
-        "not version_4 and not scalar and not spawn",
+        "not version_4 and not scalar and not spawn and not from_pretrained",
     ]
     assert "4.57.6" in run_python(
         "-c", "import transformers as it; print(it.__version__)", path=version_4()

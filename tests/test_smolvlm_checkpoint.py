@@ -3,7 +3,7 @@
 import pytest
 import transformers
 
-from examples import describe_video
+from examples import describe_video, encode_videos
 from pyvlpre import Preprocessor, accelerate
 from tests.clips import write_clip
 from tests.helpers import noise_image
@@ -35,3 +35,10 @@ def test_the_same_words_about_a_video(stock, tmp_path):
         for it in (stock, accelerate(stock))
     )
     assert answer == expected != ""
+
+
+def test_the_encoder_example(stock, tmp_path):
+    clips = [write_clip(tmp_path / f"{n}.mp4", ticks=range(3), size=(64 * n, 64)) for n in (1, 2)]
+    (first,), (second,) = encode_videos.features(clips, num_frames=1)
+    assert first.shape == second.shape == (1, 1024, 768)
+    assert not first.equal(second)

@@ -59,7 +59,10 @@ def open_images(
 
 
 def open_image(
-    value: ImageLike, layout: str | None = None, style: Style = AS_SHOWN, label: str = "the image"
+    value: ImageLike | Source,
+    layout: str | None = None,
+    style: Style = AS_SHOWN,
+    label: str = "the image",
 ) -> Picture:
     if isinstance(value, np.ndarray | torch.Tensor):
         pixels = array_pixels(value, layout, label)
@@ -87,6 +90,8 @@ def load_all(pictures: Sequence[Picture]) -> Arrivals:
     if ready := [it for picture in positions if picture.in_memory for it in load(picture)[0]]:
         yield ready
     tasks = [functools.partial(load, picture) for picture in positions if not picture.in_memory]
+    if not tasks:
+        return
     with contextlib.closing(arrivals(tasks, overlap=False)) as groups:
         for group in groups:
             yield [it for loaded in group for it in loaded]

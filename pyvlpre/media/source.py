@@ -46,12 +46,14 @@ class Source:
 
 
 def is_source(value: Any) -> bool:
-    encoded = (str, os.PathLike, bytes, bytearray, memoryview)
+    encoded = (Source, str, os.PathLike, bytes, bytearray, memoryview)
     return isinstance(value, encoded) or hasattr(value, "read")
 
 
 def as_source(value: Any, label: str) -> Source:
     """`label` names the source in messages when it has no name of its own."""
+    if isinstance(value, Source):
+        return value
     if isinstance(value, str) and value[:5].lower() == "data:" and "," in value:
         return _from_data_uri(value, f"{label} (data URI)")
     if isinstance(value, str | os.PathLike):

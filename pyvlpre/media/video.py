@@ -66,7 +66,7 @@ def load_frames(index: VideoIndex, wanted: Sequence[int], nvdec: Nvdec | None = 
             decodes = [functools.partial(_count_forward, index.source, wanted, hwaccel)]
         tasks = [functools.partial(load, decode) for decode in decodes]
         for group in stack.enter_context(
-            contextlib.closing(arrivals(tasks, most=nvdec and nvdec.most_at_once))
+            contextlib.closing(arrivals(tasks, most=Nvdec.most_at_once if nvdec else None))
         ):
             if nvdec:
                 nvdec.hand_over()

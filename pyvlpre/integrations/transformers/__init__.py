@@ -10,7 +10,7 @@ import torch
 from pyvlpre.backends import check_device
 from pyvlpre.errors import MediaError
 from pyvlpre.integrations.transformers import _images, _videos
-from pyvlpre.integrations.transformers._options import KINDS, Unsupported, kind_of
+from pyvlpre.integrations.transformers._options import KINDS, kind_of
 
 __all__ = ["accelerate"]
 
@@ -70,7 +70,7 @@ def _subclass(original: Any, device: str | None) -> Any:
             return run(self, kind, device, *arguments, **options)
         except MediaError:
             raise
-        except (Unsupported, ValueError) as error:
+        except ValueError as error:
             reason = str(error)
         result = original.preprocess(self, *arguments, **options)  # it raises its own errors
         # A ValueError's message may hold a size, and would then differ in every call.

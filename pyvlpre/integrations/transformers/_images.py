@@ -35,6 +35,8 @@ def _family(processor: Any, kind: str, config: Config) -> Any:
         views = tuple(
             it._replace(filter=_options.actual_filter(it.filter, processor)) for it in family.views
         )
+        if like == "pillow" and _options.is_version_4():  # it has one colour for both views
+            views = tuple(it._replace(fill=views[-1].fill) for it in views)
         rounding = "transformers-4" if _options.is_version_4() else "transformers"
         return replace(family, like=like, views=views, rounding=rounding)
     if kind == "GotOcr2ImageProcessor":
@@ -42,6 +44,8 @@ def _family(processor: Any, kind: str, config: Config) -> Any:
         if family.min_tiles > family.max_tiles:
             raise Unsupported("min_patches is over max_patches")
         family = family if config.flag("crop_to_patches", False) else family.with_detail(1)
+        if like == "pillow" and _options.is_version_4() and family.max_tiles > 1:
+            family = replace(family, filter="bicubic")  # its cropping ignores `resample`
     elif kind == "Qwen2VLImageProcessor":
         family = qwen_vl.from_transformers(config, "2")
     else:
@@ -75,6 +79,14 @@ def _picture(image: Any, processor: Any, kind: str, settings: dict[str, Any], na
         return convert_to_rgb(image)
 
     return open_image(image, style=AS_STORED._replace(flatten=flatten), label=name)
+
+
+def family_of(processor: Any, options: dict[str, Any]) -> Any:
+    """For adapters that hold a processor but do not call it."""
+    if not (kind := _options.kind_of(type(processor))):
+        raise Unsupported(f"{type(processor).__name__} is not a known class")
+    settings = _options.merged(processor, kind, options)
+    return _family(processor, kind, _options.as_config(processor, settings))
 
 
 def preprocess(

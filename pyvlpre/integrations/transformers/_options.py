@@ -36,7 +36,7 @@ KINDS = {
 }
 
 
-class Unsupported(Exception):
+class Unsupported(ValueError):
     """The call cannot be matched exactly. The message says why."""
 
 
@@ -128,6 +128,9 @@ def actual_filter(name: str, processor: Any) -> str:
         return name
     import torchvision
 
+    functional = getattr(sys.modules.get(type(processor).__module__), "F", None)
+    if getattr(functional, "__name__", "") == "torchvision.transforms.functional":
+        raise Unsupported("this version of the class resamples in floating point")
     if name == "bilinear" and torch.backends.cpu.get_cpu_capability() in ("DEFAULT", "NO AVX"):
         raise Unsupported("without vector instructions, torchvision's bilinear filter uses floats")
     is_smol = type(processor).__name__.startswith(("SmolVLM", "Idefics3"))

@@ -94,9 +94,14 @@ def _joined(videos: list[Inputs], kind: str, wanted: str | None) -> Inputs:
 
     if kind.startswith("Qwen"):
         return {key: concatenated([it[key] for it in videos]) for key in videos[0]}
+    clips = [it["pixel_values"] for it in videos]
+    ragged = len({it.shape for it in clips}) > 1
+    if ragged and (wanted if kind.startswith("InternVL") else _options.is_version_4()):
+        raise Unsupported("the videos differ in length")
     if kind.startswith("InternVL"):
-        clips = [it["pixel_values"] for it in videos]
-        return {"pixel_values_videos": clips[0][None] if wanted and len(clips) == 1 else clips}
+        return {
+            "pixel_values_videos": concatenated([it[None] for it in clips]) if wanted else clips
+        }
     longest = max(it["pixel_values"].shape[1] for it in videos)
     data: Inputs = {}
     for key, filler in (("pixel_values", 0), ("pixel_attention_mask", 1)):
@@ -106,6 +111,14 @@ def _joined(videos: list[Inputs], kind: str, wanted: str | None) -> Inputs:
                 rows[n] = torch.cat([row, row.new_full((1, missing, *row.shape[2:]), filler)], 1)
         data[key] = concatenated(rows) if wanted else [row[0] for row in rows]
     return data
+
+
+def family_of(processor: Any, options: dict[str, Any]) -> Any:
+    """For adapters that hold a processor but do not call it."""
+    if not (kind := _options.kind_of(type(processor))):
+        raise Unsupported(f"{type(processor).__name__} is not a known class")
+    settings = _options.merged(processor, kind, options)
+    return _family(processor, kind, settings)
 
 
 def preprocess(processor: Any, kind: str, device: str | None, videos: Any, **options: Any) -> Any:

@@ -1,0 +1,3 @@
+from pyvlpre.cli import main
+
+main(prog_name="pyvlpre")

@@ -1,0 +1,138 @@
+"""A request's path: fetch and count, refuse what cannot fit, compute, and hand over to lmdeploy."""
+
+import asyncio
+import functools
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from lmdeploy.serve.core.vl_async_engine import VLAsyncEngine
+from lmdeploy.serve.processors.multimodal import MultimodalProcessor
+from lmdeploy.vl.model.builder import VISION_MODELS
+from PIL import Image
+
+from pyvlpre.backends import backend_for
+from pyvlpre.integrations.lmdeploy._cache import Cache
+from pyvlpre.integrations.lmdeploy._fetching import fetch
+from pyvlpre.integrations.lmdeploy._media import Medium, Piece, compute_pictures
+from pyvlpre.integrations.lmdeploy._messages import Wanted, wanted_media, with_pieces
+from pyvlpre.integrations.lmdeploy._models import MODELS, Served
+
+# These mostly wait: for a download, or for pyvlpre's own threads. There are two pools so that a
+# request that waits to compute holds up no other's download.
+_fetching = ThreadPoolExecutor(32, "pyvlpre-fetch")
+_computing = ThreadPoolExecutor(16, "pyvlpre-request")
+
+_stock_init = VLAsyncEngine.__init__
+_stock_prompt_input = MultimodalProcessor._get_multimodal_prompt_input
+
+device = torch.device("cpu")
+cache: Cache[list[Piece]] = Cache(0)
+
+
+def install(new_device: torch.device, cache_bytes: int) -> None:
+    global device, cache
+    device, cache = new_device, Cache(cache_bytes)
+    for model in MODELS:  # the first match wins, so each must take its original's place
+        VISION_MODELS.register_module(name=model.__name__, module=model, force=True)
+    VLAsyncEngine.__init__ = _init
+    MultimodalProcessor._get_multimodal_prompt_input = _prompt_input
+
+
+@functools.wraps(_stock_init)
+def _init(engine: Any, *arguments: Any, **options: Any) -> None:
+    _stock_init(engine, *arguments, **options)
+    processor = engine.prompt_processor
+    processor.pyvlpre_session_len = engine.session_len
+    # turbomind and an engine in another process copy pixels through the host anyway.
+    apart = getattr(engine.backend_config, "enable_mp_engine", False)
+    processor.pyvlpre_keeps_device = processor.backend == "pytorch" and not apart
+
+
+@functools.wraps(_stock_prompt_input)
+async def _prompt_input(processor: Any, messages: Any, *arguments: Any, **options: Any) -> Any:
+    model = processor.vl_encoder.model
+    wanted = wanted_media(messages, options.get("media_io_kwargs") or {})
+    if not (isinstance(model, Served) and model.is_served and wanted) or _is_for_stock(
+        model, wanted
+    ):
+        return await _stock_prompt_input(processor, messages, *arguments, **options)
+
+    loop = asyncio.get_running_loop()
+    open_one = functools.partial(_open, processor, options.get("mm_processor_kwargs") or {})
+    media = await asyncio.gather(*(loop.run_in_executor(_fetching, open_one, it) for it in wanted))
+    _check_length(sum(it.tokens for it in media), media, processor.pyvlpre_session_len)
+    if missing := [it for it in media if it.pieces is None]:
+        await loop.run_in_executor(_computing, _compute, missing, processor.pyvlpre_keeps_device)
+    result = await _stock_prompt_input(
+        processor, with_pieces(messages, media), *arguments, **options
+    )
+    _check_length(len(result["input_ids"]), media, processor.pyvlpre_session_len)
+    return result
+
+
+def _is_for_stock(model: Served, wanted: Sequence[Wanted]) -> bool:
+    """Each model treats other modes of a PIL image in its own way, which the stock code keeps."""
+
+    def is_odd(given: Any) -> bool:
+        if isinstance(given, Image.Image):
+            return given.mode != "RGB" or given.has_transparency_data
+        return given is not None and not isinstance(given, str)
+
+    images_only = not any(it.is_video for it in wanted)
+    return model.has_stock_path and images_only and any(is_odd(it.given) for it in wanted)
+
+
+def _open(processor: Any, processor_options: dict[str, Any], wanted: Wanted) -> Medium:
+    model = processor.vl_encoder.model
+    try:
+        recipe = (model.video_recipe if wanted.is_video else model.image_recipe)(
+            wanted.options, processor_options
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{wanted.name}: {error}") from error
+    content = fetch(wanted.given, wanted.is_video, wanted.name, processor.allowed_media_domains)
+    hashed = cache.max_bytes > 0 or processor.backend == "turbomind"
+    medium = Medium(content, recipe, wanted.name, hashed)
+    medium.pieces = cache.get(medium.key)
+    if medium.pieces is None:
+        medium.open()
+    return medium
+
+
+def _compute(media: Sequence[Medium], keeps_device: bool) -> None:
+    backend = backend_for(device)
+    compute_pictures([it for it in media if it.is_separate_pictures], backend)
+    for medium in media:
+        if medium.pieces is None:
+            medium.compute_video(backend)
+    if (
+        backend.device.type == "cuda"
+    ):  # the engine reads them on a stream that knows nothing of ours
+        torch.cuda.current_stream(backend.device).synchronize()
+    for medium in media:
+        assert medium.pieces
+        if not keeps_device:
+            medium.pieces = [it._replace(pixels=it.pixels.cpu()) for it in medium.pieces]
+        cache.put(medium.key, medium.pieces, sum(it.pixels.nbytes for it in medium.pieces))
+
+
+def _check_length(tokens: int, media: Sequence[Medium], session_len: int) -> None:
+    if tokens < session_len:
+        return
+    shown = sum(it.tokens for it in media)
+    costliest = max(media, key=lambda it: it.tokens)
+    room = session_len - (tokens - costliest.tokens)
+    knobs = (
+        "num_frames, max_tiles or max_tokens"
+        if costliest.recipe.sampling
+        else "max_tiles or max_tokens"
+    )
+    raise ValueError(
+        f"This request needs at least {tokens} tokens, {shown} of them for images and video, but "
+        f"session_len is {session_len}. The costliest is {costliest.name}, with "
+        f"{costliest.tokens}. Lower it by setting {knobs} beside its url"
+        + (f" (max_tokens well under {room}, to leave room for text)" if room > 0 else "")
+        + ", or start the server with a larger --session-len."
+    )
