@@ -198,7 +198,8 @@ class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
         images = [it for it in pieces if "image_grid_thw" in it.inputs]
         videos = [it for it in pieces if "video_grid_thw" in it.inputs]
         stand_ins = [{"type": "image", "data": Image.new("RGB", (1, 1))} for _ in images]
-        stand_ins += [{"type": "video", "data": np.zeros((2, 5, 5, 3), np.uint8)} for _ in videos]
+        blank = {"type": "video", "data": np.zeros((2, 5, 5, 3), np.uint8)}
+        stand_ins += [blank | {"video_metadata": it.inputs["video_metadata"]} for it in videos]
         model = copy.copy(self)
         model.processor = self._answering(images, videos)
         result = stock(model, [{"role": "user", "content": stand_ins}], input_prompt)
