@@ -14,6 +14,9 @@ const std::vector<const Kernels*>& available_kernels() {
       found.push_back(&kAvx2Kernels);
     }
 #endif
+#ifdef __aarch64__
+    found.push_back(&kNeonKernels);
+#endif
     found.push_back(&kScalarKernels);
     return found;
   }();

@@ -76,6 +76,9 @@ extern const Kernels kScalarKernels;
 #ifdef __x86_64__
 extern const Kernels kAvx2Kernels;
 #endif
+#ifdef __aarch64__
+extern const Kernels kNeonKernels;
+#endif
 
 // Those that this processor can run, fastest first.
 const std::vector<const Kernels*>& available_kernels();

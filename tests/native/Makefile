@@ -7,6 +7,7 @@ FLAGS += -fPIC -fvisibility=hidden -D_GLIBCXX_ASSERTIONS -MMD
 plain_FLAGS := -O2
 address_FLAGS := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 thread_FLAGS := -O1 -fsanitize=thread
+arm_FLAGS := -O3 -Wno-psabi
 
 # Shared memory is read as several types, which nvcc allows and a host compiler must be told.
 EMULATION_FLAGS := -Itests/emulation -Wno-unknown-pragmas -fno-strict-aliasing
@@ -18,8 +19,13 @@ EMULATED := $(CORE) $(wildcard csrc/cuda/*.cpp csrc/cuda/*.cu) tests/emulation/e
 CUDA_TESTS := $(EMULATED) tests/emulation/test_kernels.cpp tests/native/cases.cpp tests/native/main.cpp
 objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(2))
 
-.PHONY: all address thread emulated
-all: address thread emulated
+.PHONY: all address thread emulated arm
+all: address thread $(if $(filter x86_64,$(shell uname -m)),emulated)
+
+# The NEON kernels on another processor. Debian has the tools: g++-aarch64-linux-gnu, qemu-user.
+$(BUILD)/arm/%: CXX = aarch64-linux-gnu-g++
+arm: $(BUILD)/arm/cpu_tests
+	qemu-aarch64 -L /usr/aarch64-linux-gnu $< kernels
 
 address: $(BUILD)/address/cpu_tests
 	$<
@@ -44,5 +50,5 @@ $(BUILD)/$(1)/cuda_tests: $(call objects,$(1),$(CUDA_TESTS))
 $(BUILD)/$(1)/_cuda.so: $(call objects,$(1),$(EMULATED) csrc/bindings/cuda.cpp)
 	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) -shared $$^ -o $$@
 endef
-$(foreach name,plain address thread,$(eval $(call variant,$(name))))
+$(foreach name,plain address thread arm,$(eval $(call variant,$(name))))
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

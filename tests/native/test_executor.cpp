@@ -19,11 +19,26 @@ void check_batches(unsigned seed, int batches, int longest_side, int threads) {
 
 }  // namespace
 
-TEST(small_batches_equal_the_plain_evaluation) { check_batches(1, 500, 70, 1); }
+TEST(kernels_on_small_batches_equal_the_plain_evaluation) { check_batches(1, 500, 70, 1); }
 
-TEST(long_sides_equal_the_plain_evaluation) { check_batches(2, 60, 900, 1); }
+TEST(kernels_on_long_sides_equal_the_plain_evaluation) { check_batches(2, 60, 900, 1); }
 
-TEST(bands_on_many_threads_equal_the_plain_evaluation) { check_batches(3, 25, 700, 7); }
+TEST(kernels_on_many_threads_equal_the_plain_evaluation) { check_batches(3, 25, 700, 7); }
+
+// Both fallbacks give right results, so nothing else would notice them.
+TEST(the_vector_kernels_are_chosen_and_compute_the_usual_table) {
+#ifdef __aarch64__
+  CHECK(std::string(cpu::available_kernels().front()->name) == "neon");
+#endif
+  for (const Element element : {Element::kFloat32, Element::kFloat16, Element::kBFloat16}) {
+    Table table{{}, 255, {0.485f}, {0.229f}};
+    TableBits bits{};
+    for (int level = 0; level < 256; ++level) {
+      bits[0][level] = to_bits((level / 255.0f - 0.485f) / 0.229f, element);
+    }
+    CHECK(cpu::make_mapping(table, bits, 0, element).has_formula);
+  }
+}
 
 TEST(halving_has_the_weights_worked_by_hand) {
   const Taps pillow = make_taps(8, 4, Filter::kBilinear, Precision::kPillow);
