@@ -9,6 +9,7 @@ from pyvlpre.encoding import encode_tiles
 from pyvlpre.errors import LimitError, MediaError
 from pyvlpre.functions import VideoInfo, probe, read_frames, read_image, resize
 from pyvlpre.integrations.transformers import accelerate
+from pyvlpre.limits import Limits, set_limits
 from pyvlpre.preprocessor import Preprocessor
 from pyvlpre.threads import set_num_threads
 
@@ -18,6 +19,7 @@ __all__ = [
     "Batch",
     "Estimate",
     "LimitError",
+    "Limits",
     "MediaError",
     "Preprocessor",
     "VideoInfo",
@@ -28,5 +30,6 @@ __all__ = [
     "read_frames",
     "read_image",
     "resize",
+    "set_limits",
     "set_num_threads",
 ]

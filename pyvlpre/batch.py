@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from pyvlpre.errors import MediaError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
@@ -36,6 +38,8 @@ class Batch(Estimate):
     decoder: str
     """The decoder that ran: "pillow", "pyav", "nvdec" or "dali". The suffix "-sequential" tells
     that a video had to be decoded from its start."""
+    errors: dict[int, MediaError] = field(default_factory=dict)
+    """With `on_error="report"`: why each image that was left out was, by its position."""
     _rows: Sequence[tuple[int, int]] = field(default=(), repr=False)
 
     __eq__ = object.__eq__  # equal counts do not make equal batches

@@ -14,6 +14,17 @@ class LimitError(MediaError):
     """A source or its result is larger than a limit allows."""
 
 
+class DamageError(MediaError):
+    """Part of a video cannot be decoded."""
+
+    def __init__(self, name: str, where_and_why: str) -> None:
+        super().__init__(name, where_and_why)
+
+    def __str__(self) -> str:
+        name, where_and_why = self.args
+        return f"{name}: the video is damaged {where_and_why}; on_damage='skip' reads the rest"
+
+
 class MissingFileError(MediaError, FileNotFoundError):
     """Caught by handlers written for either base class."""
 

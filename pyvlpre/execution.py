@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pyvlpre import limits
 from pyvlpre.backends.base import Backend
 from pyvlpre.media.decoders import decode_video
 from pyvlpre.media.index import VideoIndex
@@ -22,8 +23,10 @@ def execute(
     backend: Backend,
     dtype: torch.dtype,
     out: torch.Tensor | None = None,
+    name: str = "the images",
 ) -> list[torch.Tensor]:
     """Returns a tensor for each of the plan's shapes. `out` serves as the first."""
+    check_limits([plan], dtype, name)
     first, *others = plan.shapes.values()
     tensors = [backend.empty(first, dtype) if out is None else _fit(out, first, dtype, backend)]
     tensors += [backend.empty(shape, dtype) for shape in others]
@@ -41,6 +44,7 @@ def execute_each(
     plans: Sequence[BatchPlan], arrivals: Arrivals, backend: Backend, dtype: torch.dtype
 ) -> list[torch.Tensor]:
     """A tensor of its own for each picture, by a plan for that picture alone."""
+    check_limits(plans, dtype, "the request")
     tensors = [backend.empty(next(iter(plan.shapes.values())), dtype) for plan in plans]
     with contextlib.closing(arrivals):
         for group in arrivals:
@@ -59,8 +63,21 @@ def execute_video(
     out: torch.Tensor | None = None,
 ) -> tuple[list[torch.Tensor], str]:
     """Also returns the name of the decoder that ran."""
-    consume = functools.partial(execute, plan, backend=backend, dtype=dtype, out=out)
+    consume = functools.partial(
+        execute, plan, backend=backend, dtype=dtype, out=out, name=index.source.name
+    )
     return decode_video(index, frames, decoder, backend.device, consume)
+
+
+def check_limits(plans: Sequence[BatchPlan], dtype: torch.dtype, name: str) -> None:
+    tiles = sum(sum(plan.num_tiles) for plan in plans)
+    limits.check("tiles", tiles, f"{name}: a batch of {tiles:,} tiles")
+    size = sum(output_bytes(plan, dtype) for plan in plans)
+    limits.check("output_bytes", size, f"{name}: an output of {size:,} bytes")
+    distinct = {id(it.plan): it.plan for plan in plans for it in plan.placements}
+    for plan in distinct.values():
+        for picture in plan.pictures():
+            limits.check_size(picture, name, "a resized picture of")
 
 
 def output_bytes(plan: BatchPlan, dtype: torch.dtype) -> int:

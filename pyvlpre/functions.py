@@ -13,7 +13,7 @@ from pyvlpre.media.decoders import check_decoder
 from pyvlpre.media.images import ImageLike, Picture, load_all, open_image
 from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.source import SourceLike, as_source
-from pyvlpre.media.video import check_indices, open_index, with_index
+from pyvlpre.media.video import check_indices, open_index, salvages, with_index
 from pyvlpre.plan import FILTERS, LIKES, BatchPlan, Placement, Plan, Size, to_interleaved
 from pyvlpre.sampling import as_indices
 
@@ -30,9 +30,9 @@ class VideoInfo:
     codec: str
 
 
-def probe(source: SourceLike) -> VideoInfo:
+def probe(source: SourceLike, *, on_damage: str = "raise") -> VideoInfo:
     """Describes a video. Frames are counted, not taken from the header."""
-    index = open_index(as_source(source, "the video"))
+    index = open_index(as_source(source, "the video"), salvage=salvages(on_damage))
     width, height = index.geometry.size
     return VideoInfo(
         width=width,
@@ -74,21 +74,28 @@ def read_frames(
     indices: Iterable[int],
     device: str | torch.device = "cpu",
     decoder: str = "auto",
+    *,
+    on_damage: str = "raise",
 ) -> torch.Tensor:
-    """The given frames, in the given order: a uint8 tensor [frames, height, width, 3]."""
+    """The given frames, in the given order: a uint8 tensor [frames, height, width, 3].
+
+    With `on_damage="skip"`, damage is an error only if one of these frames is affected.
+    """
     wanted = as_indices(indices)
     backend = backend_for(device)
     check_decoder(decoder, backend.device)
 
     def read(index: VideoIndex) -> torch.Tensor:
         check_indices(index, wanted)
+        if index.readable is not None and (lost := set(wanted) - set(index.readable.tolist())):
+            raise index.source.error(f"frame {min(lost)} is damaged")
         width, height = index.geometry.size
         plan, shape = _copy((width, height)), (height, width, 3)
         placements = [Placement(plan, (n * math.prod(shape),)) for n in range(len(wanted))]
         batch = BatchPlan(placements, {"frames": (len(wanted), *shape)})
         return execute_video(batch, index, wanted, backend, torch.uint8, decoder)[0][0]
 
-    return with_index(open_index(as_source(source, "the video")), read)
+    return with_index(open_index(as_source(source, "the video"), salvage=salvages(on_damage)), read)
 
 
 def _copy(size: Size) -> Plan:
@@ -98,4 +105,6 @@ def _copy(size: Size) -> Plan:
 def _read(picture: Picture, plan: Plan) -> torch.Tensor:
     width, height = plan.stages[0].size
     batch = BatchPlan([Placement(plan, (0,))], {"image": (height, width, 3)})
-    return execute(batch, load_all([picture]), backend_for("cpu"), torch.uint8)[0]
+    return execute(batch, load_all([picture]), backend_for("cpu"), torch.uint8, name=picture.name)[
+        0
+    ]

@@ -8,6 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from pyvlpre.media import cancellation
+
 A = TypeVar("A")
 T = TypeVar("T")
 
@@ -25,7 +27,10 @@ class _Window(Generic[T]):
 
     def __init__(self, depth: int, max_bytes: int) -> None:
         self.jobs: collections.deque[_Job[T]] = collections.deque()
-        self.executor = ThreadPoolExecutor(depth, thread_name_prefix="pyvlpre-ahead")
+        self._abandoned = threading.Event()
+        self.executor = ThreadPoolExecutor(
+            depth, "pyvlpre-ahead", cancellation.obey, (self._abandoned,)
+        )
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
 
@@ -48,6 +53,12 @@ class _Window(Generic[T]):
                     job.result = job.result or self.executor.submit(make)
                 except RuntimeError:  # closed, or the interpreter is exiting
                     return
+
+    def close(self) -> None:
+        self._abandoned.set()
+        self.executor.shutdown(wait=False, cancel_futures=True)
+        with self._lock:
+            self.jobs.clear()  # their callbacks refer back to this object
 
     def take(self) -> T:
         job = self.jobs[0]
@@ -89,4 +100,4 @@ def map_ahead(
         while window.jobs:
             yield take()
     finally:
-        window.executor.shutdown(wait=False, cancel_futures=True)
+        window.close()

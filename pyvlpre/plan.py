@@ -4,7 +4,7 @@ A picture is resampled as uint8 in stages. Each stage's result is placed on a ca
 stages may read and which outputs cut into tiles or patches and map through a table.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -160,6 +160,13 @@ class Plan(NamedTuple):
 
     size: Size
     stages: tuple[Stage, ...]
+
+    def pictures(self) -> Iterator[Size]:
+        """The size of each picture that is made on the way, between two passes too."""
+        for stage in self.stages:
+            source = self.size if stage.input == SOURCE else self.stages[stage.input].canvas.size
+            yield stage.canvas.size
+            yield (source[0], stage.size[1]) if stage.vertical_first else (stage.size[0], source[1])
 
 
 def to_interleaved(source: Size, target: Size, filter: str, like: str) -> Plan:

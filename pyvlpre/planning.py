@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pyvlpre import limits
 from pyvlpre.budget import BudgetError, largest_fitting, within
 from pyvlpre.errors import MediaError, positive_int
 from pyvlpre.families.base import Family, UnfitSize
@@ -21,6 +22,8 @@ class Planner:
     def checked(family: Family, max_tiles: int | None, max_tokens: int | None) -> "Planner":
         if max_tiles is not None:
             family = family.with_max_tiles(positive_int("max_tiles", max_tiles))
+        most = getattr(family, "max_tiles", None) or 1  # the search for a grid grows with it
+        limits.check("tiles", most, f"a grid of up to {most} tiles")
         return Planner(
             family, None if max_tokens is None else positive_int("max_tokens", max_tokens)
         )

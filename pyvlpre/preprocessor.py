@@ -1,9 +1,10 @@
 """The public object: media, a family and a back end, joined."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, TypeVar, overload
 
 import torch
 
@@ -11,21 +12,24 @@ from pyvlpre.backends import backend_for, check_device
 from pyvlpre.backends.base import DTYPES, Backend
 from pyvlpre.batch import Batch, Estimate
 from pyvlpre.checkpoints import load_family
-from pyvlpre.errors import one_of, positive_int
+from pyvlpre.errors import MediaError, one_of, positive_int
 from pyvlpre.execution import execute, execute_video, model_inputs, output_bytes
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
 from pyvlpre.handover import Handover, Made
 from pyvlpre.lookahead import Prepared, map_ahead
 from pyvlpre.media.decoders import check_decoder, decode_images
-from pyvlpre.media.images import ImageLike, open_images
+from pyvlpre.media.images import ImageLike, Picture, list_images, open_images
 from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
-from pyvlpre.media.video import open_index, with_index
+from pyvlpre.media.video import open_index, salvages, with_index
 from pyvlpre.plan import LIKES, BatchPlan
 from pyvlpre.planning import Planner
 from pyvlpre.sampling import Sampling
+from pyvlpre.sifting import outcome, with_readable
 from pyvlpre.threads import num_threads
+
+T = TypeVar("T")
 
 
 class Preprocessor:
@@ -100,6 +104,7 @@ class Preprocessor:
         layout: str | None = None,
         decoder: str | None = None,
         out: torch.Tensor | None = None,
+        on_error: str = "raise",
     ) -> Batch:
         """Preprocesses one image or several, of any sizes.
 
@@ -108,13 +113,22 @@ class Preprocessor:
             max_tokens: Lowers the tiles or the resolution until all the images together fit.
             layout: "HWC" or "CHW", for tensors whose shape reads both ways.
             out: Receives `pixel_values`. It may have more rows than are needed.
+            on_error: "report" leaves unreadable images out, and lists them in `batch.errors`.
         """
         planner = Planner.checked(self._family, max_tiles, max_tokens)
-        pictures = open_images(sources, layout)
-        plan, backend = planner.images(pictures), backend_for(self._device)
-        arrivals, ran = decode_images(pictures, self._choose(decoder), backend.device)
-        tensors = execute(plan, arrivals, backend, self._dtype, out)
-        return _batch(self._estimate(plan), plan, tensors, backend, ran)
+        backend, chosen = backend_for(self._device), self._choose(decoder)
+
+        def make(pictures: Sequence[Picture]) -> Batch:
+            plan = planner.images(pictures)
+            arrivals, ran = decode_images(pictures, chosen, backend.device)
+            name = pictures[0].name if len(pictures) == 1 else f"{len(pictures)} images"
+            tensors = execute(plan, arrivals, backend, self._dtype, out, name)
+            return _batch(self._estimate(plan), plan, tensors, backend, ran)
+
+        if not _reports(on_error):
+            return make(open_images(sources, layout))
+        batch, errors = with_readable(list_images(sources), layout, planner, make)
+        return dataclasses.replace(batch, errors=errors)
 
     def estimate_images(
         self,
@@ -137,6 +151,8 @@ class Preprocessor:
         indices: Iterable[int] | None = None,
         start: float | None = None,
         end: float | None = None,
+        snap: str | None = None,
+        on_damage: str = "raise",
         max_tiles: int | None = None,
         max_tokens: int | None = None,
         decoder: str | None = None,
@@ -149,15 +165,17 @@ class Preprocessor:
             fps: Instead, the frame on screen at each multiple of 1 / fps after `start`.
             indices: Instead, these frames in this order.
             start, end: The part to sample, in seconds after the first frame.
+            snap: "keyframe" moves each sample to its nearest keyframe, which decodes much sooner.
+            on_damage: "skip" moves samples from damaged frames to the nearest whole ones.
             max_tiles: The most tiles in a frame's grid. The default is 1.
             max_tokens: Lowers the tiles or the resolution until the clip fits. If that is not
                 enough, it takes fewer frames, unless `num_frames` or `indices` was given.
             out: Receives `pixel_values`. It may have more rows than are needed.
         """
-        sampling = Sampling.checked(num_frames, fps, indices, start, end)
+        sampling = Sampling.checked(num_frames, fps, indices, start, end, snap)
         planner = Planner.checked(self._family.for_video(), max_tiles, max_tokens)
         decoder = self._choose(decoder)
-        index = open_index(as_source(source, "the video"))
+        index = open_index(as_source(source, "the video"), salvage=salvages(on_damage))
         return self._video(index, sampling, planner, decoder, backend_for(self._device), out)
 
     def estimate_video(
@@ -169,17 +187,31 @@ class Preprocessor:
         indices: Iterable[int] | None = None,
         start: float | None = None,
         end: float | None = None,
+        snap: str | None = None,
+        on_damage: str = "raise",
         max_tiles: int | None = None,
         max_tokens: int | None = None,
     ) -> Estimate:
         """The counts that `video` would give, from the video's index alone."""
-        sampling = Sampling.checked(num_frames, fps, indices, start, end)
+        sampling = Sampling.checked(num_frames, fps, indices, start, end, snap)
         planner = Planner.checked(self._family.for_video(), max_tiles, max_tokens)
-        index = open_index(as_source(source, "the video"))
+        index = open_index(as_source(source, "the video"), salvage=salvages(on_damage))
         frames, plan = planner.video(index, sampling)
         return self._estimate(plan, index, frames)
 
+    @overload
     def videos(
+        self,
+        sources: Iterable[SourceLike],
+        *,
+        on_error: Literal["raise"] = "raise",
+        **options: Any,
+    ) -> Iterator[Batch]: ...
+    @overload
+    def videos(
+        self, sources: Iterable[SourceLike], *, on_error: str, **options: Any
+    ) -> Iterator[Batch | MediaError]: ...
+    def videos(  # type: ignore[misc]
         self,
         sources: Iterable[SourceLike],
         *,
@@ -188,36 +220,49 @@ class Preprocessor:
         indices: Iterable[int] | None = None,
         start: float | None = None,
         end: float | None = None,
+        snap: str | None = None,
+        on_damage: str = "raise",
         max_tiles: int | None = None,
         max_tokens: int | None = None,
         decoder: str | None = None,
         max_bytes_ahead: int = 1 << 30,
-    ) -> Iterator[Batch]:
+        on_error: str = "raise",
+    ) -> Iterator[Batch | MediaError]:
         """Yields `video(source, ...)` for each source in order, while working on the next ones.
 
         Args:
             max_bytes_ahead: Bounds the batches that are made before their turn. The next one is
                 always made, whatever its size.
+            on_error: "report" yields a video's `MediaError` in its place, and goes on.
         """
         if is_source(sources):
             raise TypeError("sources must be an iterable of videos; for one, call video()")
-        sampling = Sampling.checked(num_frames, fps, indices, start, end)
+        sampling = Sampling.checked(num_frames, fps, indices, start, end, snap)
         planner = Planner.checked(self._family.for_video(), max_tiles, max_tokens)
         limit = positive_int("max_bytes_ahead", max_bytes_ahead)
-        chosen = self._choose(decoder)
+        chosen, salvage, reports = self._choose(decoder), salvages(on_damage), _reports(on_error)
         handover = Handover(backend_for(self._device).device)
 
         def make(index: VideoIndex) -> Made:
             backend = backend_for(handover.device)
             return handover.make(lambda: self._video(index, sampling, planner, chosen, backend))
 
-        def prepare(source: Source) -> Prepared[Made]:
-            index = open_index(source)
-            return output_bytes(planner.video(index, sampling)[1], self._dtype), lambda: make(index)
+        def guarded(name: str, work: Callable[..., T], *arguments: Any) -> T | MediaError:
+            bound = functools.partial(work, *arguments)
+            return outcome(bound, name) if reports else bound()
 
-        opened = (as_source(source, f"video {number}") for number, source in enumerate(sources))
+        def measure(source: Source) -> Prepared[Made | MediaError]:
+            index = open_index(source, salvage=salvage)
+            size = output_bytes(planner.video(index, sampling)[1], self._dtype)
+            return size, lambda: guarded(source.name, make, index)
+
+        def prepare(source: Source | MediaError) -> Prepared[Made | MediaError]:
+            found = guarded(source.name, measure, source) if isinstance(source, Source) else source
+            return (0, lambda: found) if isinstance(found, MediaError) else found
+
+        opened = (guarded("", as_source, it, f"video {n}") for n, it in enumerate(sources))
         results = map_ahead(prepare, opened, min(num_threads(), 16), limit)
-        return (handover.take(made) for made in results)
+        return (it if isinstance(it, MediaError) else handover.take(it) for it in results)
 
     def _choose(self, decoder: str | None) -> str:
         return self._decoder if decoder is None else check_decoder(decoder, self._device)
@@ -248,6 +293,10 @@ class Preprocessor:
             frame_indices=frames,
             timestamps=index.times[frames].tolist() if index else None,
         )
+
+
+def _reports(on_error: str) -> bool:
+    return one_of("on_error", on_error, ("raise", "report")) == "report"
 
 
 def _batch(

@@ -1,5 +1,6 @@
 """From a caller's sampling options to frame numbers."""
 
+import itertools
 import math
 import operator
 from collections.abc import Iterable
@@ -7,8 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
-from pyvlpre.errors import finite_number, positive_int
+from pyvlpre import limits
+from pyvlpre.errors import finite_number, one_of, positive_int
 from pyvlpre.families.base import Clip, Family
 from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.video import check_indices
@@ -17,14 +21,17 @@ _SLACK = 1e-6  # of a second or a frame: covers floating-point error and nothing
 
 
 def as_indices(indices: Any) -> list[int]:
+    if isinstance(indices, np.ndarray | torch.Tensor):
+        limits.check("frames", math.prod(indices.shape), "the number of indices")
     listed = indices.tolist() if hasattr(indices, "tolist") else indices
     if not isinstance(listed, Iterable) or isinstance(listed, str | bytes):
         raise TypeError(f"indices must be a sequence of integers, not {indices!r}")
     result = []
-    for index in listed:
+    for index in itertools.islice(listed, limits.current().frames + 1):
         if isinstance(index, bool) or not hasattr(index, "__index__"):
             raise TypeError(f"indices must be integers, not {index!r}")
         result.append(operator.index(index))
+    limits.check("frames", len(result), "the number of indices")
     return result
 
 
@@ -35,9 +42,12 @@ class Sampling:
     indices: list[int] | None
     start: float | None
     end: float | None
+    snap: str | None = None
 
     @staticmethod
-    def checked(num_frames: Any, fps: Any, indices: Any, start: Any, end: Any) -> "Sampling":
+    def checked(
+        num_frames: Any, fps: Any, indices: Any, start: Any, end: Any, snap: Any = None
+    ) -> "Sampling":
         given = {"num_frames": num_frames, "fps": fps, "indices": indices}
         if len(named := [name for name, value in given.items() if value is not None]) > 1:
             raise ValueError(f"{' and '.join(named)} contradict each other; give only one")
@@ -48,13 +58,16 @@ class Sampling:
                 raise ValueError("indices is empty")
         if num_frames is not None:
             num_frames = positive_int("num_frames", num_frames)
+            limits.check("frames", num_frames, f"num_frames={num_frames}")
         if fps is not None and (fps := finite_number("fps", fps)) <= 0:
             raise ValueError(f"fps must be positive, not {fps}")
         if start is not None and (start := finite_number("start", start)) < 0:
             raise ValueError(f"start must not be negative, not {start}")
         if end is not None and (end := finite_number("end", end)) <= (start or 0):
             raise ValueError(f"end ({end}) must be later than start ({start or 0})")
-        return Sampling(num_frames, fps, indices, start, end)
+        if snap is not None:
+            one_of("snap", snap, ["keyframe"])
+        return Sampling(num_frames, fps, indices, start, end, snap)
 
     @property
     def fixes_count(self) -> bool:
@@ -67,6 +80,14 @@ class Sampling:
         return min(self.end or math.inf, index.duration) - (self.start or 0)
 
     def frames(self, index: VideoIndex, family: Family) -> list[int]:
+        frames, allowed = self._exact_frames(index, family), index.readable
+        if self.snap:
+            keyframes = index.keyframes
+            whole = keyframes if allowed is None else np.intersect1d(keyframes, allowed)
+            allowed = whole if len(whole) else allowed
+        return frames if allowed is None else _moved(frames, allowed, index.times)
+
+    def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
         if self.indices is not None:
             check_indices(index, self.indices)
             return list(self.indices)
@@ -77,11 +98,22 @@ class Sampling:
                 f"start ({start} s) is not before the video's end ({index.duration:g} s)"
             )
         if self.fps is not None:
-            count = max(1, math.ceil((end - start) * self.fps - _SLACK))
+            exact = (end - start) * self.fps - _SLACK
+            subject = f"{index.source.name}: fps={self.fps:g} for {end - start:g} s"
+            limits.check("frames", exact, subject)
+            count = max(1, math.ceil(exact))
             moments = start + np.arange(count) / self.fps + _SLACK
             return (np.searchsorted(index.times, moments, side="right") - 1).tolist()
         first = _nearest(index, start) if start else 0
         return family.sample(Clip(first, _nearest(index, end), index.fps), self.num_frames)
+
+
+def _moved(frames: list[int], allowed: NDArray[np.int64], times: NDArray[np.float64]) -> list[int]:
+    """Each to the allowed frame that is nearest in time; of two, to the earlier."""
+    after = allowed[np.searchsorted(allowed, frames).clip(max=len(allowed) - 1)]
+    before = allowed[(np.searchsorted(allowed, frames, side="right") - 1).clip(min=0)]
+    later_is_nearer = times[after] - times[frames] < times[frames] - times[before] - _SLACK
+    return np.where(later_is_nearer, after, before).tolist()
 
 
 def _nearest(index: VideoIndex, time: float) -> int:

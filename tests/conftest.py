@@ -1,4 +1,6 @@
+import contextlib
 import functools
+import importlib
 import platform
 
 import pytest
@@ -20,6 +22,13 @@ def pytest_addoption(parser):
         default="cpu",
         help="emulated and cuda run only the tests that use a back end, on that one",
     )
+
+
+def pytest_configure(config):
+    # decord, once loaded, would lend torchcodec a libpng that it cannot use.
+    if config.getoption("backend") == "cpu":
+        with contextlib.suppress(ImportError, OSError, RuntimeError):
+            importlib.import_module("torchcodec")
 
 
 def pytest_generate_tests(metafunc):
@@ -70,8 +79,9 @@ def _poison_outputs(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _default_threads():
+def _default_settings():
     yield
+    pyvlpre.set_limits(**vars(pyvlpre.Limits()))
     pyvlpre.set_num_threads(None)
 
 

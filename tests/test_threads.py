@@ -124,7 +124,7 @@ def test_container_quota(tmp_path, groups, files, expected):
 def test_decoders_wait_for_a_slow_consumer_and_stop_with_it():
     made = []
 
-    def endless(check):
+    def endless():
         for number in itertools.count():
             made.append(number)
             yield number

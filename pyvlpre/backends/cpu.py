@@ -1,6 +1,7 @@
 """The CPU back end."""
 
 import functools
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from pyvlpre.plan import Plan
 from pyvlpre.threads import num_threads
 
 _INSTRUCTION_SETS = _cpu.instruction_sets()
+_PIXELS_BETWEEN_SIGNALS = 1 << 27  # Python sees Ctrl-C only between native calls
 
 
 @functools.lru_cache(maxsize=128)
@@ -49,7 +51,11 @@ class CpuBackend:
 
     def run(self, work: Work, tensors: Sequence[torch.Tensor]) -> None:
         dtype = tensors[0].dtype
-        items = [
-            (_program(plan, dtype), _on_host(pixels), offsets) for (plan, offsets), pixels in work
-        ]
-        _cpu.run(items, [_as_array(tensor) for tensor in tensors], self.name, num_threads())
+        arrays, threads = [_as_array(tensor) for tensor in tensors], num_threads()
+        items, effort = [], 0
+        for number, ((plan, offsets), pixels) in enumerate(work, 1):
+            items.append((_program(plan, dtype), _on_host(pixels), offsets))
+            effort += sum(map(math.prod, (plan.size, *(it.size for it in plan.stages))))
+            if effort > threads * _PIXELS_BETWEEN_SIGNALS or number == len(work):
+                _cpu.run(items, arrays, self.name, threads)
+                items, effort = [], 0

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
+from pyvlpre import limits
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.errors import positive_int
 from pyvlpre.execution import execute, execute_video
@@ -22,7 +23,8 @@ __all__ = ["load_image", "load_video"]
 
 def _model(input_size: int, max_num: int) -> InternVL:
     side = positive_int("input_size", input_size)
-    return InternVL(tile=(side, side), max_tiles=positive_int("max_num", max_num))
+    limits.check("tiles", positive_int("max_num", max_num), f"max_num={max_num}")
+    return InternVL(tile=(side, side), max_tiles=int(max_num))
 
 
 def load_image(image_file: ImageLike, input_size: int = 448, max_num: int = 12) -> torch.Tensor:
@@ -43,6 +45,7 @@ def load_video(
     """Returns the tiles and their number for each frame. `bound` is (start, end) in seconds."""
     model = _model(input_size, max_num)
     count = positive_int("num_segments", num_segments)
+    limits.check("frames", count, f"num_segments={count}")
     start, end = (bound[0], bound[1]) if bound else (-100000, 100000)
 
     def read(index: VideoIndex) -> tuple[torch.Tensor, list[int]]:

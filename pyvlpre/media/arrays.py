@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pyvlpre import limits
 from pyvlpre.errors import MediaError, one_of
 from pyvlpre.pixels import Pixels, strided
 
@@ -25,6 +26,7 @@ def array_pixels(array: Array, layout: str | None, name: str) -> Pixels:
     view: Any = array[..., None] if len(shape) == 2 else array
     if channels_first:
         view = view.swapaxes(0, 1).swapaxes(1, 2)
+    limits.check_size((view.shape[1], view.shape[0]), name)
     if view.shape[2] == 4:
         view = _on_white(view)
     height, width, channels = view.shape

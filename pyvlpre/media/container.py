@@ -3,13 +3,42 @@
 from __future__ import annotations
 
 import contextlib
+import re
+import types
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from fractions import Fraction
+from typing import Any, BinaryIO, TypeAlias
 
+from pyvlpre import limits
+from pyvlpre.errors import DamageError
+from pyvlpre.media import cancellation
 from pyvlpre.media.pyav import av
 from pyvlpre.media.source import Source
 
 Packet: TypeAlias = "av.Packet[Any]"
+
+_MOST_FRAME_THREADS = 16  # FFmpeg's own limit when it chooses
+
+# Note [Noticing damage]
+# Most decoders reject a damaged packet or flag its frame. These do neither unless they are strict,
+# and then drop the frame. H.264's flag can get lost between threads, so on several it is strict as
+# well; but that also rejects harmless faults. The verdict therefore comes from a try on one thread.
+SILENT_ABOUT_DAMAGE = ("hevc", "mjpeg")
+
+_PLAYLIST = re.compile(
+    rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat|file\s|v=0\s|\[playlist\]|# VobSub|<.*(MPD|Playlist))",
+    re.DOTALL,
+)
+
+
+def showing_time(packet: Packet) -> int | None:
+    """AVI, for one, has only decoding times."""
+    return packet.dts if packet.pts is None else packet.pts
+
+
+def _read_errors() -> tuple[type[Exception], ...]:
+    """FFmpeg's, PyAV's, and those of the file when a damaged offset is sought."""
+    return av.FFmpegError, OSError, ValueError, OverflowError, RuntimeError, IndexError
 
 
 class Container:
@@ -17,22 +46,26 @@ class Container:
 
     def __init__(self, source: Source, *, quick: bool, hwaccel: Any = None) -> None:
         """`quick` leaves out the frames that FFmpeg would decode to learn the stream's details."""
-        self.source = source
+        self.source, self.is_strict = source, False
         options = {"protocol_whitelist": "none", "fflags": "-genpts"}
         if quick:
             options["skip_frame"] = "all"
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(source.open())
+            # Without its name, from which FFmpeg would guess formats and patterns. The methods must
+            # not be written in Python: PyAV would swallow a Ctrl-C that arrives inside them.
+            reader = types.SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
             try:
                 self._input = av.open(
-                    _Reader(file), "r", options=options, metadata_errors="ignore", hwaccel=hwaccel
+                    reader, "r", options=options, metadata_errors="ignore", hwaccel=hwaccel
                 )
-            except (av.FFmpegError, RuntimeError) as error:
+            except _read_errors() as error:
                 if hwaccel:
                     raise source.error(f"the hardware decoder is not available: {error}") from error
                 raise source.error(_why_unreadable(file, error)) from error
             stack.callback(self._input.close)
             self.stream = self._pick_stream()
+            self.check_size()
             self._resources = stack.pop_all()
 
     def close(self) -> None:
@@ -44,6 +77,8 @@ class Container:
         streams = [it for it in self._input.streams.video if not it.disposition & stills]
         if not streams:
             raise self.source.error("there is no video stream")
+        if {"avif", "heic", "mif1"} & {self._input.metadata.get("major_brand")}:
+            raise self.source.error("this is a still image, not a video")  # its streams are tiles
         chosen = max(streams, key=lambda it: bool(it.disposition & av.stream.Disposition.default))
         if chosen.codec_context is None:
             raise self.source.error("there is no decoder for the video's codec")
@@ -52,12 +87,43 @@ class Container:
                 stream.discard = av.stream.Discard.all
         return chosen
 
+    @property
+    def tick(self) -> Fraction:
+        """The unit of timestamps, in seconds."""
+        return self.stream.time_base or Fraction(1, 25)
+
+    def check_size(self) -> None:
+        """The header's at first, and later that of the last frame that the decoder met."""
+        context = self.stream.codec_context
+        limits.check_size((context.width, context.height), self.source.name, "the frame size")
+
+    def decoder(self, threads: int, strict: bool = True) -> av.VideoCodecContext:
+        """The first call decides. See Note [Noticing damage]."""
+        decoder = self.stream.codec_context
+        if not decoder.is_open:
+            decoder.thread_count = 1 if decoder.is_hwaccel else min(threads, _MOST_FRAME_THREADS)
+            decoder.thread_type = "AUTO"
+            # For a size that changes later. FFmpeg counts its padding too.
+            options = {"max_pixels": str(min(2 * limits.current().pixels + (1 << 20), 2**31 - 1))}
+            races = decoder.name == "h264" and decoder.thread_count > 1
+            self.is_strict = strict and (decoder.name in SILENT_ABOUT_DAMAGE or races)
+            if self.is_strict:
+                options["err_detect"] = "explode"
+            decoder.options = options
+        return decoder
+
     def packets(self) -> Iterator[Packet]:
         """From the current position, without the empty ones that would drain a decoder."""
+        position = 0
         try:
-            yield from (packet for packet in self._input.demux(self.stream) if packet.size)
-        except av.FFmpegError as error:
-            raise self.source.error(f"cannot read the container: {error.strerror}") from error
+            for packet in self._input.demux(self.stream):
+                cancellation.check()
+                if packet.size:
+                    position = packet.pos or position
+                    yield packet
+        except _read_errors() as error:
+            cause = f"after byte {position}: {getattr(error, 'strerror', None) or error}"
+            raise DamageError(self.source.name, cause) from error
 
     def is_incomplete(self, packet: Packet) -> bool:
         # A transport stream also flags the whole packets at the joint of two recordings.
@@ -65,27 +131,15 @@ class Container:
 
     def seek(self, timestamp: int) -> None:
         """Goes somewhere near. The caller must look where it landed."""
-        with contextlib.suppress(av.FFmpegError):
+        with contextlib.suppress(*_read_errors()):
             self._input.seek(timestamp, stream=self.stream, backward=True)
 
 
-class _Reader:
-    """Hides the file's name, from which FFmpeg would guess formats and patterns, and answers an
-    impossible seek with FFmpeg's error code instead of an exception."""
-
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self.read, self.tell = file.read, file.tell
-
-    def seek(self, offset: int, whence: int) -> int:
-        try:
-            return int(self._file.seek(offset, whence))
-        except (OSError, ValueError, OverflowError):
-            return -1
-
-
-def _why_unreadable(file: Any, error: Exception) -> str:
-    file.seek(4)
-    if file.read(4) == b"ftyp":
+def _why_unreadable(file: BinaryIO, error: Exception) -> str:
+    file.seek(0)
+    head = file.read(1024)
+    if head[4:8] == b"ftyp":
         return "the MP4 index (moov box) is missing or damaged; the file may have been cut short"
-    return f"not a video in a known format ({getattr(error, 'strerror', error)})"
+    if _PLAYLIST.match(head):
+        return "this is a playlist; the files and addresses that it names are never opened"
+    return f"not a video in a known format ({getattr(error, 'strerror', None) or error})"

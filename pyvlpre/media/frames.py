@@ -5,10 +5,14 @@ from __future__ import annotations
 import platform
 import struct
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.pyav import av
-from pyvlpre.pixels import UPRIGHT, Orientation, Pixels, Plane, Size, YuvMatrix, strided
+from pyvlpre.pixels import UPRIGHT, Orientation, Pixels, Plane, Size, YuvMatrix
 
 _BT601 = (
     YuvMatrix(128, 9539, 13075, -3209, -6660, 16525),
@@ -23,6 +27,8 @@ _BT709 = (
 _MATRICES = {1: _BT709, 2: _BT601, 5: _BT601, 6: _BT601}
 _ON_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _FULL_RANGE = 2
+_UNSPECIFIED, _RESERVED, _YCGCO, _FROM_PRIMARIES = 2, 3, 8, 12
+_MATRIX_OF_PRIMARIES = {1: 1, 4: 4, 6: 7, 7: 7, 9: 9}
 
 
 class Geometry(NamedTuple):
@@ -30,6 +36,7 @@ class Geometry(NamedTuple):
 
     upright_size: Size  # with square pixels, before it is turned
     orientation: Orientation
+    on_white: bool = False  # otherwise transparency is dropped
 
     @property
     def size(self) -> Size:
@@ -44,7 +51,7 @@ def geometry_of(frame: av.VideoFrame, pixel_aspect: Fraction | None, as_shown: b
         orientation = _DECORD_TURNS.get(frame.rotation % 360, UPRIGHT)
     elif pixel_aspect and abs(pixel_aspect - 1) > Fraction(2, 100):
         width = max(1, round(width * pixel_aspect))
-    return Geometry((width, frame.height), orientation)
+    return Geometry((width, frame.height), orientation, on_white=as_shown)
 
 
 _DECORD_TURNS = {
@@ -72,12 +79,35 @@ def frame_pixels(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
     if stored.size == size and stored.matrix and all(it.line_size > 0 for it in frame.planes):
         planes = tuple(Plane(plane, 0, 1, plane.line_size) for plane in frame.planes)
         return Pixels(size, planes, stored.matrix).oriented(geometry.orientation)
-    resized = stored.size != size
-    rgb = frame.reformat(*size, "rgb24", interpolation="BICUBIC" if resized else None, threads=1)
-    array = rgb.to_ndarray()
-    y_stride = array.strides[0]
-    offset = max(0, -y_stride) * (size[1] - 1)
-    return strided(array, size, (y_stride, 3, 1), offset).oriented(geometry.orientation)
+    array = _converted(frame, size, "rgb24")
+    components = frame.format.components
+    if geometry.on_white and (frame.format.has_palette or any(it.is_alpha for it in components)):
+        alpha = _converted(frame, size, "rgba")[..., 3:]
+        if alpha.min() < 255:
+            array = np.concatenate([array, alpha], axis=2)
+    return array_pixels(array, "HWC", "the frame").oriented(geometry.orientation)
+
+
+def _converted(frame: av.VideoFrame, size: Size, format: str) -> NDArray[Any]:
+    def reformat(to: str) -> NDArray[Any]:
+        filter = None if size == (frame.width, frame.height) else "BICUBIC"
+        return frame.reformat(*size, to, interpolation=filter, threads=1).to_ndarray()
+
+    # FFmpeg refuses these three matrices.
+    if frame.colorspace == _RESERVED:
+        frame.colorspace = _UNSPECIFIED
+    elif frame.colorspace == _FROM_PRIMARIES:
+        frame.colorspace = _MATRIX_OF_PRIMARIES.get(frame.color_primaries, _FROM_PRIMARIES)
+    elif frame.colorspace == _YCGCO and format == "rgb24":
+        frame.colorspace = _UNSPECIFIED
+        return _from_ycgco(reformat("yuv444p"), FrameFormat.of(frame).full_range)
+    return reformat(format)
+
+
+def _from_ycgco(planes: NDArray[Any], full_range: bool) -> NDArray[Any]:
+    luma, green, orange = planes.astype(np.float32) - np.array([0, 128, 128])[:, None, None]
+    rgb = np.stack([luma - green + orange, luma + green, luma - green - orange], axis=2)
+    return (rgb if full_range else (rgb - 16) * (255 / 219)).round().clip(0, 255).astype(np.uint8)
 
 
 class FrameFormat(NamedTuple):

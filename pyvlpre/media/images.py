@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
+from pyvlpre import limits
 from pyvlpre.errors import LimitError, MediaError
-from pyvlpre.media import pillow
+from pyvlpre.media import formats, pillow
 from pyvlpre.media.arrays import Array, array_pixels
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
 from pyvlpre.media.workers import arrivals
@@ -38,9 +39,7 @@ class Picture(NamedTuple):
     jpeg: tuple[Source, Orientation] | None = None  # for other decoders, where it is a plain one
 
 
-def open_images(
-    values: ImageLike | Iterable[ImageLike], layout: str | None = None, style: Style = AS_SHOWN
-) -> list[Picture]:
+def list_images(values: ImageLike | Iterable[ImageLike]) -> list[Any]:
     """One image, several, or an array with a leading batch axis."""
     several: Any = values
     if isinstance(values, np.ndarray | torch.Tensor):
@@ -50,6 +49,13 @@ def open_images(
     listed = list(several)
     if not listed:
         raise ValueError("there are no images")
+    return listed
+
+
+def open_images(
+    values: ImageLike | Iterable[ImageLike], layout: str | None = None, style: Style = AS_SHOWN
+) -> list[Picture]:
+    listed = list_images(values)
     # An object given twice is opened once: two threads must not load one lazy image.
     opened: dict[int, Picture] = {}
     for number, value in enumerate(listed):
@@ -83,7 +89,7 @@ def load_all(pictures: Sequence[Picture]) -> Arrivals:
     for position, picture in enumerate(pictures):
         positions.setdefault(picture, []).append(position)
 
-    def load(picture: Picture, _check: object = None) -> list[list[tuple[int, Pixels]]]:
+    def load(picture: Picture) -> list[list[tuple[int, Pixels]]]:
         pixels = picture.load()
         return [[(position, pixels) for position in positions[picture]]]
 
@@ -103,14 +109,12 @@ def _reporting(name: str) -> Iterator[None]:
     """Pillow's plugins raise nearly every built-in exception on bad data."""
     try:
         yield
-    except (MediaError, MemoryError):
+    except MediaError:
         raise
-    except UnidentifiedImageError:
-        raise MediaError(f"{name}: not an image in a known format") from None
     except Image.DecompressionBombError as error:
         raise LimitError(f"{name}: {error}") from None
     except Exception as error:
-        raise MediaError(f"{name}: cannot decode the image: {error}") from error
+        raise MediaError(f"{name}: cannot decode the image: {str(error) or repr(error)}") from error
 
 
 def _orientation(image: Image.Image, style: Style) -> Orientation:
@@ -120,6 +124,7 @@ def _orientation(image: Image.Image, style: Style) -> Orientation:
 def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
     if 0 in image.size:
         raise MediaError(f"{name}: the image is empty: its size is {image.size}")
+    limits.check_size(image.size, name)
     orientation = _orientation(image, style)
 
     def load() -> Pixels:
@@ -134,16 +139,15 @@ def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
 def _from_source(source: Source, style: Style) -> Picture:
     # The file is opened twice, so that a long list of images does not hold as many descriptors.
     with source.open() as file, _reporting(source.name):
-        header = Image.open(file)
+        header = formats.open_header(file, source)
         stored_size, orientation = header.size, _orientation(header, style)
         is_jpeg = header.format in ("JPEG", "MPO") and header.mode in ("RGB", "L")
         jpeg = (source, orientation) if is_jpeg else None
 
     def load() -> Pixels:
         with source.open() as file, _reporting(source.name):
-            image = Image.open(file)
-            pillow.allocate_in_one_block(image)
-            image.load()
+            image = formats.open_header(file, source)
+            formats.load_whole(image)
             if image.size != stored_size:
                 raise source.error("the image does not have the size that its header gave")
             return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)

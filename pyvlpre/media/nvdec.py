@@ -29,6 +29,8 @@ def obstacle(index: VideoIndex) -> str | None:
         return "it needs PyAV 18"
     if index.codec not in _EXACT_CODECS:
         return f"it decodes only {', '.join(_EXACT_CODECS)} exactly, not {index.codec}"
+    if index.readable is not None:
+        return "it conceals damage in its own way"
     if index.first.matrix is None:
         return "it needs progressive 8-bit 4:2:0 of even size, in BT.601 or BT.709, on x86-64"
     if index.geometry.upright_size != index.first.size:

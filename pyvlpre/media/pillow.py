@@ -52,12 +52,6 @@ def on_white(image: Image.Image) -> Image.Image:
     return white
 
 
-def allocate_in_one_block(image: Image.Image) -> None:
-    """Call before loading. Pillow would spread over 16 MB in blocks, which it cannot export."""
-    if image.format in ("JPEG", "MPO") and image.width * image.height > 1 << 21:
-        image.im = _core.new_block(image.mode, image.size)
-
-
 def pillow_pixels(image: Image.Image) -> Pixels:
     """The pixels of `image.convert("RGB")`."""
     image.load()

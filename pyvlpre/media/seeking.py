@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyvlpre.errors import DamageError
 from pyvlpre.media.container import Container, Packet
-from pyvlpre.media.index import PacketId, PacketMap
+from pyvlpre.media.prediction import PacketMap, identity
 from pyvlpre.media.pyav import av
-from pyvlpre.media.sequential import use_threads
 from pyvlpre.media.source import Source
 from pyvlpre.media.workers import threads_per_task
 
@@ -53,17 +53,24 @@ class RunDecoder:
         while self._idle:
             self._idle.pop().close()
 
-    def decode(self, run: Run, check: Callable[[], None]) -> Iterator[tuple[int, av.VideoFrame]]:
-        container, packets = self._open_at(run.keyframe)
-        try:
-            yield from _decode_run(container.stream.codec_context, packets, self._map, run, check)
-        except BaseException as error:
-            on_hardware = container.stream.codec_context.is_hwaccel
-            container.close()  # a decoder that has failed is not used again
-            if on_hardware and isinstance(error.__cause__, av.FFmpegError):
-                raise self._source.error(f"the hardware decoder failed: {error}") from error
-            raise
-        self._idle.append(container)
+    def decode(self, run: Run) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Frames come twice if the run is tried again. See Note [Noticing damage]."""
+        for again in (False, True):
+            container, packets = self._open_at(run.keyframe, fresh=again)
+            decoder = container.decoder(1 if again else threads_per_task())
+            with contextlib.ExitStack() as failure:
+                failure.callback(container.close)  # a decoder that has failed is not used again
+                try:
+                    yield from _decode_run(decoder, packets, self._map, run)
+                except (Misprediction, DamageError) as error:
+                    if decoder.is_hwaccel and isinstance(error.__cause__, av.FFmpegError):
+                        raise self._source.error(f"the hardware decoder failed: {error}") from error
+                    if decoder.thread_count > 1:
+                        continue
+                    raise Misprediction from error
+                failure.pop_all()
+            self._idle.append(container)
+            return
 
     def read(self, keyframe: int, end: int) -> Iterator[Packet]:
         """Packets from a keyframe up to `end`, not decoded."""
@@ -74,93 +81,76 @@ class RunDecoder:
     def _open(self) -> Container:
         return Container(self._source, quick=True, hwaccel=self._hwaccel())
 
-    def _open_at(self, keyframe: int) -> tuple[Container, Iterator[Packet]]:
+    def _open_at(self, keyframe: int, fresh: bool = False) -> tuple[Container, Iterator[Packet]]:
         """Containers seek by one timestamp or the other, and some land late. Failing both, the
         packets are read from the start, which is still far cheaper than decoding them."""
-        container = None
-        with contextlib.suppress(IndexError):
-            container = self._idle.pop()
         if keyframe:
-            container = container or self._open()
+            try:
+                container = self._open() if fresh else self._idle.pop()
+            except IndexError:
+                container = self._open()
             earlier = self._map.keyframes[np.searchsorted(self._map.keyframes, keyframe) - 1]
             times = self._map.ids[keyframe, 0], *self._map.seek_times[[keyframe, earlier]]
-            for time in dict.fromkeys(times):
-                container.seek(int(time))
-                if packets := self._find(container, keyframe):
-                    container.stream.codec_context.flush_buffers()
-                    return container, packets
-        if container:
-            container.close()
+            with contextlib.ExitStack() as failure:
+                failure.callback(container.close)
+                for time in dict.fromkeys(times):
+                    container.seek(int(time))
+                    if packets := self._find(container, keyframe):
+                        container.stream.codec_context.flush_buffers()
+                        failure.pop_all()
+                        return container, packets
         container = self._open()
         return container, itertools.islice(container.packets(), keyframe, None)
 
     def _find(self, container: Container, keyframe: int) -> Iterator[Packet] | None:
-        wanted = PacketId(*self._map.ids[keyframe].tolist())
+        wanted = self._map.ids[keyframe].tolist()
         packets = container.packets()
-        for packet in packets:
-            found = PacketId.of(packet)
-            if found == wanted:
-                return itertools.chain([packet], packets)
-            if found.pts >= wanted.pts:
-                break
+        with contextlib.suppress(DamageError):  # a bad index may lead into the middle of a packet
+            for packet in packets:
+                found = identity(packet)
+                if found == wanted:
+                    return itertools.chain([packet], packets)
+                if found[0] >= wanted[0]:
+                    break
         return None
 
 
-def _may_skip(decoder: av.VideoCodecContext, packets: PacketMap, run: Run) -> bool:
-    """Whether unwanted frames that no other frame refers to can be left out."""
-    pts = packets.ids[run.keyframe : packets.frame_packets[run.frames[-1]] + 2, 0]
-    if (np.diff(pts) > 0).all():
-        return False  # either there are no B-frames, or the timestamps hide them
-    if decoder.name == "hevc":
-        # With several temporal layers, a higher one may refer to a "non-reference" picture.
-        after_sps_headers = (decoder.extradata or b"").split(b"\x42\x01")[1:]
-        return {rest[0] & 0b1110 for rest in after_sps_headers if rest} == {0}
-    return decoder.name == "h264"
-
-
 def _decode_run(
-    decoder: av.VideoCodecContext,
-    stored: Iterator[Packet],
-    packets: PacketMap,
-    run: Run,
-    check: Callable[[], None],
+    decoder: av.VideoCodecContext, stored: Iterator[Packet], packets: PacketMap, run: Run
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Feeds packets until the last wanted frame comes out by itself: draining the decoder sooner
-    would hide frames that are shown earlier than their timestamps say."""
-    use_threads(decoder, threads_per_task())
+    """Ends only when the decoder is drained, since a frame that it holds back may turn out to be
+    damaged, and those already yielded may refer to it."""
     if decoder.name == "h264" and not decoder.is_open:  # it would guess, and drop frames if wrong
         decoder.reorder_depth = max(decoder.reorder_depth, packets.reorder_depth)
-    skipping = _may_skip(decoder, packets, run)
-    wanted = set(run.frames)
-    pts = packets.ids[:, 0]
-    expected = int(np.searchsorted(pts[packets.frame_packets], pts[run.keyframe]))
-    skippable: set[int] = set()
+    pts, wanted = packets.ids[:, 0], set(run.frames)
+    numbers = range(run.keyframe, int(packets.frame_packets[list(run.frames)].max()) + 1)
+    owed, previous = set(wanted), -1
 
-    for number, packet in enumerate(itertools.chain(stored, [None]), run.keyframe):
-        check()
+    for number, packet in itertools.chain(zip(numbers, stored, strict=False), [(-1, None)]):
         if packet is not None:
-            if number >= len(pts) or PacketId.of(packet) != tuple(packets.ids[number].tolist()):
+            if identity(packet) != packets.ids[number].tolist():
                 raise Misprediction
             shown_as = int(packets.packet_frames[number])
-            if skip := skipping and shown_as not in wanted:
-                skippable.add(shown_as)
-            decoder.skip_frame = "NONREF" if skip else "DEFAULT"
+            if packets.may_skip:
+                decoder.skip_frame = "DEFAULT" if shown_as in wanted else "NONREF"
+            elif shown_as >= 0 and pts[number] >= pts[run.keyframe]:
+                owed.add(shown_as)
             packet.pts = number  # the frame will tell which packet it came from
         try:
             frames = decoder.decode(packet)
         except av.FFmpegError as error:
             raise Misprediction(error.strerror) from error
         for frame in frames:
-            if frame.pts is None or not run.keyframe <= frame.pts < len(pts):
+            if frame.pts is None or frame.pts not in numbers:
                 raise Misprediction
             if pts[frame.pts] < pts[run.keyframe]:
                 continue  # it leads an open group, whose references this run does not have
             index = int(packets.packet_frames[frame.pts])
-            if frame.is_corrupt or index < expected or not skippable >= {*range(expected, index)}:
+            if frame.is_corrupt or index <= previous:
                 raise Misprediction
-            expected = index + 1
+            previous = index
+            owed.discard(index)
             if index in wanted:
                 yield index, frame
-            if index == run.frames[-1]:
-                return
-    raise Misprediction
+    if owed:
+        raise Misprediction

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import itertools
 from collections.abc import Iterator
 
-from pyvlpre.media.container import Container
+from pyvlpre.errors import DamageError
+from pyvlpre.media.container import SILENT_ABOUT_DAMAGE, Container, Packet, showing_time
 from pyvlpre.media.pyav import av
 
-_MOST_FRAME_THREADS = 16  # FFmpeg's own limit when it chooses
 
-
-def use_threads(decoder: av.VideoCodecContext, threads: int) -> None:
-    if not decoder.is_open:
-        decoder.thread_count = 1 if decoder.is_hwaccel else min(threads, _MOST_FRAME_THREADS)
-        decoder.thread_type = "AUTO"
-
-
-def sequential_frames(container: Container, threads: int) -> Iterator[av.VideoFrame]:
+def sequential_frames(
+    container: Container, threads: int, strict: bool = True
+) -> Iterator[av.VideoFrame]:
     """Every frame. Packets before the first that decodes are no damage: a recording may start in
     the middle of a group."""
-    decoder = container.stream.codec_context
-    use_threads(decoder, threads)
-    count = 0
+    decoder = container.decoder(threads, strict)
+    count, first_pts, seconds = 0, None, 0.0
 
     def damage(cause: object) -> Exception:
-        return container.source.error(f"the video is damaged near frame {count}: {cause}")
+        return DamageError(container.source.name, f"near frame {count} ({seconds:.2f} s): {cause}")
 
     for packet in itertools.chain(container.packets(), [None]):
-        if packet is not None and packet.pts is None:
-            packet.pts = packet.dts
+        if packet is not None:
+            packet.pts = showing_time(packet)
         if packet is not None and count and container.is_incomplete(packet):
             raise damage("its data is incomplete")
         try:
@@ -37,11 +33,74 @@ def sequential_frames(container: Container, threads: int) -> Iterator[av.VideoFr
         except av.FFmpegError as error:
             if decoder.is_hwaccel and (count or packet is None or packet.is_keyframe):
                 raise container.source.error(f"the hardware decoder failed: {error}") from error
-            if count:
+            container.check_size()
+            # A strict decoder may have dropped a frame. On threads, its errors come packets later.
+            at_keyframe = packet is None or packet.is_keyframe or decoder.thread_count > 1
+            if count or (container.is_strict and at_keyframe):
                 raise damage(error.strerror) from error
             continue
         for frame in frames:
+            if frame.pts is not None:
+                first_pts = frame.pts if first_pts is None else first_pts
+                seconds = float((frame.pts - first_pts) * container.tick)
             if frame.is_corrupt:
                 raise damage("the decoder had to conceal errors")
             yield frame
             count += 1
+
+
+class Salvage:
+    """Every frame that the decoder gives, past any damage."""
+
+    def __init__(self, container: Container) -> None:
+        self._container = container
+        self._damaged: set[int] = set()  # packet numbers
+        self._spans: list[tuple[int, int]] = []  # by frame: its keyframe's packet, and its own
+
+    def frames(self, strict: bool = False) -> Iterator[av.VideoFrame]:
+        container, damaged = self._container, self._damaged
+        decoder = container.decoder(1, strict)  # so that an error belongs to the packet just sent
+        stamps: list[int | None] = []
+        keyframe = 0
+        for number, packet in enumerate(self._packets()):
+            if packet is not None:
+                stamps.append(showing_time(packet))
+                packet.pts = number  # the frame will tell which packet it came from
+                if container.is_incomplete(packet):
+                    damaged.add(number)
+            try:
+                frames = decoder.decode(packet)
+            except av.FFmpegError:
+                container.check_size()
+                damaged.add(number)
+                continue
+            for frame in frames:
+                latest = len(stamps) - 1
+                origin = frame.pts if frame.pts is not None and 0 <= frame.pts < latest else latest
+                if frame.is_corrupt:
+                    damaged.add(origin)
+                if frame.key_frame and frame.pict_type <= av.video.frame.PictureType.I:
+                    keyframe = origin
+                self._spans.append((min(keyframe, origin), origin))
+                frame.pts = stamps[origin]
+                yield frame
+
+    def whole_frames(self) -> list[int]:
+        """Once all are decoded: those with no damage from their keyframe up to their own packet."""
+        if self._container.stream.codec_context.name in SILENT_ABOUT_DAMAGE:
+            with contextlib.closing(Container(self._container.source, quick=False)) as again:
+                strictly = Salvage(again)
+                for _ in strictly.frames(strict=True):
+                    pass
+            self._damaged |= strictly._damaged
+        damaged = sorted(self._damaged)
+        return [
+            frame
+            for frame, (first, last) in enumerate(self._spans)
+            if bisect.bisect_left(damaged, first) == bisect.bisect_right(damaged, last)
+        ]
+
+    def _packets(self) -> Iterator[Packet | None]:
+        with contextlib.suppress(DamageError):
+            yield from self._container.packets()
+        yield None

@@ -7,14 +7,15 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from pyvlpre.errors import FrameIndexError
+from pyvlpre import limits
+from pyvlpre.errors import FrameIndexError, one_of
 from pyvlpre.media.container import Container
 from pyvlpre.media.frames import frame_pixels
-from pyvlpre.media.index import VideoIndex, predict_index, scan_index
+from pyvlpre.media.index import Request, VideoIndex, predict_index, scan_index
 from pyvlpre.media.nvdec import Nvdec
 from pyvlpre.media.pyav import av
 from pyvlpre.media.seeking import Misprediction, RunDecoder, runs_for
-from pyvlpre.media.sequential import sequential_frames
+from pyvlpre.media.sequential import Salvage, sequential_frames
 from pyvlpre.media.source import Source
 from pyvlpre.media.workers import Task, arrivals, threads_per_task
 from pyvlpre.pixels import Arrivals, Pixels
@@ -23,15 +24,20 @@ T = TypeVar("T")
 Numbered: TypeAlias = "tuple[int, av.VideoFrame]"
 
 
-def open_index(source: Source, as_shown: bool = True) -> VideoIndex:
-    return predict_index(source, as_shown) or scan_index(source, as_shown)
+def salvages(on_damage: str) -> bool:
+    return one_of("on_damage", on_damage, ("raise", "skip")) == "skip"
+
+
+def open_index(source: Source, as_shown: bool = True, salvage: bool = False) -> VideoIndex:
+    request = Request(source, as_shown, salvage)
+    return predict_index(request) or scan_index(request)
 
 
 def with_index(index: VideoIndex, use: Callable[[VideoIndex], T]) -> T:
     """Calls `use`; and again if the index proves wrong, since the right one may sample others."""
     with contextlib.suppress(Misprediction):
         return use(index)
-    return use(scan_index(index.source, index.as_shown))
+    return use(scan_index(index.request))
 
 
 def check_indices(index: VideoIndex, indices: Sequence[int]) -> None:
@@ -47,8 +53,9 @@ def load_frames(index: VideoIndex, wanted: Sequence[int], nvdec: Nvdec | None = 
     """Yields (frame number, pixels) in groups, as they become ready. `wanted` ascends."""
     hwaccel = nvdec.settings if nvdec else lambda: None
 
-    def load(decode: Task[Numbered], check: Callable[[], None]) -> Iterator[tuple[int, Pixels]]:
-        for number, frame in decode(check):
+    def load(decode: Task[Numbered]) -> Iterator[tuple[int, Pixels]]:
+        for number, frame in decode():
+            limits.check_size((frame.width, frame.height), index.source.name, "the frame size")
             try:
                 yield number, nvdec.pixels(frame) if nvdec else frame_pixels(frame, index.geometry)
             except av.FFmpegError as error:
@@ -63,7 +70,7 @@ def load_frames(index: VideoIndex, wanted: Sequence[int], nvdec: Nvdec | None = 
             runs = runs_for(index.packets, wanted)
             decodes = [functools.partial(decoder.decode, run) for run in runs]
         else:
-            decodes = [functools.partial(_count_forward, index.source, wanted, hwaccel)]
+            decodes = [functools.partial(_count_forward, index, wanted, hwaccel)]
         tasks = [functools.partial(load, decode) for decode in decodes]
         for group in stack.enter_context(
             contextlib.closing(arrivals(tasks, most=Nvdec.most_at_once if nvdec else None))
@@ -75,12 +82,17 @@ def load_frames(index: VideoIndex, wanted: Sequence[int], nvdec: Nvdec | None = 
 
 
 def _count_forward(
-    source: Source, wanted: Sequence[int], hwaccel: Callable[[], Any], check: Callable[[], None]
+    index: VideoIndex, wanted: Sequence[int], hwaccel: Callable[[], Any]
 ) -> Iterator[Numbered]:
-    remaining = set(wanted)
+    source, remaining = index.source, set(wanted)
+    if not remaining:
+        return
     with contextlib.closing(Container(source, quick=False, hwaccel=hwaccel())) as container:
-        for number, frame in enumerate(sequential_frames(container, threads_per_task())):
-            check()
+        if index.readable is None:
+            frames = sequential_frames(container, threads_per_task(), strict=False)
+        else:
+            frames = Salvage(container).frames()
+        for number, frame in enumerate(frames):
             if number in remaining:
                 remaining.remove(number)
                 yield number, frame

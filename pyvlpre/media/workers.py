@@ -7,17 +7,12 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
+from pyvlpre.media import cancellation
 from pyvlpre.threads import num_threads
 
 T = TypeVar("T")
 
-
-class Cancelled(Exception):
-    """Unwinds a task whose results nobody wants any more."""
-
-
-# A task is given a function to call between its steps, which raises Cancelled when it should stop.
-Task = Callable[[Callable[[], None]], Iterable[T]]
+Task = Callable[[], Iterable[T]]  # its long loops must call cancellation.check
 
 
 class _Pool:
@@ -61,7 +56,8 @@ class _Call(Generic[T]):
         self._changed = threading.Condition()
         self._results: list[T] = []
         self._error: BaseException | None = None
-        self._stopped = False
+        self._stopped = threading.Event()
+        self._signals = (self._stopped, *cancellation.signals())
         self._running = 0
         self._unfinished = len(tasks)
 
@@ -87,24 +83,22 @@ class _Call(Generic[T]):
 
     def _fail(self, error: BaseException) -> None:
         with self._changed:
-            self._error, self._stopped = self._error or error, True
+            self._error = self._error or error
+            self._stopped.set()
             self._changed.notify_all()
-
-    def _check(self) -> None:
-        if self._stopped:
-            raise Cancelled
 
     def _run_next(self) -> bool:
         with self._changed:
-            if self._stopped or not self._tasks:
+            if self._stopped.is_set() or not self._tasks:
                 return False
             task = self._tasks.popleft()
             self._running += 1
+        cancellation.obey(*self._signals)
         try:
-            for result in task(self._check):
+            for result in task():
                 with self._changed:
                     self._changed.wait_for(self._has_room)
-                    self._check()
+                    cancellation.check()
                     self._results.append(result)
                     self._changed.notify_all()
         except BaseException as error:
@@ -116,7 +110,7 @@ class _Call(Generic[T]):
         return True
 
     def _has_room(self) -> bool:
-        return self._stopped or len(self._results) <= self._pool.size
+        return self._stopped.is_set() or len(self._results) <= self._pool.size
 
     def take(self) -> list[T]:
         """Waits for results. None are left when the list is empty."""
@@ -130,7 +124,7 @@ class _Call(Generic[T]):
 
     def stop(self) -> None:
         with self._changed:
-            self._stopped = True
+            self._stopped.set()
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._running)
             self._error = None  # its traceback refers back to this object
@@ -157,4 +151,5 @@ def arrivals(
     finally:
         call.stop()
     for task in tasks:
-        yield from ([result] for result in task(lambda: None))
+        cancellation.check()
+        yield from ([result] for result in task())

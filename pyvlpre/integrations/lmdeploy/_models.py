@@ -34,7 +34,8 @@ def _planner(family: Family, options: Options, max_tiles: int | None = None) -> 
 
 
 def _sampling(options: Options) -> Sampling:
-    return Sampling.checked(*map(options.get, ("num_frames", "fps", "indices", "start", "end")))
+    names = ("num_frames", "fps", "indices", "start", "end", "snap")
+    return Sampling.checked(*map(options.get, names))
 
 
 def _stock_tile_limit(options: Options) -> int | None:

@@ -157,7 +157,7 @@ def fetch_in_parallel(processor: Any, images: Any) -> Any:
             return [path for it in value for path in paths(it)]
         return [value] if isinstance(value, str) and os.path.isfile(value) else []  # noqa: PTH113
 
-    def load(path: str, _check: object) -> list[tuple[str, Any]]:
+    def load(path: str) -> list[tuple[str, Any]]:
         return [(path, fetch(path))]
 
     def replaced(value: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyvlpre.media.container import Container, Packet
-from pyvlpre.media.index import PacketMap
+from pyvlpre.media.prediction import PacketMap
 from pyvlpre.media.pyav import av
 from pyvlpre.media.seeking import RunDecoder
 from pyvlpre.media.source import Source

@@ -21,7 +21,7 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
     codecs = _GPU_CODECS if device.type == "cuda" else _CPU_CODECS
     if index.codec not in codecs:
         return f"on {device.type} it decodes {', '.join(codecs)}, not {index.codec}"
-    if index.packets is None or index.packets.may_hide_reordering:
+    if index.packets is None:
         return "it relies on timestamps, and this video's cannot be trusted"
     if not index.first.is_plain_420 or index.first.colorspace not in colour.LUMA_WEIGHTS:
         return "it needs progressive 8-bit 4:2:0 of even size"

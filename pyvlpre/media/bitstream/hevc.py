@@ -1,0 +1,102 @@
+"""HEVC's headers (ITU-T H.265, sections 7.3 and 8.3.1)."""
+
+from typing import NamedTuple
+
+from pyvlpre.media.bitstream import nal
+from pyvlpre.media.bitstream.base import Bits, Headers, expect
+
+_LEADING, _IDR, _CRA = range(6, 10), (19, 20), 21
+_VPS, _SPS, _PPS, _END_OF_SEQUENCE, _END_OF_STREAM = range(32, 37)
+
+
+class _PictureSet(NamedTuple):
+    sequence: int
+    has_output_flag: int
+    extra_bits: int
+
+
+class Hevc(Headers):
+    def _read_extradata(self, extradata: bytes) -> None:
+        self.may_skip = True
+        self._count_bits: dict[int, int] = {}  # by sequence parameter set
+        self._picture_sets: dict[int, _PictureSet] = {}
+        self._epoch = self._previous_count = 0
+        self._ended = False
+        is_record = len(extradata) > 22 and extradata[:3] not in (b"\0\0\0", b"\0\0\1")
+        self._length_size = (extradata[21] & 3) + 1 if is_record else 0
+        units, at = [] if is_record else nal.delimited(extradata), 23
+        for _ in range(extradata[22] if is_record else 0):
+            count = extradata[at + 1] << 8 | extradata[at + 2]
+            more, at = nal.listed(memoryview(extradata), at + 3, count)
+            units += more
+        for unit in filter(_in_base_layer, units):
+            self._read_set(unit)
+
+    def _read(self, data: memoryview) -> tuple[int, bool]:
+        size, pictures = self._length_size, []
+        units = nal.prefixed(data, size) if size else nal.delimited(data)
+        for unit in filter(_in_base_layer, units):
+            kind = unit[0] >> 1
+            if kind in (_END_OF_SEQUENCE, _END_OF_STREAM):
+                self._ended = True
+            elif kind >= _VPS:
+                self._read_set(unit)
+            elif unit[2] & 0x80:  # a picture's first slice
+                pictures.append(self._read_slice(unit))
+        (picture,) = pictures
+        return picture
+
+    def _read_set(self, unit: memoryview) -> None:
+        kind = unit[0] >> 1
+        if kind not in (_VPS, _SPS, _PPS):
+            return
+        bits = nal.fields(unit[2:256])
+        if kind == _VPS:
+            number = bits.take(4)
+        elif kind == _SPS:
+            number = self._read_sequence(bits)
+        else:
+            number, sequence, _ = bits.golomb(), bits.golomb(), bits.take(1)
+            self._picture_sets[number] = _PictureSet(sequence, bits.take(1), bits.take(3))
+        self._note_set((kind, number), unit)
+
+    def _read_sequence(self, bits: Bits) -> int:
+        upper_layers = bits.take(8) >> 1 & 7
+        # A higher temporal layer may refer to a picture that is "non-reference" in its own.
+        self.may_skip &= not upper_layers
+        bits.take(96)  # profile, tier and level
+        present = [(bits.take(1), bits.take(1)) for _ in range(8 if upper_layers else 0)]
+        bits.take(sum(88 * profile + 8 * level for profile, level in present[:upper_layers]))
+        number = bits.golomb()
+        expect(not (bits.golomb() == 3 and bits.take(1)))  # colour planes coded apart
+        bits.golomb(), bits.golomb()  # width, height
+        for _ in range(4 * bits.take(1) + 2):  # cropping, bit depths
+            bits.golomb()
+        self._count_bits[number] = bits.golomb() + 4
+        expect(self._count_bits[number] <= 16)
+        return number
+
+    def _read_slice(self, unit: memoryview) -> tuple[int, bool]:
+        """Splices are irregular: the decoder drops pictures on both sides of them."""
+        kind, bits = unit[0] >> 1, nal.fields(unit[2:20])
+        is_key = kind in _IDR or kind == _CRA
+        expect(kind in _IDR or (not self._ended and (kind == _CRA or kind < _LEADING.stop)))
+        self._ended = False
+        bits.take(1)
+        expect(not (is_key and bits.take(1) and self.order))  # it discards the pictures before it
+        settings = self._picture_sets[bits.golomb()]
+        bits.take(settings.extra_bits), bits.golomb()
+        expect(not settings.has_output_flag or bits.take(1))
+        if kind in _IDR:
+            self._epoch, count = self._epoch + nal.EPOCH, 0
+        else:
+            width = self._count_bits[settings.sequence]
+            count = nal.nearest_count(bits.take(width), width, self._previous_count)
+        if unit[1] & 7 == 1 and (is_key or (kind % 2 and kind not in _LEADING)):
+            self._previous_count = count
+        return self._epoch + count, is_key
+
+
+def _in_base_layer(unit: memoryview) -> bool:
+    """Other layers hold a second view or transparency, and add no frames."""
+    return not (unit[0] & 1 or unit[1] >> 3)

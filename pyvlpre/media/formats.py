@@ -1,0 +1,78 @@
+"""Opens an image file's header with Pillow's plugins.
+
+`Image.open` is not used: its limit on pixels is a global that belongs to the application and
+refuses a 200 MP photo, and some of its formats start other programs.
+"""
+
+import importlib.util
+import struct
+import types
+from typing import Any, BinaryIO
+
+from PIL import Image, ImageFile
+
+from pyvlpre import limits
+from pyvlpre.media.source import Source
+
+# Those that Pillow only identifies, or hands to Ghostscript or to another plugin.
+_LEFT_OUT = ("BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_SUBFILE_TYPE, _WIDTH, _HEIGHT, _SUB_FILES, _DNG_VERSION = 254, 256, 257, 330, 50706
+
+_core: Any = Image.core  # type: ignore[attr-defined]
+
+
+def open_header(file: BinaryIO, source: Source) -> Any:
+    image = _identified(file, source)
+    limits.check_size(image.size, source.name)
+    if 0 in image.size:
+        raise source.error(f"the image is empty: its size is {image.size}")
+    if image.format == "TIFF":
+        tags = image.tag_v2
+        if _DNG_VERSION in tags or (tags.get(_SUBFILE_TYPE, 0) & 1 and _SUB_FILES in tags):
+            raise source.error("this is a camera's raw file, of which only a preview could be read")
+    return image
+
+
+def _identified(file: BinaryIO, source: Source) -> Any:
+    head, tried = file.read(16), set(_LEFT_OUT)
+    for register in (Image.preinit, Image.init):
+        register()
+        for name in [it for it in Image.ID if it not in tried]:
+            tried.add(name)
+            plugin, accepts = Image.OPEN[name]
+            try:
+                if (verdict := not accepts or accepts(head)) and not isinstance(verdict, str):
+                    file.seek(0)
+                    return plugin(file, "")
+            except (SyntaxError, IndexError, TypeError, struct.error):  # "not my format"
+                continue
+    if head[4:8] != b"ftyp" or head[8:12] not in _HEIC_BRANDS:
+        raise source.error("not an image in a known format")
+    if not importlib.util.find_spec("pillow_heif"):
+        raise source.error("reading HEIC needs the package pillow-heif")
+    import pillow_heif
+
+    file.seek(0)
+    return pillow_heif.HeifImageFile(file)
+
+
+def load_whole(image: Any) -> None:
+    """Decodes an image from `open_header`. A file that ends early is an error."""
+    if image.format == "TIFF":  # or it would apply Pillow's limit
+        image.im = _core.new(image.mode, (image.tag_v2[_WIDTH], image.tag_v2[_HEIGHT]))
+    elif image.format in ("JPEG", "MPO") and image.width * image.height > 1 << 21:
+        # Pillow would spread over 16 MB in blocks, which it cannot export.
+        image.im = _core.new_block(image.mode, image.size)
+    if ImageFile.LOAD_TRUNCATED_IMAGES and image.format in ("JPEG", "MPO", "PNG", "GIF", "BMP"):
+        image.fp = _failing_at_the_end(image.fp)  # other libraries turn that switch on for all
+    image.load()
+
+
+def _failing_at_the_end(file: BinaryIO) -> Any:
+    def read(size: int = -1) -> bytes:
+        if not (data := file.read(size)) and size:
+            raise OSError("image file is truncated")
+        return data
+
+    return types.SimpleNamespace(read=read, seek=file.seek, tell=file.tell)

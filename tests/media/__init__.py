@@ -1,0 +1,1 @@
+"""Media as it comes in the real world."""

@@ -1,0 +1,103 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from pyvlpre import Batch, LimitError, MediaError, Preprocessor, probe, read_frames
+from tests.clips import decode_all, write_clip
+from tests.helpers import assert_same, encoded, noise_image
+from tests.media.test_formats import with_data
+
+TILES = Preprocessor("internvl2", dtype=torch.uint8)
+CLIPS = [
+    ("libx264", "mp4"),
+    ("libx264", "ts"),
+    ("libx265", "mp4"),
+    ("libvpx-vp9", "webm"),
+    ("mjpeg", "avi"),
+]
+
+
+def damaged_clip(folder, codec, suffix):
+    """Its 18th packet is cut short. Returns it, and its frames without the damage."""
+
+    def edit(packets):
+        data = bytes(packets[17])
+        kept = {"libvpx-vp9": 4, "libx265": 7}.get(codec, len(data) // 2)  # these check little
+        packets[17] = with_data(packets[17], data[:kept])
+        return packets
+
+    options = {"ticks": range(48), "pix_fmt": "yuvj420p" if codec == "mjpeg" else "yuv420p"}
+    sound = decode_all(write_clip(folder / f"sound.{suffix}", codec, **options))
+    return write_clip(folder / f"clip.{suffix}", codec, edit=edit, **options), np.stack(sound)
+
+
+@pytest.mark.parametrize(("codec", "suffix"), CLIPS)
+def test_damage_is_an_error_that_says_where(tmp_path, threads, codec, suffix):
+    path, sound = damaged_clip(tmp_path, codec, suffix)
+    where = r"clip\..*: the video is damaged near frame (1[5-9]|20) \(0\.\d\d s\)"
+    with pytest.raises(MediaError, match=where) as caught:
+        TILES.video(path, fps=25)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    for index in range(48):  # those that do not rest on the damage may still be given
+        try:
+            assert_same(read_frames(path, [index])[0], sound[index], index)
+        except MediaError:
+            assert 12 < index < 24 or codec == "libx265"  # where even the index shows it
+
+
+@pytest.mark.parametrize(("codec", "suffix"), CLIPS)
+def test_on_request_the_whole_frames_are_used(tmp_path, threads, codec, suffix):
+    path, sound = damaged_clip(tmp_path, codec, suffix)
+    batch = TILES.video(path, fps=25, on_damage="skip")
+    originally = [round(25 * it) for it in batch.timestamps]
+    assert len(originally) == 48
+    assert {*range(17), *range(24, 48)} <= set(originally) != set(range(48))
+    assert_same(batch.pixel_values, TILES.images(sound[originally], max_tiles=1).pixel_values)
+    assert_same(np.stack(decode_all(path))[batch.frame_indices], sound[originally])
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "avi"])
+def test_a_harmless_fault_is_no_damage(tmp_path, threads, suffix):
+    def edit(packets):  # an SEI message that claims more bytes than it has
+        fault = b"\0\0\0\1\x06\x05\x70abc\x80"
+        return [with_data(it, fault + bytes(it)) if it.is_keyframe else it for it in packets]
+
+    path = write_clip(tmp_path / f"clip.{suffix}", edit=edit)
+    assert_same(read_frames(path, [0, 30]), np.stack(decode_all(path))[[0, 30]])
+    assert TILES.video(path, indices=[30]).decoder.endswith("sequential") == (suffix == "avi")
+
+
+def test_a_damaged_frame_is_refused_by_number(tmp_path):
+    path, sound = damaged_clip(tmp_path, "libx264", "mp4")
+    assert_same(read_frames(path, [3, 40], on_damage="skip"), sound[[3, 40]])
+    with pytest.raises(MediaError, match="frame 22 is damaged"):
+        read_frames(path, [3, 22], on_damage="skip")
+    with pytest.raises(ValueError, match="on_damage must be one of 'raise', 'skip'"):
+        probe(path, on_damage="ignore")
+
+
+def test_videos_can_go_on_past_bad_files(tmp_path, threads):
+    damaged, _ = damaged_clip(tmp_path, "libx264", "mp4")
+    good = tmp_path / "sound.mp4"
+    sources = [tmp_path / "none.mp4", good, damaged, "data:;base64,a", b"text", good]
+    results = list(TILES.videos(sources, num_frames=24, on_error="report"))
+    assert [isinstance(it, Batch) for it in results] == [False, True, False, False, False, True]
+    causes = {0: "no such file", 2: "damaged near", 3: "video 3 (data URI)", 4: "not a video"}
+    assert all(cause in str(results[n]) for n, cause in causes.items())
+    assert_same(results[5].pixel_values, TILES.video(good, num_frames=24).pixel_values)
+    (result,) = TILES.videos([good], max_tokens=5, on_error="report")
+    assert "sound.mp4: max_tokens=5 is too few" in str(result)
+
+
+def test_images_can_go_on_past_bad_files(threads):
+    good = [encoded(noise_image(500, 300 * n), "JPEG") for n in (1, 2)]
+    cut, huge = good[0][:5000], b"P6 99999 99999 255 "
+    for sources, bad in [([b"text", good[0], cut, huge, good[1], cut], [0, 2, 3, 5]), (good, [])]:
+        batch = TILES.images(sources, max_tokens=2000, on_error="report")
+        assert list(batch.errors) == bad
+        assert_same(batch.pixel_values, TILES.images(good, max_tokens=2000).pixel_values)
+    assert isinstance(TILES.images([*good, huge], on_error="report").errors[2], LimitError)
+    with pytest.raises(MediaError, match=r"none of the images can be read.*truncated"):
+        TILES.images([cut, b"text"], on_error="report")

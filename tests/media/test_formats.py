@@ -1,0 +1,295 @@
+import os
+import struct
+import sys
+from fractions import Fraction
+
+import numpy as np
+import pillow_heif
+import pytest
+import torch
+from PIL import Image, ImageFile, ImageOps
+
+from pyvlpre import MediaError, Preprocessor, probe, read_frames, read_image
+from pyvlpre.media.pyav import av
+from tests.clips import MATRICES, X265, decode_all, picture, write_clip
+from tests.helpers import assert_same, encoded, noise, noise_image
+from tests.media import field
+
+TILES = Preprocessor("internvl2", dtype=torch.uint8)
+
+
+def assert_equals_plain_decode(path, stream=0):
+    expected = np.stack(decode_all(path, stream))
+    assert probe(path).num_frames == len(expected)
+    for indices in ([len(expected) - 1], [len(expected) // 2, 1], range(len(expected))):
+        assert_same(read_frames(path, indices), expected[list(indices)], (path.name, indices))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options", "seeks"),
+    [
+        ("phone.3gp", "mpeg4", {}, True),
+        ("phone.mov", "libx265", {"pix_fmt": "yuv420p10le"}, True),
+        ("deep.mkv", "libx265", {"pix_fmt": "yuv444p12le"}, True),
+        ("camera.mp4", "libx264", {"pix_fmt": "yuv422p10le"}, True),
+        ("camera.m2ts", "libx264", {"encoder": {"x264-params": "interlaced=1"}}, False),
+        ("camera.mov", "prores_ks", {"pix_fmt": "yuv422p10le"}, True),
+        ("camera.mxf", "mpeg2video", {"encoder": {"bf": "2"}}, False),
+        ("webcam.avi", "mjpeg", {"pix_fmt": "yuvj422p"}, True),
+        ("night.mp4", "libx264", {"pix_fmt": "gray"}, True),
+        ("screen.mkv", "libx264rgb", {"pix_fmt": "rgb24"}, True),
+        ("screen.flv", "libx264", {"pix_fmt": "yuv444p"}, True),
+        ("screen.mov", "qtrle", {"pix_fmt": "rgb24"}, False),
+        ("screen.avi", "zmbv", {"pix_fmt": "bgr0"}, False),
+        ("screen.wmv", "wmv2", {}, False),
+        ("screen.apng", "apng", {"pix_fmt": "rgb24"}, False),
+        ("archive.mkv", "ffv1", {"pix_fmt": "yuv422p16le"}, False),
+        ("archive.avi", "huffyuv", {"pix_fmt": "yuv422p"}, True),
+        ("archive.mpg", "mpeg1video", {"encoder": {"bf": "2"}}, False),
+        ("archive.vob", "mpeg2video", {"encoder": {"bf": "2"}}, False),
+        ("archive.flv", "flv", {}, False),
+        ("divx.mp4", "mpeg4", {"encoder": {"bf": "2"}}, True),
+        ("upside_down.avi", "rawvideo", {"pix_fmt": "bgr24"}, True),
+        ("raw.y4m", "rawvideo", {}, True),
+        ("raw.h264", "libx264", {}, False),
+        ("refresh.mp4", "libx264", {"encoder": {"x264-params": "intra-refresh=1"}}, True),
+        ("layers.mp4", "libx265", {"encoder": {"x265-params": f"{X265}:temporal-layers=3"}}, True),
+    ],
+)
+def test_containers_and_codecs(tmp_path, name, codec, options, seeks):
+    assert_equals_plain_decode(path := write_clip(tmp_path / name, codec, **options))
+    assert TILES.video(path, num_frames=2).decoder == ("pyav" if seeks else "pyav-sequential")
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_orientations_of_video(tmp_path, turns, mirror):
+    field.write_video(path := tmp_path / "clip.mp4", ticks=range(3), turns=turns, mirror=mirror)
+    frame = read_frames(path, [2])[0].numpy()
+    assert (frame.shape, field.read_card(frame)[:2]) == ((128, 192, 3), (2, "upright"))
+
+
+@pytest.mark.parametrize(("aspect", "width"), [("101/100", 96), ("4/3", 128), ("1/2", 48)])
+def test_pixels_become_square_before_they_are_turned(tmp_path, aspect, width):
+    def prepare(_, stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(aspect)
+        stream.set_display_rotation(90)
+
+    path = write_clip(tmp_path / "clip.mp4", ticks=range(2), prepare=prepare)
+    assert read_frames(path, [1]).shape == (1, width, 64, 3)
+
+
+@pytest.mark.parametrize("full_range", [False, True])
+@pytest.mark.parametrize("matrix", MATRICES)
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuv444p10le"])
+def test_matrices_and_ranges(tmp_path, matrix, full_range, pix_fmt):
+    colours = {"matrix": matrix, "full_range": full_range, "pix_fmt": pix_fmt}
+    path = write_clip(
+        tmp_path / "clip.mp4", ticks=range(3), draw=field.card, encoder={"crf": "4"}, **colours
+    )
+    assert_equals_plain_decode(path)
+    assert field.read_card(read_frames(path, [0])[0].numpy()).colour_error <= 6
+
+
+@pytest.mark.parametrize(
+    ("matrix", "primaries", "yuv"),
+    [(3, 2, (94, 104, 198)), (12, 1, (79, 112, 198)), (8, 2, (85, 94, 197)), (14, 9, (9, 9, 9))],
+)
+def test_matrices_that_ffmpeg_refuses(tmp_path, matrix, primaries, yuv):
+    """Reserved, derived from the primaries, YCgCo, and ICtCp."""
+    with av.open(str(path := tmp_path / "clip.mkv"), "w") as container:
+        stream = container.add_stream("libx264", 25, {"qp": "0"}, width=16, height=16)
+        stream.pix_fmt = "yuv444p"
+        stream.codec_context.colorspace, stream.codec_context.color_primaries = matrix, primaries
+        planes = np.full((16, 16, 3), yuv, np.uint8).transpose(2, 0, 1).copy()
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv444p")))
+        container.mux(stream.encode())
+    if matrix == 14:
+        with pytest.raises(MediaError, match="frame 0 cannot be converted to RGB"):
+            read_frames(path, [0])
+    else:
+        assert read_frames(path, [0])[0, 8, 8].tolist() == pytest.approx([200, 40, 40], abs=4)
+
+
+def test_transparent_video_is_shown_on_white(tmp_path):
+    frames = [Image.fromarray(noise(40, 30, seed, channels=4)) for seed in range(3)]
+    frames[0].save(path := tmp_path / "clip.png", save_all=True, append_images=frames[1:])
+    assert_same(read_frames(path, [2])[0], read_image(frames[2]))
+
+
+@pytest.mark.parametrize("first_is", ["a cover", "not the default"])
+def test_the_main_stream_is_chosen(tmp_path, first_is):
+    with av.open(str(path := tmp_path / "clip.mkv"), "w") as container:
+        if first_is == "a cover":
+            container.add_attachment("cover.png", "image/png", encoded(noise_image(300, 300)))
+        sizes = [(96, 64)] if first_is == "a cover" else [(200, 100), (96, 64)]
+        streams = [container.add_stream("libx264", 25, width=w, height=h) for w, h in sizes]
+        streams[-1].disposition = av.stream.Disposition.default
+        for stream in streams:
+            for number in range(20):
+                pixels = picture(number, stream.width, stream.height)
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+            container.mux(stream.encode())
+    with av.open(str(path)) as container:
+        widths = [it.width for it in container.streams.video]
+    assert len(widths) == 2
+    assert_equals_plain_decode(path, widths.index(96))
+
+
+def test_cover_art_alone_is_no_video(tmp_path):
+    with av.open(str(path := tmp_path / "song.mka"), "w") as container:
+        container.add_attachment("cover.png", "image/png", encoded(noise_image(30, 30)))
+        audio = container.add_stream("pcm_s16le", 8000, layout="mono")
+        sound = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), "s16", "mono")
+        sound.sample_rate = 8000
+        container.mux(audio.encode(sound))
+    with pytest.raises(MediaError, match="no video stream"):
+        probe(path)
+
+
+def units_of(path):
+    with av.open(str(path)) as container:
+        return [bytes(it) for it in container.demux(video=0) if it.size]
+
+
+def with_data(packet, data):
+    result = av.Packet(data)
+    for name in ("pts", "dts", "time_base", "stream", "is_keyframe"):
+        setattr(result, name, getattr(packet, name))
+    return result
+
+
+def test_settings_that_change_between_groups(tmp_path):
+    """The second half brings new parameter sets once. Its later keyframes do not repeat them."""
+    options = {"x264-params": "bframes=0:scenecut=0:chroma-qp-offset=9", "preset": "veryfast"}
+    other = units_of(write_clip(tmp_path / "other.h264", encoder=options, ticks=range(48)))
+
+    def edit(packets):
+        for number in range(12, 48):
+            data = other[number]
+            if number > 12 and packets[number].is_keyframe:
+                data = data[data.index(b"\0\0\1\x65") :]
+            packets[number] = with_data(packets[number], data)
+        return packets
+
+    encoder = {"x264-params": "bframes=0:scenecut=0"}
+    path = write_clip(tmp_path / "clip.mp4", ticks=range(48), encoder=encoder, edit=edit)
+    assert_equals_plain_decode(path)
+    assert TILES.video(path, indices=[40], snap="keyframe").frame_indices == [12]
+
+
+@pytest.mark.parametrize("oddity", ["no picture", "two pictures"])
+def test_packets_that_are_not_one_frame(tmp_path, oddity):
+    def edit(packets):
+        if oddity == "no picture":  # only a delimiter, in place of the last of its group
+            packets[11] = with_data(packets[11], b"\0\0\0\1\x09\xf0")
+        else:
+            packets[10] = with_data(packets[10], bytes(packets[10]) + bytes(packets.pop(11)))
+        return packets
+
+    encoder = {"x264-params": "bframes=0:scenecut=0"}
+    path = write_clip(tmp_path / "clip.mp4", encoder=encoder, edit=edit)
+    expected = decode_all(path)
+    assert probe(path, on_damage="skip").num_frames == len(expected)
+    assert_same(read_frames(path, [30], on_damage="skip")[0], expected[30])
+
+
+def test_a_false_count_in_the_header(tmp_path):
+    data = bytearray(write_clip(path := tmp_path / "clip.avi", "mpeg4").read_bytes())
+    for tag, offset in ((b"avih", 24), (b"strh", 40)):
+        struct.pack_into("<I", data, data.index(tag) + offset, 1000)
+    path.write_bytes(data)
+    assert (probe(path).num_frames, probe(path).duration) == (40, 1.6)
+
+
+def test_snapping_to_keyframes(tmp_path):
+    for name in ("clip.mp4", "clip.avi"):
+        path = write_clip(tmp_path / name, ticks=range(100))
+        exact = TILES.estimate_video(path, num_frames=5).frame_indices
+        batch = TILES.video(path, num_frames=5, snap="keyframe")
+        assert (exact, batch.frame_indices) == ([9, 29, 49, 68, 88], [12, 24, 48, 72, 84])
+        assert batch.timestamps == [it / 25 for it in batch.frame_indices]
+        assert_same(
+            batch.pixel_values, TILES.video(path, indices=[12, 24, 48, 72, 84]).pixel_values
+        )
+        moved = TILES.estimate_video(path, indices=[0, 6, 7, 99], snap="keyframe").frame_indices
+        assert moved == [0, 0, 12, 96]
+    with pytest.raises(ValueError, match="snap must be one of 'keyframe'"):
+        TILES.video(path, snap=True)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "видео 動画 🎥",
+        "%03d",
+        "a*?[b]",
+        "-i",
+        " \t\n",
+        "'\"$(x)`",
+        "a#b?c=d",
+        os.fsdecode(b"\xff\xfe"),
+    ],
+)
+def test_any_file_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    expected = read_frames(write_clip(tmp_path / "clip.mp4", ticks=range(3)), [2])
+    (tmp_path / "clip.mp4").rename(tmp_path / f"{name}.jpg")  # and the wrong suffix
+    assert_same(read_frames(f"{name}.jpg", [2]), expected)
+    (tmp_path / name).write_bytes(encoded(noise_image(5, 4)))
+    assert_same(read_image(name), noise(5, 4))
+
+
+@pytest.mark.parametrize(
+    ("format", "mode", "options"),
+    [
+        *(("JPEG", "RGB", {"progressive": True}), ("JPEG", "L", {}), ("MPO", "RGB", {})),
+        *(("PNG", "1", {}), ("PNG", "P", {}), ("GIF", "P", {}), ("BMP", "RGB", {})),
+        *(("TIFF", "RGB", {"compression": "tiff_lzw"}), ("TIFF", "1", {"compression": "group4"})),
+        *(("TIFF", "CMYK", {}), ("WEBP", "RGB", {}), ("AVIF", "RGB", {}), ("JPEG2000", "RGB", {})),
+        *(("PPM", "RGB", {}), ("TGA", "RGB", {}), ("PCX", "RGB", {}), ("QOI", "RGB", {})),
+    ],
+)
+def test_image_formats(tmp_path, format, mode, options):
+    noise_image(50, 37).convert(mode).save(path := tmp_path / "image", format, **options)
+    with Image.open(path) as image:
+        assert_same(read_image(path), image.convert("RGB"))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_orientations_of_images(tmp_path, format, tag):
+    exif = Image.Exif()
+    exif[0x0112] = tag
+    noise_image(50, 38).save(path := tmp_path / "image", format, exif=exif)
+    with Image.open(path) as image:
+        expected = ImageOps.exif_transpose(image)
+    assert expected.size == ((50, 38) if tag < 5 else (38, 50))
+    assert_same(read_image(path), expected)
+
+
+def test_heic(tmp_path, monkeypatch):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    stored = Image.fromarray(field.card(7)).transpose(Image.Transpose.ROTATE_90)
+    pillow_heif.from_pillow(stored).save(path := tmp_path / "a.heic", exif=exif.tobytes())
+    assert field.read_card(read_image(path).numpy())[:2] == (7, "upright")
+    with pytest.raises(MediaError, match="still image"):
+        probe(path)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(MediaError, match="needs the package pillow-heif"):
+        read_image(path)
+
+
+def test_a_raw_photos_preview_is_not_taken_for_it():
+    with pytest.raises(MediaError, match="raw file"):
+        read_image(encoded(noise_image(16, 12), "TIFF", tiffinfo={50706: b"\1\4\0\0"}))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP"])
+def test_another_librarys_switch_does_not_hide_a_cut(monkeypatch, format):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    data = encoded(noise_image(90, 90), format)
+    assert read_image(data).shape == (90, 90, 3)
+    with pytest.raises(MediaError, match="truncated"):
+        read_image(data[: len(data) // 2])
