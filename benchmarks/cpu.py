@@ -18,7 +18,7 @@ from torchvision.transforms.v2 import functional
 from transformers import GotOcr2ImageProcessor
 
 import pyvlpre
-from benchmarks import media
+from benchmarks import floors, media
 from benchmarks.harness import interleaved, require, summarise, write_report
 from tests.reference import internvl as recipe
 
@@ -46,18 +46,21 @@ def against_both(
     ours: Callable[[pyvlpre.Preprocessor], pyvlpre.Batch],
     card: Callable[[], Any],
     peer: Callable[[], Any],
+    floor: Callable[[pyvlpre.Batch], Callable[[], None]],
     rounds: int,
 ) -> dict[str, Any]:
     expected = {"recipe": card(), "fast peer": ours(OURS_LIKE_PEER).pixel_values}
     expected["pyvlpre"] = expected["recipe"]
 
     def check(name: str, result: torch.Tensor) -> None:
+        if name == "floor":
+            return
         require(torch.equal(result, expected[name]), f"{name} in {title}")
         result.zero_()  # its memory may be used again, and must not already hold the answer
 
     contenders = {"recipe": card, "fast peer": peer, "pyvlpre": lambda: ours(OURS).pixel_values}
-    times = interleaved(contenders, check, rounds)
-    row = summarise(title, times, {"recipe": "pyvlpre", "fast peer": "pyvlpre"})
+    times = interleaved({**contenders, "floor": floor(ours(OURS))}, check, rounds)
+    row = summarise(title, times, dict.fromkeys(("recipe", "fast peer", "floor"), "pyvlpre"))
     return {**row, "shape": list(expected["recipe"].shape)}
 
 
@@ -69,6 +72,7 @@ def decoded_frames(title: str, clip: Path, max_tiles: int, rounds: int) -> dict[
         lambda ours: ours.images(images, max_tiles=max_tiles),
         lambda: torch.cat([recipe.tiles(image, most=max_tiles) for image in images]),
         lambda: peer_tiles(tensors, max_tiles),
+        lambda batch: floors.memory(tensors.numel() // 3 * 4, batch.num_bytes),  # Pillow's RGBX
         rounds,
     )
 
@@ -79,6 +83,7 @@ def from_file(title: str, clip: Path, count: int, max_tiles: int, rounds: int) -
         lambda ours: ours.video(clip, num_frames=count, max_tiles=max_tiles),
         lambda: recipe.load_video(clip, most=max_tiles, count=count)[0],
         lambda: peer_tiles(peer_frames(clip, count), max_tiles),
+        lambda batch: floors.decoding(clip, batch.frame_indices or []),
         rounds,
     )
 
@@ -93,11 +98,13 @@ def one_resize(title: str, photo: Path, rounds: int) -> dict[str, Any]:
             tensor, [448, 448], InterpolationMode.BICUBIC
         ).permute(1, 2, 0),
         "like torchvision": lambda: pyvlpre.resize(tensor, (448, 448), like="torchvision"),
+        "floor": floors.memory(4 * image.width * image.height, 3 * 448 * 448),
     }
     expected = {name: np.asarray(contenders[name]()) for name in ("pillow", "torchvision")}
 
     def check(name: str, result: Any) -> None:
-        require(np.array_equal(result, expected[name.removeprefix("like ")]), f"{name} in {title}")
+        wanted = expected.get(name.removeprefix("like "))
+        require(wanted is None or np.array_equal(result, wanted), f"{name} in {title}")
 
     torch_threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -105,13 +112,28 @@ def one_resize(title: str, photo: Path, rounds: int) -> dict[str, Any]:
     times = interleaved(contenders, check, 20 * rounds)
     torch.set_num_threads(torch_threads)
     pyvlpre.set_num_threads(None)
-    return summarise(title, times, {name: f"like {name}" for name in expected})
+    pairs = {name: f"like {name}" for name in expected}
+    return summarise(title, times, {**pairs, "floor": "like pillow"})
+
+
+def snapped(title: str, clip: Path, rounds: int) -> dict[str, Any]:
+    contenders = {
+        "exact": lambda: OURS.video(clip, num_frames=8),
+        "snapped": lambda: OURS.video(clip, num_frames=8, snap="keyframe"),
+    }
+
+    def check(name: str, batch: pyvlpre.Batch) -> None:
+        frames = VideoDecoder(clip).get_frames_at(batch.frame_indices).data
+        expected = OURS.images(frames, max_tiles=1).pixel_values
+        require(torch.equal(batch.pixel_values, expected), f"{name} in {title}")
+
+    return summarise(title, interleaved(contenders, check, rounds), {"exact": "snapped"})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     media.add_arguments(parser, "clip", "long", "photo")
-    parser.add_argument("--rows", default="ABCDE", help="which rows to run, such as AC")
+    parser.add_argument("--rows", default="ABCDEF", help="which rows to run, such as AC")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--json", type=Path, default=Path("build/cpu.json"))
     arguments = parser.parse_args()
@@ -126,6 +148,7 @@ def main() -> None:
         "C": lambda: from_file("Clip, 24 frames, up to 12 tiles", file("clip"), 24, 12, rounds),
         "D": lambda: from_file("Long clip, 32 frames, 1 tile", file("long"), 32, 1, rounds),
         "E": lambda: one_resize("One photo to 448x448, one thread", file("photo"), rounds),
+        "F": lambda: snapped("Long clip, 8 frames, snapped to keyframes", file("long"), rounds),
     }
     results = {name: row() for name, row in rows.items() if name in arguments.rows.upper()}
     write_report(arguments.json, PACKAGES, {"rows": results})

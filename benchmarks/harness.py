@@ -1,9 +1,11 @@
 """Interleaved timing, and the record of where it was done."""
 
+import ctypes
 import gc
 import importlib.metadata
 import json
 import platform
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -45,6 +47,21 @@ def summarise(title: str, times: dict[str, list[float]], ours: Mapping[str, str]
     shown = ", ".join(f"{name} {median:.1f} ms" for name, median in medians.items())
     print(f"{title}\n    {shown}\n    " + ", ".join(f"{r}x {name}" for name, r in ratios.items()))
     return {"title": title, "median_ms": medians, "speedup": ratios, "times_ms": times}
+
+
+def peak_megabytes(call: Callable[[], Any]) -> float:
+    """How far the call raises the resident memory. Linux only."""
+
+    def megabytes(field: str) -> float:
+        found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
+        assert found
+        return int(found[1]) * 1024 / 1e6
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    before = megabytes("VmRSS")
+    call()
+    return megabytes("VmHWM") - before
 
 
 def _processor() -> str:

@@ -1,18 +1,11 @@
 """Measures how far a long video's peak memory lies above its output. Linux only."""
 
 import argparse
-import re
 from pathlib import Path
 
 import pyvlpre
 from benchmarks import media
-from benchmarks.harness import write_report
-
-
-def megabytes(field: str) -> float:
-    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
-    assert found
-    return int(found[1]) * 1024 / 1e6
+from benchmarks.harness import peak_megabytes, write_report
 
 
 def main() -> None:
@@ -23,11 +16,10 @@ def main() -> None:
     arguments = parser.parse_args()
     clip = media.input_file(arguments, "long")
 
-    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-    before = megabytes("VmRSS")
-    batch = pyvlpre.Preprocessor("internvl2").video(clip, num_frames=arguments.frames)
-    output = batch.pixel_values.nbytes / 1e6
-    extra = megabytes("VmHWM") - before - output
+    preprocessor, frames = pyvlpre.Preprocessor("internvl2"), arguments.frames
+    peak = peak_megabytes(lambda: preprocessor.video(clip, num_frames=frames))
+    output = preprocessor.estimate_video(clip, num_frames=frames).num_bytes / 1e6
+    extra = peak - output
     print(f"{arguments.frames} frames: {output:.0f} MB of output, and {extra:.0f} MB more at peak")
     result = {"frames": arguments.frames, "output_mb": round(output), "extra_mb": round(extra)}
     write_report(arguments.json, ("av", "torch"), result)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 
 def scenery(width: int, height: int) -> Image.Image:
@@ -18,7 +18,7 @@ def scenery(width: int, height: int) -> Image.Image:
 
 
 def write_clip(path: Path, width: int, height: int, num_frames: int) -> Path:
-    """A slow pan over the scenery: H.264 with B-frames, 25 frames a second."""
+    """A ball before a slow pan over the scenery: H.264 with B-frames, 25 frames a second."""
     import av
 
     world = scenery(width + 512, height + 256)
@@ -27,7 +27,13 @@ def write_clip(path: Path, width: int, height: int, num_frames: int) -> Path:
         stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
         for number in range(num_frames):
             left, top = int(256 + 256 * np.sin(number / 70)), int(128 + 128 * np.cos(number / 45))
-            view = np.asarray(world.crop((left, top, left + width, top + height)))
+            scene = world.crop((left, top, left + width, top + height))
+            ball = (
+                width * (0.5 + 0.35 * np.sin(number / 19)),
+                height * (0.5 - 0.4 * np.cos(number / 33)),
+            )
+            ImageDraw.Draw(scene).circle(ball, min(width, height) / 7, "white")
+            view = np.asarray(scene)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(view, "rgb24")))
         container.mux(stream.encode())
     return path

@@ -11,6 +11,7 @@ from pyvlpre.functions import VideoInfo, probe, read_frames, read_image, resize
 from pyvlpre.integrations.transformers import accelerate
 from pyvlpre.limits import Limits, set_limits
 from pyvlpre.preprocessor import Preprocessor
+from pyvlpre.storage import load_batch
 from pyvlpre.threads import set_num_threads
 
 __version__ = "0.1.0"
@@ -26,6 +27,7 @@ __all__ = [
     "accelerate",
     "encode_tiles",
     "integrations",
+    "load_batch",
     "probe",
     "read_frames",
     "read_image",

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -73,7 +73,7 @@ class _Window(Generic[T]):
 
 def map_ahead(
     prepare: Callable[[A], Prepared[T]], inputs: Iterable[A], depth: int, max_bytes: int
-) -> Iterator[T]:
+) -> Generator[T, None, None]:
     """Like `map`, with up to `depth` jobs under way, whose results take at most `max_bytes`.
 
     The next result is made whatever its size. An error is raised in its turn.

@@ -19,7 +19,7 @@ LIKES = ("pillow", "pillow-12.1", "pillow-12.2", "pillow-13", "torchvision")
 SOURCE = -1  # as a stage's input: the picture itself
 
 
-def _installed_pillow() -> str:
+def installed_pillow() -> str:
     version = tuple(int(part) for part in PIL.__version__.split(".")[:2])
     if version >= (13, 0):
         return "pillow-13"
@@ -28,7 +28,7 @@ def _installed_pillow() -> str:
 
 def _vertical_first(like: str, source: Size, target: Size) -> bool:
     (width, height), (new_width, new_height) = source, target
-    like = _installed_pillow() if like == "pillow" else like
+    like = installed_pillow() if like == "pillow" else like
     if like == "pillow-13":
         return height > new_height and height - new_height > 2 * (width - new_width)
     return like == "pillow-12.2" and height > new_height and height > 100 * width

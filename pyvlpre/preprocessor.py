@@ -69,8 +69,19 @@ class Preprocessor:
         revision: str | None = None,
     ) -> "Preprocessor":
         """Takes the settings from a checkpoint's JSON files. Runs none of its code."""
+        return cls._of(load_family(folder_or_hub_id, revision), device, dtype, like, decoder)
+
+    @classmethod
+    def _of(
+        cls,
+        family: Family,
+        device: str | torch.device,
+        dtype: torch.dtype,
+        like: str | None = None,
+        decoder: str = "auto",
+    ) -> "Preprocessor":
         self = cls.__new__(cls)
-        self._configure(load_family(folder_or_hub_id, revision), device, dtype, like, decoder)
+        self._configure(family, device, dtype, like, decoder)
         return self
 
     def _configure(

@@ -12,7 +12,7 @@ from pyvlpre.backends import backend_for
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.backends.cuda import CudaBackend
 from tests import emulation
-from tests.helpers import is_installed
+from tests.helpers import ROOT, is_installed
 
 
 def pytest_addoption(parser):
@@ -83,6 +83,21 @@ def _default_settings():
     yield
     pyvlpre.set_limits(**vars(pyvlpre.Limits()))
     pyvlpre.set_num_threads(None)
+
+
+@pytest.fixture(scope="module")
+def ray_on_loopback(tmp_path_factory):
+    """Without a cluster config in its home folder, a starting Ray asks the cloud providers'
+    metadata addresses where it is, even with usage statistics off."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        patch.setenv("PYTHONPATH", str(ROOT))
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system: loopback only
+        patch.setenv("RAY_ADDRESS", "local")  # never a cluster that happens to be running
+        yield
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 """Drop-ins for other projects' code. Each imports its host library only when it is used."""
 
-from pyvlpre.integrations import deepseek_vl, internvl, lmdeploy
+from pyvlpre.integrations import deepseek_vl, internvl, lmdeploy, ray
 
-__all__ = ["deepseek_vl", "internvl", "lmdeploy"]
+__all__ = ["deepseek_vl", "internvl", "lmdeploy", "ray"]

@@ -116,11 +116,13 @@ class Container:
         """From the current position, without the empty ones that would drain a decoder."""
         position = 0
         try:
-            for packet in self._input.demux(self.stream):
-                cancellation.check()
-                if packet.size:
-                    position = packet.pos or position
-                    yield packet
+            demuxed: Any = self._input.demux(self.stream)
+            with contextlib.closing(demuxed):  # PyAV leaks if it is merely dropped
+                for packet in demuxed:
+                    cancellation.check()
+                    if packet.size:
+                        position = packet.pos or position
+                        yield packet
         except _read_errors() as error:
             cause = f"after byte {position}: {getattr(error, 'strerror', None) or error}"
             raise DamageError(self.source.name, cause) from error

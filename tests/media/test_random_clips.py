@@ -47,6 +47,7 @@ def encoder_options(choose, codec, group):
         params = (
             f"{X265}:bframes={pick(0, 2, 4)}:open-gop={open_groups}:b-pyramid={pick(0, 1)}"
             f":temporal-layers={pick(0, 0, 2)}:log2-max-poc-lsb={pick(6, 8)}"
+            f":scaling-list={'default' if group == 30 else 'off'}"
         )
         return {"x265-params": params + (f":radl=2:min-keyint={group}" * pick(0, 1 - open_groups))}
     if codec.startswith("libvpx"):
@@ -83,20 +84,22 @@ def random_clip(choose, folder):
     steps = choose.choices(choose.choice([[1], [1], [1, 1, 2, 5]]), k=choose.randint(0, 90))
     ticks = list(itertools.accumulate(steps, initial=choose.choice([0, 0, -5, 250])))
     group, harms = choose.choice([1, 5, 12, 30, 250]), []
+    encoder = encoder_options(choose, codec, max(group, 5))
+    flags = choose.choice(["0", "faststart", "frag_keyframe+empty_moov"])
     write_clip(
         path,
         codec,
         ticks=ticks,
         group=max(group, 5) if codec == "libx265" else group,
-        encoder=encoder_options(choose, codec, max(group, 5)),
-        muxer=choose.choice([{}, {}, {"movflags": "frag_keyframe+empty_moov"}]),
+        encoder=encoder,
+        muxer={"movflags": flags} if path.suffix == ".mp4" else {},
         edit=lambda packets: harms.append(mistreat(choose, packets)) or packets,
     )
     return path, harms[0]
 
 
 def test_random_frames_equal_a_decode_from_the_start(tmp_path):
-    rounds, counts = int(os.environ.get("PYVLPRE_CLIP_ROUNDS", "150")), collections.Counter()
+    rounds, counts = int(os.environ.get("PYVLPRE_CLIP_ROUNDS", "200")), collections.Counter()
     for seed in range(rounds):
         choose = random.Random(seed)
         try:
@@ -121,7 +124,8 @@ def test_random_frames_equal_a_decode_from_the_start(tmp_path):
                 counts["frames"] += size
             counts[TILES.video(path, num_frames=3).decoder] += 1
         except pyvlpre.MediaError as error:
-            if harm not in ("lose", "start") or "damaged" not in str(error):
+            # With false keyframe flags, an edit list makes FFmpeg leave the true keyframe out.
+            if harm not in ("lose", "start", "keys") or "damaged" not in str(error):
                 raise AssertionError(context) from error
             counts["damaged"] += 1
     print(dict(counts))

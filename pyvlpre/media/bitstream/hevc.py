@@ -9,6 +9,15 @@ _LEADING, _IDR, _CRA = range(6, 10), (19, 20), 21
 _VPS, _SPS, _PPS, _END_OF_SEQUENCE, _END_OF_STREAM = range(32, 37)
 
 
+# Each picture that is kept: how far its order count lies from this one's, and whether it is used.
+_References = list[tuple[int, int]]
+
+
+class _Sequence(NamedTuple):
+    count_bits: int
+    reference_sets: list[_References]
+
+
 class _PictureSet(NamedTuple):
     sequence: int
     has_output_flag: int
@@ -18,7 +27,8 @@ class _PictureSet(NamedTuple):
 class Hevc(Headers):
     def _read_extradata(self, extradata: bytes) -> None:
         self.may_skip = True
-        self._count_bits: dict[int, int] = {}  # by sequence parameter set
+        self._sequences: dict[int, _Sequence] = {}
+        self._counts: set[int] = set()  # of the pictures since the last IDR
         self._picture_sets: dict[int, _PictureSet] = {}
         self._epoch = self._previous_count = 0
         self._ended = False
@@ -50,7 +60,7 @@ class Hevc(Headers):
         kind = unit[0] >> 1
         if kind not in (_VPS, _SPS, _PPS):
             return
-        bits = nal.fields(unit[2:256])
+        bits = nal.fields(unit[2:4096])
         if kind == _VPS:
             number = bits.take(4)
         elif kind == _SPS:
@@ -72,13 +82,23 @@ class Hevc(Headers):
         bits.golomb(), bits.golomb()  # width, height
         for _ in range(4 * bits.take(1) + 2):  # cropping, bit depths
             bits.golomb()
-        self._count_bits[number] = bits.golomb() + 4
-        expect(self._count_bits[number] <= 16)
+        count_bits = bits.golomb() + 4
+        for _ in range(3 * (1 + upper_layers * bits.take(1)) + 6):  # buffer and block sizes
+            bits.golomb()
+        if bits.take(1) and bits.take(1):
+            _skip_scaling_lists(bits)
+        if bits.take(3) & 1:  # uncompressed blocks
+            bits.take(8), bits.golomb(), bits.golomb(), bits.take(1)
+        sets: list[_References] = []
+        for _ in range(bits.golomb()):
+            sets.append(_references(bits, sets, in_slice=False))
+        expect(count_bits <= 16)
+        self._sequences[number] = _Sequence(count_bits, sets)
         return number
 
     def _read_slice(self, unit: memoryview) -> tuple[int, bool]:
         """Splices are irregular: the decoder drops pictures on both sides of them."""
-        kind, bits = unit[0] >> 1, nal.fields(unit[2:20])
+        kind, bits = unit[0] >> 1, nal.fields(unit[2:64])
         is_key = kind in _IDR or kind == _CRA
         expect(kind in _IDR or (not self._ended and (kind == _CRA or kind < _LEADING.stop)))
         self._ended = False
@@ -88,13 +108,44 @@ class Hevc(Headers):
         bits.take(settings.extra_bits), bits.golomb()
         expect(not settings.has_output_flag or bits.take(1))
         if kind in _IDR:
-            self._epoch, count = self._epoch + nal.EPOCH, 0
+            self._epoch, self._counts, count = self._epoch + nal.EPOCH, set(), 0
         else:
-            width = self._count_bits[settings.sequence]
+            width, sets = self._sequences[settings.sequence]
             count = nal.nearest_count(bits.take(width), width, self._previous_count)
+            if bits.take(1):
+                references = sets[bits.take((len(sets) - 1).bit_length())]
+            else:
+                references = _references(bits, sets, in_slice=True)
+            # The decoder silently drops a picture whose reference is missing.
+            expect(all(count + step in self._counts for step, used in references if used))
+        self._counts.add(count)
         if unit[1] & 7 == 1 and (is_key or (kind % 2 and kind not in _LEADING)):
             self._previous_count = count
         return self._epoch + count, is_key
+
+
+def _references(bits: Bits, earlier: list[_References], in_slice: bool) -> _References:
+    """A short-term reference picture set: those before, nearest first, and then those after."""
+    result = []
+    if earlier and bits.take(1):  # it is an earlier set, shifted
+        model = earlier[-1 - (bits.golomb() if in_slice else 0)]
+        shift = (-1) ** bits.take(1) * (bits.golomb() + 1)
+        for step, _ in (*model, (0, 0)):
+            if ((used := bits.take(1)) or bits.take(1)) and step + shift:
+                result.append((step + shift, used))
+        return sorted(result, key=lambda it: (it[0] > 0, abs(it[0])))
+    for sign, count in ((-1, bits.golomb()), (1, bits.golomb())):
+        step = 0
+        for _ in range(count):
+            step += sign * (bits.golomb() + 1)
+            result.append((step, bits.take(1)))
+    return result
+
+
+def _skip_scaling_lists(bits: Bits) -> None:
+    for values in [16] * 6 + [64] * 6 + [65] * 8:
+        for _ in range(values if bits.take(1) else 1):
+            bits.golomb()
 
 
 def _in_base_layer(unit: memoryview) -> bool:

@@ -1,0 +1,39 @@
+"""The work that no implementation can avoid, to time beside the real thing."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from pyvlpre.media.seeking import RunDecoder, runs_for
+from pyvlpre.media.source import as_source
+from pyvlpre.media.video import open_index
+from pyvlpre.media.workers import arrivals
+
+
+def memory(source_bytes: int, output_bytes: int) -> Callable[[], None]:
+    """Reads as many bytes as the source has, and fills an output that is already mapped."""
+    source, output = torch.ones(source_bytes // 4), torch.ones(output_bytes // 4)
+
+    def run() -> None:
+        source.sum()
+        output.zero_()
+
+    return run
+
+
+def decoding(clip: Path, frames: Sequence[int]) -> Callable[[], None]:
+    """Decodes the wanted frames and those that they may refer to, with the index already made."""
+    index = open_index(as_source(clip, "the clip"))
+    if not (packets := index.packets):
+        return lambda: None
+
+    def run() -> None:
+        with contextlib.closing(RunDecoder(index.source, packets)) as decoder:
+            runs = runs_for(packets, sorted(set(frames)))
+            for _ in arrivals([functools.partial(decoder.decode, it) for it in runs]):
+                pass
+
+    return run

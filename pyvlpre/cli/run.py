@@ -1,0 +1,78 @@
+"""`pyvlpre run`."""
+
+import collections
+import contextlib
+import functools
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from pyvlpre.cli.cluster import on_ray
+from pyvlpre.cli.options import require_device, with_job
+from pyvlpre.datasets.folder import Result, Results, convert, owning
+from pyvlpre.datasets.inputs import gather
+from pyvlpre.datasets.job import Job
+from pyvlpre.lookahead import Prepared, map_ahead
+from pyvlpre.threads import num_threads
+
+
+@click.command()
+@click.argument("inputs", nargs=-1, required=True)
+@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), required=True)
+@click.option(
+    "--jobs", type=click.IntRange(min=1), metavar="N", help="How many files to work on at once."
+)
+@click.option(
+    "--ray",
+    "address",
+    is_flag=False,
+    flag_value="",
+    metavar="[ADDRESS]",
+    help="Work on a Ray cluster: that one, or else a running or a new local one.",
+)
+@with_job
+def run(
+    job: Job, inputs: tuple[str, ...], output: Path, jobs: int | None, address: str | None
+) -> None:
+    """Write a safetensors file for each input: files, folders, or lists (.txt, or - for stdin).
+
+    Running it again makes only what is missing or has changed.
+    """
+    if address and Path(address).exists():
+        raise click.UsageError(f"--ray took {address!r} for its address; put it after the inputs")
+    if address is None:
+        require_device(job)
+    if not (paths := gather(inputs)):
+        raise click.ClickException("the inputs hold no images or videos")
+    if address is None:
+        results = _here(job, paths, output, jobs)
+    else:
+        results = on_ray(job, paths, output, jobs, address)
+    counts: collections.Counter[str] = collections.Counter()
+    manifest = output / "manifest.jsonl"
+    with (
+        owning(output),
+        contextlib.closing(results),
+        manifest.open("w", buffering=1) as lines,
+        click.progressbar(results, len(paths), show_pos=True, file=sys.stderr) as progress,
+    ):
+        for path, result in progress:
+            counts[result.status] += 1
+            lines.write(json.dumps({"source": path, **result._asdict()}) + "\n")
+            if result.error:
+                click.echo("\r\033[K" * sys.stderr.isatty() + f"Failed: {result.error}", err=True)
+    summary = ", ".join(f"{counts[it]:,} {it}" for it in ("written", "unchanged", "failed"))
+    click.echo(f"{summary}; listed in {click.format_filename(manifest)}")
+    if counts["failed"]:
+        raise SystemExit(1)
+
+
+def _here(job: Job, paths: list[str], folder: Path, jobs: int | None) -> Results:
+    def prepare(path: str) -> Prepared[Result]:
+        return 0, functools.partial(convert, job, path, folder)
+
+    results = map_ahead(prepare, paths, jobs or min(num_threads() + 2, 16), max_bytes=1)
+    with contextlib.closing(results):
+        yield from zip(paths, results, strict=True)

@@ -1,0 +1,1 @@
+"""Many files of any kind, to results on disk. The command line and Ray share this."""

@@ -1,0 +1,89 @@
+"""A folder of results: one file for each input, made again only when something has changed."""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pyvlpre import storage
+from pyvlpre.datasets.job import Job
+from pyvlpre.datasets.kinds import is_video
+from pyvlpre.errors import MediaError
+from pyvlpre.media.source import as_source
+from pyvlpre.sifting import outcome
+
+_PARTIAL = ".pyvlpre-partial"
+
+
+class Result(NamedTuple):
+    status: str  # "written", "unchanged" or "failed"
+    output: str = ""  # the file's name in the folder
+    num_tokens: int = 0
+    error: str = ""
+
+
+Results = Generator[tuple[str, Result], None, None]  # with each input's path
+
+
+def output_name(path: str) -> str:
+    """It depends on nothing but the input's absolute path, so it is the same in every run."""
+    readable = re.sub(r"[^\w.-]+", "_", Path(path).name).lstrip(".-")[:48]
+    return f"{readable}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.safetensors"
+
+
+def convert(job: Job, path: str, folder: Path) -> Result:
+    """Bad input is a result. An error in writing is raised, since it will hit every input."""
+    path = os.path.abspath(path)  # noqa: PTH100 - links keep their own names
+    try:
+        result = outcome(functools.partial(_convert, job, path, folder), path)
+    except MemoryError:
+        return Result("failed", error=f"{as_source(path, '').name}: out of memory")
+    return Result("failed", error=str(result)) if isinstance(result, MediaError) else result
+
+
+def _convert(job: Job, path: str, folder: Path) -> Result:
+    source, target = as_source(Path(path), ""), folder / output_name(path)
+    with source.open() as file:
+        status = os.fstat(file.fileno())  # before reading: a change meanwhile is seen next time
+    video = is_video(source)
+    about = {
+        "source": {"path": path, "bytes": status.st_size, "modified_ns": status.st_mtime_ns},
+        "options": job.description(video),
+    }
+    if stored := storage.read_record(target):
+        if all(stored.get(key) == it for key, it in about.items()):
+            return Result("unchanged", target.name, stored["num_tokens"])
+        if stored.get("source") != about["source"]:
+            target.unlink(missing_ok=True)  # it must not outlive an input that now fails
+    batch = job.batch(source, video)
+    (folder / _PARTIAL).mkdir(parents=True, exist_ok=True)
+    storage.write(batch, about, target, folder / _PARTIAL / uuid.uuid4().hex)
+    return Result("written", target.name, batch.num_tokens)
+
+
+@contextlib.contextmanager
+def owning(folder: Path) -> Iterator[None]:
+    """Keeps other runs out, and clears away what killed writers have left."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OSError(f"{folder}: another run is writing to this folder") from None
+        except OSError:  # some network file systems have no locks
+            pass
+        shutil.rmtree(folder / _PARTIAL, ignore_errors=True)
+        try:
+            yield
+        finally:
+            shutil.rmtree(folder / _PARTIAL, ignore_errors=True)
+    finally:
+        os.close(descriptor)

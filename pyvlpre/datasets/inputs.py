@@ -1,0 +1,62 @@
+"""Files, folders and list files, as one list of paths."""
+
+import codecs
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pyvlpre.datasets.kinds import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+
+_LIST_SUFFIXES = (".txt", ".lst", ".list")
+_MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+
+
+def gather(inputs: Iterable[str]) -> list[str]:
+    """Absolute paths, each once. "-" is a list on standard input."""
+    found: list[str] = []
+    for name in inputs:
+        if name == "-":
+            entries = _listed(sys.stdin.buffer.read(), Path(), "standard input")
+        elif name.lower().endswith(_LIST_SUFFIXES) and not Path(name).is_dir():
+            entries = _listed(Path(name).read_bytes(), Path(name).parent, name)
+        else:
+            entries = iter([name])
+        for entry in entries:
+            found += _walk(entry) if os.path.isdir(entry) else [entry]  # noqa: PTH112
+    return list(dict.fromkeys(map(os.path.abspath, found)))
+
+
+def _walk(folder: str) -> Iterator[str]:
+    """Media by suffix, at any depth. Hidden files and linked folders are passed over."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, files in os.walk(folder, onerror=fail):
+        folders[:] = sorted(it for it in folders if not it.startswith("."))
+        for name in sorted(files):
+            if not name.startswith(".") and Path(name).suffix.lower() in _MEDIA_SUFFIXES:
+                yield str(Path(parent, name))
+
+
+def _listed(data: bytes, base: Path, name: str) -> Iterator[str]:
+    """A path on each line, from the list's own folder or else from the current one. A line that
+    names no file as it stands may be blank, a # comment, padded or quoted."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    else:
+        text = os.fsdecode(data.removeprefix(codecs.BOM_UTF8))
+    if "\0" in text:
+        raise ValueError(f"{name}: not a text file with a path on each line")
+    for line in text.replace("\r", "\n").split("\n"):
+        bare = line.strip()
+        if len(bare) > 1 and bare[0] == bare[-1] and bare[0] in "\"'":
+            bare = bare[1:-1]
+        if not bare:
+            continue
+        tries = [str(at / it) for it in (line, os.path.expanduser(bare)) for at in (base, Path())]  # noqa: PTH111
+        if existing := next(filter(os.path.exists, tries), None):
+            yield existing
+        elif not bare.startswith("#"):
+            yield tries[2]

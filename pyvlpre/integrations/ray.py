@@ -1,0 +1,90 @@
+"""A callable for Ray Data's `map_batches`."""
+
+import functools
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyvlpre import limits, storage
+from pyvlpre.datasets.folder import convert
+from pyvlpre.datasets.job import Job
+from pyvlpre.datasets.kinds import is_video
+from pyvlpre.errors import MediaError
+from pyvlpre.media.source import Source, as_source
+from pyvlpre.sifting import outcome
+from pyvlpre.threads import set_num_threads
+
+__all__ = ["Preprocess"]
+
+
+class Preprocess:
+    """Preprocesses the image or video of each row, from its "bytes" or else its "path" column.
+
+    Pass an instance to `map_batches` for tasks, or the class with `fn_constructor_kwargs` for
+    actors. Rows keep their columns, except "bytes", and gain "num_tokens" and "error", which is
+    empty unless the input was bad. They also gain "batch", the bytes for `pyvlpre.load_batch`.
+
+    Args:
+        model: A preset, a folder or a hub id.
+        output: Instead of "batch", writes each "path" to this folder as `pyvlpre run` does, and
+            adds "output" and "status". Every worker must be able to reach both.
+        options: Those of `Preprocessor.video`. Images take `max_tiles` and `max_tokens`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        device: str | torch.device = "cpu",
+        dtype: torch.dtype = torch.float32,
+        like: str | None = None,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        self._job = Job.checked(model, device, dtype, like, **options)
+        self._folder = None if output is None else Path(output).absolute()
+        self._limits = limits.current()
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        self._settle_in()
+        if self._folder is None and "bytes" in batch:
+            names = batch.get("path", [f"row {n}" for n in range(len(batch["bytes"]))])
+            pairs = zip(names, batch["bytes"], strict=True)
+            rows = [self._in_memory(Source(str(name), bytes(data or b""))) for name, data in pairs]
+        elif "path" not in batch:
+            raise ValueError(f"the rows need a 'path' column; they have {', '.join(batch)}")
+        elif self._folder is None:
+            rows = [self._in_memory(as_source(Path(os.fsdecode(it)), "")) for it in batch["path"]]
+        else:
+            paths = map(os.fsdecode, batch["path"])
+            rows = [convert(self._job, path, self._folder)._asdict() for path in paths]
+        columns = {name: it for name, it in batch.items() if name != "bytes"}
+        for name in rows[0] if rows else ():
+            kind = np.int64 if name == "num_tokens" else object
+            columns[name] = np.array([row[name] for row in rows], kind)
+        return columns
+
+    def _in_memory(self, source: Source) -> dict[str, Any]:
+        result = outcome(functools.partial(self._encoded, source), source.name)
+        if isinstance(result, MediaError):
+            return {"batch": b"", "num_tokens": 0, "error": str(result)}
+        return result
+
+    def _encoded(self, source: Source) -> dict[str, Any]:
+        batch = self._job.batch(source, video := is_video(source))
+        data = storage.to_bytes(batch, {"options": self._job.description(video)})
+        return {"batch": data, "num_tokens": batch.num_tokens, "error": ""}
+
+    def _settle_in(self) -> None:
+        """A worker uses the cores that Ray gave it, and the limits of whoever made this object."""
+        import ray
+
+        if ray.is_initialized() and ray.get_runtime_context().get_task_id():
+            cores = ray.get_runtime_context().get_assigned_resources().get("CPU", 0)
+            set_num_threads(max(1, math.floor(cores)))
+            limits.set_limits(**vars(self._limits))
