@@ -63,7 +63,7 @@ def main() -> None:
         longer = repeated(long, 10, folder / "longer.mp4")
         small, large = (write_clip(folder / f"{n}.mp4", n * 16, n * 9, 24) for n in (120, 380))
         pairs: dict[str, tuple[Callable[[Any], Any], Any, Any]] = {
-            "photo, 12 and 120 MP": (TILES.images, *photos[:2]),
+            "photo, 12 and 120 MP": (TILES.images, photos[0], photos[1]),
             "images, 16 and 160": (
                 lambda n: TILES.images([Path(photos[2]) for _ in range(n)], max_tiles=1),
                 16,

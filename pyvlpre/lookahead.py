@@ -25,11 +25,11 @@ class _Job(Generic[T]):
 class _Window(Generic[T]):
     """The jobs under way. No thread waits for room, so a forgotten iterator holds up nothing."""
 
-    def __init__(self, depth: int, max_bytes: int) -> None:
+    def __init__(self, threads: int, max_bytes: int) -> None:
         self.jobs: collections.deque[_Job[T]] = collections.deque()
         self._abandoned = threading.Event()
         self.executor = ThreadPoolExecutor(
-            depth, "pyvlpre-ahead", cancellation.obey, (self._abandoned,)
+            threads, "pyvlpre-ahead", cancellation.obey, (self._abandoned,)
         )
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
@@ -72,13 +72,17 @@ class _Window(Generic[T]):
 
 
 def map_ahead(
-    prepare: Callable[[A], Prepared[T]], inputs: Iterable[A], depth: int, max_bytes: int
+    prepare: Callable[[A], Prepared[T]],
+    inputs: Iterable[A],
+    depth: int,
+    max_bytes: int,
+    threads: int | None = None,
 ) -> Generator[T, None, None]:
     """Like `map`, with up to `depth` jobs under way, whose results take at most `max_bytes`.
 
     The next result is made whatever its size. An error is raised in its turn.
     """
-    window: _Window[T] = _Window(depth, max_bytes)
+    window: _Window[T] = _Window(threads or depth, max_bytes)
     remaining = iter(inputs)
 
     def top_up() -> None:

@@ -11,6 +11,7 @@ import torch
 from pyvlpre.errors import environment_int, positive_int
 
 _MOST = 4096
+_ROOT = Path("/")
 _chosen: int | None = None
 
 
@@ -29,7 +30,7 @@ def num_threads() -> int:
         return _chosen
     if requested := environment_int("PYVLPRE_NUM_THREADS", least=1):
         return min(requested, _MOST)
-    cores = min(_allowed_cores(), quota_cores(Path("/")) or _MOST)
+    cores = min(_allowed_cores(), quota_cores(_ROOT) or _MOST)
     worker = torch.utils.data.get_worker_info()
     return max(1, cores // worker.num_workers) if worker else cores
 

@@ -22,6 +22,7 @@ from tests.processors import (
     natively,
     video_processor,
 )
+from tests.reference.hf import processor_class
 
 OLD = transformers.__version__.startswith("4.")
 IN_FLOATS = [("SmolVLM", "torchvision"), ("Idefics3", "torchvision")] * OLD
@@ -131,6 +132,16 @@ def test_videos_as_arrays(device, name):
     assert check(
         stock, [clip], do_sample_frames=True, return_tensors="pt", return_metadata=True, **sampling
     )
+
+
+def test_settings_that_change_between_calls_are_followed():
+    stock = processor_class("GotOcr2ImageProcessor", "torchvision")(image_mean=[0.5, 0.5, 0.5])
+    ours = accelerate(stock)
+    for mean in (0.1, 0.2):
+        stock.image_mean = ours.image_mean = changing = [0.3, 0.3, 0.3]
+        natively(ours, IMAGES)
+        changing[0] = mean
+        assert_same_output(natively(ours, IMAGES), stock(IMAGES))
 
 
 @each_video_class

@@ -73,6 +73,8 @@ def _here(job: Job, paths: list[str], folder: Path, jobs: int | None) -> Results
     def prepare(path: str) -> Prepared[Result]:
         return 0, functools.partial(convert, job, path, folder)
 
-    results = map_ahead(prepare, paths, jobs or min(num_threads() + 2, 16), max_bytes=1)
+    # Some threads wait for the disk. The window is deep so that a long video holds up no others.
+    threads = jobs or min(num_threads() + 2, 16)
+    results = map_ahead(prepare, paths, depth=16 * threads, max_bytes=1, threads=threads)
     with contextlib.closing(results):
         yield from zip(paths, results, strict=True)

@@ -1,6 +1,7 @@
 """An image processor's call."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import os
@@ -20,6 +21,7 @@ from pyvlpre.media.images import AS_STORED, Picture, load_all, open_image
 from pyvlpre.media.workers import arrivals
 
 _NO_PROCESSOR = Config({}, "")  # it would only tell the number of tokens
+_last_resolved: dict[type, tuple[Any, tuple[dict[str, Any], Any]]] = {}
 
 
 def _family(processor: Any, kind: str, config: Config) -> Any:
@@ -85,8 +87,21 @@ def family_of(processor: Any, options: dict[str, Any]) -> Any:
     """For adapters that hold a processor but do not call it."""
     if not (kind := _options.kind_of(type(processor))):
         raise Unsupported(f"{type(processor).__name__} is not a known class")
-    settings = _options.merged(processor, kind, options)
-    return _family(processor, kind, _options.as_config(processor, settings))
+    return _resolved(processor, kind, options)[1]
+
+
+def _resolved(processor: Any, kind: str, options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The merged settings and their family. For a small image, finding them again would take a
+    fifth of the call, so each class remembers its last."""
+    asked = vars(processor), options
+    last = _last_resolved.get(type(processor))
+    with contextlib.suppress(ValueError, RuntimeError):  # arrays do not compare to one truth
+        if last and last[0] == asked:
+            return last[1]
+    settings = copy.deepcopy(_options.merged(processor, kind, options))
+    result = settings, _family(processor, kind, _options.as_config(processor, settings))
+    _last_resolved[type(processor)] = copy.deepcopy(asked), result
+    return result
 
 
 def preprocess(
@@ -96,8 +111,7 @@ def preprocess(
 
     if more or images is None:
         raise Unsupported("only the images may be given by position")
-    settings = _options.merged(processor, kind, options)
-    family = _family(processor, kind, _options.as_config(processor, settings))
+    settings, family = _resolved(processor, kind, options)
     nested = isinstance(family, smolvlm.SmolVLM)
     fetched = processor.fetch_images(images)
     if nested:
