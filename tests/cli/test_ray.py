@@ -13,6 +13,7 @@ from pyvlpre.integrations.ray import Preprocess
 from tests.cli import COMMAND, invoke
 from tests.cli.test_run import assert_same_batch, manifest, many_files, results_in, wait_for
 from tests.helpers import ROOT
+from tests.samples import run_samples
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +49,10 @@ def test_map_batches(cluster, media):
         assert_same_batch(load_batch(image["batch"]), preprocessor.images(paths[1], max_tiles=2))
         assert (image["num_tokens"], image["error"]) == (768, "")
         assert "bad.jpg: not a" in bad["error"]
+
+
+def test_the_samples_in_the_docs(cluster, tmp_path, monkeypatch):
+    assert run_samples("docs/datasets.md", tmp_path, monkeypatch)["tokens"] == 8 * 256 + 7 * 256
 
 
 def test_a_killed_worker_loses_nothing_and_the_bytes_are_those_of_a_local_run(cluster, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image, ImageFile, ImageOps
 
+from examples.sample_media import scenery
 from pyvlpre import MediaError, Preprocessor, probe, read_frames, read_image
 from pyvlpre.media.pyav import av
 from tests.clips import MATRICES, X265, decode_all, picture, write_clip
@@ -109,6 +110,31 @@ def test_matrices_that_ffmpeg_refuses(tmp_path, matrix, primaries, yuv):
             read_frames(path, [0])
     else:
         assert read_frames(path, [0])[0, 8, 8].tolist() == pytest.approx([200, 40, 40], abs=4)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options", "distance"),
+    [
+        ("plain.mp4", "libx264", {"size": (320, 180)}, 0),
+        ("deep.mp4", "libx265", {"size": (320, 180), "pix_fmt": "yuv420p10le"}, 2),
+        ("odd.webm", "libvpx-vp9", {"size": (320, 181)}, 2),
+    ],
+)
+def test_the_distance_from_other_decoders(tmp_path, name, codec, options, distance):
+    import decord
+    from torchcodec.decoders import VideoDecoder
+
+    def draw(number, *size):
+        return np.roll(np.asarray(scenery(*size)), number, 1)
+
+    path = write_clip(tmp_path / name, codec, ticks=range(4), draw=draw, **options)
+    ours = read_frames(path, range(4)).numpy().astype(int)
+    for theirs in (
+        decord.VideoReader(str(path))[:].asnumpy(),
+        VideoDecoder(path, dimension_order="NHWC")[:].numpy(),
+    ):
+        print(name, abs(ours - theirs).mean(), abs(ours - theirs).max())
+        assert abs(ours - theirs).mean() <= distance
 
 
 def test_transparent_video_is_shown_on_white(tmp_path):

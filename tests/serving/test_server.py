@@ -13,7 +13,8 @@ from pyvlpre import read_frames
 from tests.clips import write_clip
 from tests.helpers import encoded, noise_image
 from tests.reference import internvl
-from tests.serving import checkpoints, hosts
+from tests.samples import run_samples
+from tests.serving import checkpoints, engine, hosts
 from tests.serving.hosts import data_url, part, text, user
 
 
@@ -43,8 +44,21 @@ def served(folder):
                 return f"400 {error.message}"
             return reply.choices[0].message.content
 
-        ask.process = process
+        ask.process, ask.address = process, address
         yield ask
+
+
+def test_the_samples_in_the_docs(served, folder, tmp_path, monkeypatch):
+    (tmp_path / "InternVL2-8B").symlink_to(folder)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{served.address}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    hosts.add_lmdeploy_to_path()
+    engine.install()
+    monkeypatch.setattr("lmdeploy.archs.autoget_backend", lambda *_, **__: "pytorch")
+    names = run_samples("docs/serving.md", tmp_path, monkeypatch)
+    names["pipe"].close()
+    assert names["reply"].usage.prompt_tokens > 24 * 256
+    assert len(engine.requests.pop()[1]) == 24
 
 
 def test_a_video_gives_what_stock_gives_for_its_frames(served, stock, tmp_path):
