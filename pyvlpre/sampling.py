@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,8 @@ from pyvlpre.errors import finite_number, one_of, positive_int
 from pyvlpre.families.base import Clip, Family
 from pyvlpre.media.index import VideoIndex
 from pyvlpre.media.video import check_indices
+
+OPTIONS = ("num_frames", "fps", "indices", "start", "end", "snap")
 
 _SLACK = 1e-6  # of a second or a frame: covers floating-point error and nothing real
 
@@ -68,6 +70,10 @@ class Sampling:
         if snap is not None:
             one_of("snap", snap, ["keyframe"])
         return Sampling(num_frames, fps, indices, start, end, snap)
+
+    @staticmethod
+    def among(options: Mapping[str, Any]) -> "Sampling":
+        return Sampling.checked(*map(options.get, OPTIONS))
 
     @property
     def fixes_count(self) -> bool:

@@ -31,6 +31,12 @@ def pytest_configure(config):
             importlib.import_module("torchcodec")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """These folders use no back end, and import packages that a GPU machine may lack."""
+    unused = (ROOT / "tests/cli", ROOT / "tests/media")
+    return (config.getoption("backend") != "cpu" and collection_path in unused) or None
+
+
 def pytest_generate_tests(metafunc):
     chosen = metafunc.config.getoption("backend")
     if "backend" in metafunc.fixturenames:

@@ -57,8 +57,7 @@ class Subject:
         planner = self.planner(max_tiles)
         if not isinstance(self.media, VideoIndex):
             return None, planner.images([self.media])
-        names = ("num_frames", "fps", "indices", "start", "end", "snap")
-        return planner.video(self.media, Sampling.checked(*map(self.job.options.get, names)))
+        return planner.video(self.media, Sampling.among(self.job.options))
 
 
 def grid_of(plan: BatchPlan) -> Size:

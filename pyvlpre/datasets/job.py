@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from pyvlpre import sampling
 from pyvlpre.batch import Batch
 from pyvlpre.checkpoints import load_family
 from pyvlpre.errors import one_of
@@ -17,10 +18,8 @@ from pyvlpre.media.video import salvages
 from pyvlpre.plan import installed_pillow
 from pyvlpre.planning import Planner
 from pyvlpre.preprocessor import Preprocessor
-from pyvlpre.sampling import Sampling
 
 _SHARED = ("max_tiles", "max_tokens")
-_SAMPLING = ("num_frames", "fps", "indices", "start", "end", "snap")
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ class Job:
         family = Preprocessor._of(family, "cpu", dtype, like)._family
         given = {key: it for key, it in options.items() if it is not None}
         for key in given:
-            one_of("an option", key, (*_SHARED, *_SAMPLING, "on_damage"))
-        if indices := Sampling.checked(*map(given.get, _SAMPLING)).indices:
+            one_of("an option", key, (*_SHARED, *sampling.OPTIONS, "on_damage"))
+        if indices := sampling.Sampling.among(given).indices:
             given["indices"] = indices
         salvages(given.get("on_damage", "raise"))
         Planner.checked(family, *map(given.get, _SHARED))

@@ -33,11 +33,6 @@ def _planner(family: Family, options: Options, max_tiles: int | None = None) -> 
     )
 
 
-def _sampling(options: Options) -> Sampling:
-    names = ("num_frames", "fps", "indices", "start", "end", "snap")
-    return Sampling.checked(*map(options.get, names))
-
-
 def _stock_tile_limit(options: Options) -> int | None:
     limit = options.get("max_dynamic_patch")
     return limit if isinstance(limit, int) else _DETAILS.get(str(options.get("detail")))
@@ -82,7 +77,7 @@ class _InternVL(Served):
 
     def video_recipe(self, options: Options, processor_options: Options) -> Recipe:
         planner = _planner(self.family.for_video(), options, _stock_tile_limit(options))
-        return Recipe(planner, self.mm_feature_dtype or torch.float32, _sampling(options))
+        return Recipe(planner, self.mm_feature_dtype or torch.float32, Sampling.among(options))
 
 
 class InternVLVisionModel(_InternVL, internvl.InternVLVisionModel):  # type: ignore[misc]
@@ -184,7 +179,7 @@ class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
         part = self.processor.video_processor
         settings = vars(_videos.family_of(part, self._size(part, processor_options.get("video"))))
         family = _SampledAsInLmdeploy(**settings, fps=finite_number("fps", options.get("fps", -1)))
-        sampling = _sampling({**options, "fps": None})
+        sampling = Sampling.among({**options, "fps": None})
         return Recipe(
             _planner(family, options), self.mm_feature_dtype or torch.float32, sampling, whole=True
         )
