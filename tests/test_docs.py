@@ -28,12 +28,10 @@ def test_gpu_samples(backend, tmp_path, monkeypatch):
 def test_commands_and_their_output(tmp_path, monkeypatch):
     write_media(tmp_path)
     monkeypatch.chdir(tmp_path)
-    sessions = [
-        it for page in PAGES for block in blocks(page, "console") for it in block.split("$ ")
-    ]
-    assert len(sessions := list(filter(None, sessions))) >= 5
-    for session in sessions:
-        command, _, shown = session.partition("\n")
+    entries = "".join(it for page in PAGES for it in blocks(page, "console")).split("$ ")[1:]
+    assert len(entries) >= 5
+    for entry in entries:
+        command, _, shown = entry.partition("\n")
         program, *arguments = shlex.split(command, comments=True)
         assert program == "pyvlpre"
         assert invoke(*arguments).stdout.startswith(shown)
