@@ -136,9 +136,12 @@ class Preprocessor:
             tensors = execute(plan, arrivals, backend, self._dtype, out, name)
             return _batch(self._estimate(plan), plan, tensors, backend, ran)
 
+        def decode(picture: Picture) -> object:
+            return list(decode_images([picture], chosen, backend.device)[0])
+
         if not _reports(on_error):
             return make(open_images(sources, layout))
-        batch, errors = with_readable(list_images(sources), layout, planner, make)
+        batch, errors = with_readable(list_images(sources), layout, planner, decode, make)
         return dataclasses.replace(batch, errors=errors)
 
     def estimate_images(

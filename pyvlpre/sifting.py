@@ -28,6 +28,7 @@ def with_readable(
     images: Sequence[Any],
     layout: str | None,
     planner: Planner,
+    decode: Callable[[Picture], object],
     make: Callable[[Sequence[Picture]], T],
 ) -> tuple[T, dict[int, MediaError]]:
     """Calls `make` with the good images, and returns the others' errors by position. One that
@@ -39,7 +40,7 @@ def with_readable(
         return picture
 
     def load(position: int, picture: Picture) -> list[tuple[int, MediaError]]:
-        result = outcome(picture.load, picture.name)
+        result = outcome(functools.partial(decode, picture), picture.name)
         return [(position, result)] if isinstance(result, MediaError) else []
 
     # As in open_images, an object given twice is opened once.

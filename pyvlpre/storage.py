@@ -70,6 +70,7 @@ def load_batch(source: str | os.PathLike[str] | bytes, device: str | torch.devic
             header = json.loads(source[8 : 8 + int.from_bytes(source[:8], "little")])
             metadata = header.get("__metadata__")
         else:
+            Path(source).open("rb").close()  # the library's errors do not name the file
             with safetensors.safe_open(source, "pt") as file:  # type: ignore[no-untyped-call]
                 names, metadata = file.keys(), file.metadata()
                 tensors = {it: file.get_tensor(it) for it in names}

@@ -47,8 +47,11 @@ def write_clip(
 ):
     """`ticks` are showing times in frames. `prepare` may change the container and the stream before
     encoding, and `edit` the list of packets after it."""
+    options = {**ENCODERS.get(codec, {}), **(encoder or {})}
+    if codec == "libx264":  # with AVX-512, its output would differ from one run to the next
+        options["x264-params"] = f"cpu-independent=1:{options['x264-params']}"
     with av.open(str(path), "w", options=muxer or {}) as container:
-        stream = container.add_stream(codec, RATE, {**ENCODERS.get(codec, {}), **(encoder or {})})
+        stream = container.add_stream(codec, RATE, options)
         context = stream.codec_context
         context.width, context.height = size
         context.pix_fmt, context.gop_size, context.thread_count = pix_fmt, group, 1

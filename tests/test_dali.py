@@ -151,6 +151,12 @@ def test_bad_input_is_named_and_the_next_call_works(tmp_path):
         preprocessor.images(good, decoder="nvdec")
 
 
+def test_an_image_that_only_dali_refuses_is_reported():
+    good = encoded(noise_image(64, 48), "JPEG")
+    preprocessor = Preprocessor("internvl2", decoder="dali")
+    assert list(preprocessor.images([good[:-2], good], on_error="report").errors) == [0]
+
+
 @pytest.mark.parametrize("kind", ["video", "jpeg"])
 def test_the_gpu_graph_passes_dalis_argument_checks(kind):
     graph = pipelines.define(kind, "mixed", None).serialize()

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import numpy as np
@@ -99,6 +100,16 @@ def test_a_decoder_that_fails_at_its_first_packet(hardware, tmp_path, monkeypatc
         read_frames(path, [3], "cuda", "nvdec")
     assert len(attempts) == 1
     assert_same(read_frames(path, [3], "cuda")[0], decode_all(path)[3])
+
+
+def test_a_video_waits_for_free_decoders(hardware, tmp_path):
+    path = write_clip(tmp_path / "clip.mp4", size=(320, 192))
+    with ThreadPoolExecutor(1) as pool:
+        with nvdec.reserved(100), nvdec.reserved(7):
+            read_frames(path, [0], "cuda", "nvdec")  # one run, for the one decoder that is left
+            two_runs = pool.submit(read_frames, path, [0, 30], "cuda", "nvdec")
+            assert not wait([two_runs], timeout=0.5).done
+        assert_same(two_runs.result(60), read_frames(path, [0, 30]))
 
 
 def test_videos_hands_batches_to_the_callers_stream(hardware, tmp_path):

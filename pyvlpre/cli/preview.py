@@ -29,7 +29,7 @@ def preview(job: Job, file: str, output: Path) -> None:
     """Draw what the model will see, with its tile grid, frame numbers and times."""
     require_device(job)
     subject = Subject.open(job, file)
-    if output.suffix.lower() not in Image.registered_extensions():
+    if Image.registered_extensions().get(output.suffix.lower()) not in Image.SAVE:
         raise click.UsageError("--output must have an image's suffix, such as .png")
     if output.exists() and output.samefile(file):
         raise click.UsageError("--output would overwrite the input")

@@ -7,16 +7,18 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 import uuid
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from pyvlpre import storage
+from pyvlpre.datasets.inputs import absolute
 from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import is_video
 from pyvlpre.errors import MediaError
-from pyvlpre.media.source import as_source
+from pyvlpre.media.source import Source, as_source
 from pyvlpre.sifting import outcome
 
 _PARTIAL = ".pyvlpre-partial"
@@ -40,7 +42,7 @@ def output_name(path: str) -> str:
 
 def convert(job: Job, path: str, folder: Path) -> Result:
     """Bad input is a result. An error in writing is raised, since it will hit every input."""
-    path = os.path.abspath(path)  # noqa: PTH100 - links keep their own names
+    path = absolute(path)
     try:
         result = outcome(functools.partial(_convert, job, path, folder), path)
     except MemoryError:
@@ -50,22 +52,30 @@ def convert(job: Job, path: str, folder: Path) -> Result:
 
 def _convert(job: Job, path: str, folder: Path) -> Result:
     source, target = as_source(Path(path), ""), folder / output_name(path)
-    with source.open() as file:
-        status = os.fstat(file.fileno())  # before reading: a change meanwhile is seen next time
+    state = _state(source, path)  # before reading: a change meanwhile is seen next time
+    stored = storage.read_record(target)
+    if stored and stored.get("source") != state:
+        target.unlink(missing_ok=True)  # it must not outlive an input that now fails
     video = is_video(source)
-    about = {
-        "source": {"path": path, "bytes": status.st_size, "modified_ns": status.st_mtime_ns},
-        "options": job.description(video),
-    }
-    if stored := storage.read_record(target):
-        if all(stored.get(key) == it for key, it in about.items()):
-            return Result("unchanged", target.name, stored["num_tokens"])
-        if stored.get("source") != about["source"]:
-            target.unlink(missing_ok=True)  # it must not outlive an input that now fails
+    about = {"source": state, "options": job.description(video)}
+    if stored and all(stored.get(key) == it for key, it in about.items()):
+        return Result("unchanged", target.name, stored["num_tokens"])
     batch = job.batch(source, video)
     (folder / _PARTIAL).mkdir(parents=True, exist_ok=True)
     storage.write(batch, about, target, folder / _PARTIAL / uuid.uuid4().hex)
     return Result("written", target.name, batch.num_tokens)
+
+
+def _state(source: Source, path: str) -> dict[str, object]:
+    try:
+        status = Path(path).stat()
+        if stat.S_ISDIR(status.st_mode):
+            os.scandir(path).close()  # for the reason why it could not be searched
+    except FileNotFoundError:
+        raise source.error("no such file") from None
+    except (OSError, ValueError) as error:
+        raise source.error(getattr(error, "strerror", None) or error) from error
+    return {"path": path, "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
 
 
 @contextlib.contextmanager

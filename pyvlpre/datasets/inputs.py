@@ -12,32 +12,38 @@ _LIST_SUFFIXES = (".txt", ".lst", ".list")
 _MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
+def absolute(path: str) -> str:
+    """Links keep their own names, except before a "..", which leaves the folder they lead to."""
+    whole = Path(path).absolute()
+    above = next((it for it in (whole, *whole.parents) if it.name == ".."), None)
+    return str(Path(os.path.realpath(above), whole.relative_to(above)) if above else whole)
+
+
 def gather(inputs: Iterable[str]) -> list[str]:
     """Absolute paths, each once. "-" is a list on standard input."""
     found: list[str] = []
     for name in inputs:
         if name == "-":
             entries = _listed(sys.stdin.buffer.read(), Path(), "standard input")
-        elif name.lower().endswith(_LIST_SUFFIXES) and not Path(name).is_dir():
+        elif name.lower().endswith(_LIST_SUFFIXES) and Path(name).is_file():
             entries = _listed(Path(name).read_bytes(), Path(name).parent, name)
         else:
             entries = iter([name])
         for entry in entries:
             found += _walk(entry) if os.path.isdir(entry) else [entry]  # noqa: PTH112
-    return list(dict.fromkeys(map(os.path.abspath, found)))
+    return list(dict.fromkeys(map(absolute, found)))
 
 
 def _walk(folder: str) -> Iterator[str]:
-    """Media by suffix, at any depth. Hidden files and linked folders are passed over."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    for parent, folders, files in os.walk(folder, onerror=fail):
+    """Media by suffix, at any depth. Hidden files and linked folders are passed over. A folder
+    that cannot be listed is itself an input, so that it is reported with the other failures."""
+    errors: list[OSError] = []
+    for parent, folders, files in os.walk(folder, onerror=errors.append):
         folders[:] = sorted(it for it in folders if not it.startswith("."))
         for name in sorted(files):
             if not name.startswith(".") and Path(name).suffix.lower() in _MEDIA_SUFFIXES:
                 yield str(Path(parent, name))
+    yield from (it.filename for it in errors)
 
 
 def _listed(data: bytes, base: Path, name: str) -> Iterator[str]:

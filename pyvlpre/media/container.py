@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import os
 import re
 import types
 from collections.abc import Iterator
@@ -11,7 +13,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 from pyvlpre import limits
 from pyvlpre.errors import DamageError
-from pyvlpre.media import cancellation
+from pyvlpre.media import cancellation, matroska
 from pyvlpre.media.pyav import av
 from pyvlpre.media.source import Source
 
@@ -47,11 +49,14 @@ class Container:
     def __init__(self, source: Source, *, quick: bool, hwaccel: Any = None) -> None:
         """`quick` leaves out the frames that FFmpeg would decode to learn the stream's details."""
         self.source, self.is_strict = source, False
+        self._losses: collections.deque[int] | None = None
         options = {"protocol_whitelist": "none", "fflags": "-genpts"}
         if quick:
             options["skip_frame"] = "all"
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(source.open())
+            self._length = file.seek(0, os.SEEK_END)
+            file.seek(0)
             # Without its name, from which FFmpeg would guess formats and patterns. The methods must
             # not be written in Python: PyAV would swallow a Ctrl-C that arrives inside them.
             reader = types.SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
@@ -130,6 +135,25 @@ class Container:
     def is_incomplete(self, packet: Packet) -> bool:
         # A transport stream also flags the whole packets at the joint of two recordings.
         return packet.is_corrupt and self._input.format.name != "mpegts"
+
+    def lost_before(self, packet: Packet | None) -> bool:
+        """Whether the demuxer has silently passed over missing data since the packet last asked
+        about. None stands for the end."""
+        if packet is None and "mp4" in self._input.format.name:
+            entries = self.stream.index_entries
+            return len(entries) > 0 and entries[-1].pos + entries[-1].size > self._length
+        if self._losses is None:
+            self._losses = collections.deque(self._find_losses())
+        losses, before = self._losses, len(self._losses)
+        while losses and (packet is None or losses[0] < (packet.pos or 0)):
+            losses.popleft()
+        return len(losses) < before
+
+    def _find_losses(self) -> list[int]:
+        if "matroska" not in self._input.format.name:
+            return []
+        with self.source.open() as file:
+            return matroska.losses(file)
 
     def seek(self, timestamp: int) -> None:
         """Goes somewhere near. The caller must look where it landed."""

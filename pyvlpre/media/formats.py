@@ -16,6 +16,8 @@ from pyvlpre.media.source import Source
 
 # Those that Pillow only identifies, or hands to Ghostscript or to another plugin.
 _LEFT_OUT = ("BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
+# Those that Pillow reads piece by piece, and never past their end.
+_STREAMED = ("BMP", "GIF", "JPEG", "MPO", "PNG", "PPM", "TGA", "TIFF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _SUBFILE_TYPE, _WIDTH, _HEIGHT, _SUB_FILES, _DNG_VERSION = 254, 256, 257, 330, 50706
 
@@ -64,8 +66,9 @@ def load_whole(image: Any) -> None:
     elif image.format in ("JPEG", "MPO") and image.width * image.height > 1 << 21:
         # Pillow would spread over 16 MB in blocks, which it cannot export.
         image.im = _core.new_block(image.mode, image.size)
-    if ImageFile.LOAD_TRUNCATED_IMAGES and image.format in ("JPEG", "MPO", "PNG", "GIF", "BMP"):
-        image.fp = _failing_at_the_end(image.fp)  # other libraries turn that switch on for all
+    streamed = image.format in _STREAMED and not getattr(image, "use_load_libtiff", False)
+    if ImageFile.LOAD_TRUNCATED_IMAGES and streamed:  # other libraries turn that switch on for all
+        image.fp = _failing_at_the_end(image.fp)
     image.load()
 
 

@@ -127,9 +127,17 @@ def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
     limits.check_size(image.size, name)
     orientation = _orientation(image, style)
 
+    failures: list[MediaError] = []  # Pillow reports one only once, and then gives half a picture
+
     def load() -> Pixels:
-        with _reporting(name):
-            return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
+        if failures:
+            raise failures[0]
+        try:
+            with _reporting(name):
+                return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
+        except MediaError as error:
+            failures.append(type(error)(*error.args))
+            raise
 
     plain = image.mode in ("RGB", "L") and not getattr(image, "tile", None)
     one_block = image.width * image.height <= 1 << 22 and not image.readonly

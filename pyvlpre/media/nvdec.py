@@ -7,6 +7,9 @@ write and before the reuse, and the caller's stream then waits for the default o
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -17,6 +20,10 @@ from pyvlpre.pixels import Pixels, Plane
 
 # Their standards define every bit of the output. Older codecs leave the inverse transform open.
 _EXACT_CODECS = ("h264", "hevc", "vp8", "vp9")
+
+# Each open decoder holds GPU memory, and a GPU has at most seven engines.
+_FOR_A_VIDEO, _FOR_THE_PROCESS = 8, 16
+_permits, _turn = threading.Semaphore(_FOR_THE_PROCESS), threading.Lock()
 
 
 def serves(device: torch.device) -> bool:
@@ -38,9 +45,18 @@ def obstacle(index: VideoIndex) -> str | None:
     return None
 
 
-class Nvdec:
-    most_at_once = 8  # each holds GPU memory, and a GPU has at most seven engines
+@contextlib.contextmanager
+def reserved(runs: int) -> Iterator[int]:
+    """Waits until a video may have decoders, and tells how many."""
+    count = min(runs, _FOR_A_VIDEO)
+    with contextlib.ExitStack() as held:
+        with _turn:  # or two callers could each hold a part, and wait for the other's
+            for _ in range(count):
+                held.enter_context(_permits)
+        yield count
 
+
+class Nvdec:
     def __init__(self, index: VideoIndex, device: torch.device) -> None:
         self._index = index
         self._device = device
@@ -65,7 +81,9 @@ class Nvdec:
         stored = frame.sw_format or frame.format
         if stored.name != "nv12" or not first.resembles(frame):
             raise self._index.source.error("NVDEC cannot follow a change of size or colour format")
-        with torch.cuda.stream(torch.cuda.default_stream(self._device)):
+        default = torch.cuda.default_stream(self._device)
+        # On leaving, the stream's guard selects the thread's device, which may be an unused GPU.
+        with torch.cuda.device(self._device), torch.cuda.stream(default):
             # PyAV refuses the stream that torch would pass to __dlpack__, so it gets no say.
             luma, chroma = (
                 torch.utils.dlpack.from_dlpack(plane.__dlpack__())

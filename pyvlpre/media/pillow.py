@@ -34,6 +34,8 @@ def exif_orientation(image: Image.Image) -> Orientation:
 
 def as_shown(image: Image.Image) -> Image.Image:
     """Transparency on white, and 16-bit grey scaled where Pillow's conversion would clip it."""
+    if image.mode == "F":
+        raise ValueError("floating-point values have no fixed range; scale them to 8 or 16 bits")
     if image.mode.startswith("I"):
         levels = np.asarray(image).clip(0, 65535).astype(np.uint32)
         grey = ((levels + 128) // 257).astype(np.uint8)

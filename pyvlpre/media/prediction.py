@@ -72,6 +72,8 @@ def predict(container: Container) -> Prediction | None:
             rows.extend((pts, packet.size, packet.pos or 0, seek_time, hidden, duration))
         if first_frame is None or first_frame.interlaced_frame:  # a packet may be one field
             return None
+        if container.lost_before(None):
+            return None
         table = np.frombuffer(rows, np.int64).reshape(-1, 6)
         packets = _map_packets(table[:, :3], table[:, 3], table[:, 4] != 0, headers)
     except (*UNREADABLE, av.FFmpegError):

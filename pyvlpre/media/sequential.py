@@ -28,6 +28,8 @@ def sequential_frames(
             packet.pts = showing_time(packet)
         if packet is not None and count and container.is_incomplete(packet):
             raise damage("its data is incomplete")
+        if container.lost_before(packet):
+            raise damage("the file ends early" if packet is None else "a part of the file is lost")
         try:
             frames = decoder.decode(packet)
         except av.FFmpegError as error:
@@ -68,6 +70,8 @@ class Salvage:
                 packet.pts = number  # the frame will tell which packet it came from
                 if container.is_incomplete(packet):
                     damaged.add(number)
+                if container.lost_before(packet):
+                    damaged.add(number - 1 if packet.is_keyframe else number)
             try:
                 frames = decoder.decode(packet)
             except av.FFmpegError:

@@ -12,7 +12,7 @@ from pyvlpre.errors import FrameIndexError, one_of
 from pyvlpre.media.container import Container
 from pyvlpre.media.frames import frame_pixels
 from pyvlpre.media.index import Request, VideoIndex, predict_index, scan_index
-from pyvlpre.media.nvdec import Nvdec
+from pyvlpre.media.nvdec import Nvdec, reserved
 from pyvlpre.media.pyav import av
 from pyvlpre.media.seeking import Misprediction, RunDecoder, runs_for
 from pyvlpre.media.sequential import Salvage, sequential_frames
@@ -64,17 +64,16 @@ def load_frames(index: VideoIndex, wanted: Sequence[int], nvdec: Nvdec | None = 
 
     with contextlib.ExitStack() as stack:
         decodes: list[Task[Numbered]]
+        runs = runs_for(index.packets, wanted) if index.packets else []
+        most = stack.enter_context(reserved(len(runs) or 1)) if nvdec else None
         if index.packets:
             decoder = RunDecoder(index.source, index.packets, hwaccel)
             stack.callback(decoder.close)
-            runs = runs_for(index.packets, wanted)
             decodes = [functools.partial(decoder.decode, run) for run in runs]
         else:
             decodes = [functools.partial(_count_forward, index, wanted, hwaccel)]
         tasks = [functools.partial(load, decode) for decode in decodes]
-        for group in stack.enter_context(
-            contextlib.closing(arrivals(tasks, most=Nvdec.most_at_once if nvdec else None))
-        ):
+        for group in stack.enter_context(contextlib.closing(arrivals(tasks, most=most))):
             if nvdec:
                 nvdec.hand_over()
             yield group

@@ -131,6 +131,35 @@ def test_list_files(media, encoding):
     assert "1 written" in invoke("run", "-", "-o", "out", input="photo.png\n").stdout
 
 
+def test_a_parent_folder_behind_a_link(media):
+    (media / "real/lists").mkdir(parents=True)
+    shutil.copy("bad.jpg", "real/photo.png")
+    Path("link").symlink_to("real/lists")
+    Path("link/all.txt").write_text("../photo.png")
+    assert gather(["link/all.txt"]) == [str(media.resolve() / "real/photo.png")]
+
+
+def test_an_emptied_input_loses_its_result_and_a_missing_one_keeps_it(media):
+    statuses("clip.mp4", "photo.png", "--frames", 1)
+    Path("clip.mp4").unlink()
+    Path("photo.png").write_bytes(b"")
+    assert statuses("clip.mp4", "photo.png", "--frames", 1, status=1) == ["failed"] * 2
+    assert [it.name[:8] for it in media.glob("out/*.safetensors")] == ["clip.mp4"]
+
+
+def test_an_unreadable_folder_or_list_is_one_failure(media, monkeypatch):
+    def scandir(path, real=os.scandir):  # permissions do not bind root
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    (media / "in/locked").mkdir(parents=True)
+    shutil.copy("photo.png", "in")
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert statuses("in", "none.txt", status=1) == ["written", "failed", "failed"]
+    assert manifest("out")[1]["error"].endswith("locked: Permission denied")
+
+
 def test_one_run_at_a_time_and_a_failing_disk(media, monkeypatch):
     with owning(media / "out"):
         assert "another run" in invoke("run", "photo.png", "-o", "out", status=1).stderr

@@ -1,10 +1,13 @@
+import io
 import pickle
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from pyvlpre import Batch, LimitError, MediaError, Preprocessor, probe, read_frames
+from pyvlpre.media.pyav import av
 from tests.clips import decode_all, write_clip
 from tests.helpers import assert_same, encoded, noise_image
 from tests.media.test_formats import with_data
@@ -69,6 +72,52 @@ def test_a_harmless_fault_is_no_damage(tmp_path, threads, suffix):
     assert TILES.video(path, indices=[30]).decoder.endswith("sequential") == (suffix == "avi")
 
 
+def stored_packets(path):
+    with av.open(str(path)) as container:
+        return [(it.pos, it.size) for it in container.demux() if it.size]
+
+
+@pytest.mark.parametrize(
+    ("codec", "suffix", "muxer"),
+    [
+        ("libx264", "mp4", {"movflags": "faststart"}),
+        ("libx264", "mp4", {"movflags": "frag_keyframe+empty_moov"}),
+        ("libx264", "mkv", {}),
+        ("libvpx-vp9", "webm", {"live": "1"}),
+        ("ffv1", "mkv", {}),
+    ],
+)
+def test_a_cut_that_the_demuxer_passes_over(tmp_path, codec, suffix, muxer):
+    path = write_clip(tmp_path / f"clip.{suffix}", codec, muxer=muxer)
+    assert probe(path).num_frames == 40
+    cut = path.read_bytes()[: stored_packets(path)[29][0]]
+    with pytest.raises(MediaError, match=r"damaged near frame 2\d .*the file ends early"):
+        probe(cut)
+    assert_same(read_frames(cut, range(24), on_damage="skip"), np.stack(decode_all(path)[:24]))
+
+
+@pytest.mark.parametrize(("codec", "suffix"), [("libvpx-vp9", "webm"), ("libx264", "mkv")])
+@pytest.mark.parametrize("cluster_ms", ["100", "440"])
+def test_a_hole_that_the_demuxer_passes_over(tmp_path, codec, suffix, cluster_ms):
+    muxer = {"cluster_time_limit": cluster_ms}
+    path = write_clip(tmp_path / f"clip.{suffix}", codec, ticks=range(48), muxer=muxer)
+    data, (position, _) = bytearray(path.read_bytes()), stored_packets(path)[15]
+    data[position - 3 : position + 20] = bytes(23)
+    with pytest.raises(MediaError, match=r"damaged near frame 1\d .*a part of the file is lost"):
+        probe(data)
+    batch = TILES.video(data, fps=25, on_damage="skip")
+    originally = [round(25 * it) for it in batch.timestamps]
+    assert {*range(12), *range(24, 48)} <= set(originally)
+    sound = np.stack(decode_all(path))[originally]
+    assert_same(batch.pixel_values, TILES.images(sound, max_tiles=1).pixel_values)
+
+
+def test_a_fault_after_the_last_frame_is_no_damage(tmp_path):
+    data = write_clip(tmp_path / "clip.mkv").read_bytes()
+    for changed in (data[:-9], data + bytes(99)):  # in the seek index, and past the segment
+        assert TILES.video(changed, indices=[39]).decoder == "pyav"
+
+
 def test_a_damaged_frame_is_refused_by_number(tmp_path):
     path, sound = damaged_clip(tmp_path, "libx264", "mp4")
     assert_same(read_frames(path, [3, 40], on_damage="skip"), sound[[3, 40]])
@@ -98,6 +147,10 @@ def test_images_can_go_on_past_bad_files(threads):
         batch = TILES.images(sources, max_tokens=2000, on_error="report")
         assert list(batch.errors) == bad
         assert_same(batch.pixel_values, TILES.images(good, max_tokens=2000).pixel_values)
+    corrupt = bytearray(encoded(noise_image(90, 90)))
+    corrupt[50:90] = b"\xff" * 40
+    lazy = Image.open(io.BytesIO(corrupt))
+    assert list(TILES.images([lazy, good[0]], on_error="report").errors) == [0]
     assert isinstance(TILES.images([*good, huge], on_error="report").errors[2], LimitError)
     with pytest.raises(MediaError, match=r"none of the images can be read.*truncated"):
         TILES.images([cut, b"text"], on_error="report")

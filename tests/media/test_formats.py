@@ -310,9 +310,11 @@ def test_heic(tmp_path, monkeypatch):
 def test_a_raw_photos_preview_is_not_taken_for_it():
     with pytest.raises(MediaError, match="raw file"):
         read_image(encoded(noise_image(16, 12), "TIFF", tiffinfo={50706: b"\1\4\0\0"}))
+    with pytest.raises(MediaError, match="floating-point values have no fixed range"):
+        read_image(encoded(Image.new("F", (16, 12), 0.5), "TIFF"))
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP", "PPM", "TGA", "TIFF"])
 def test_another_librarys_switch_does_not_hide_a_cut(monkeypatch, format):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     data = encoded(noise_image(90, 90), format)

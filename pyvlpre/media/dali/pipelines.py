@@ -2,6 +2,7 @@
 
 import collections
 import os
+import threading
 from typing import Any
 
 import torch
@@ -13,10 +14,14 @@ BATCH_SIZE = 32
 # A pipeline serves one caller at a time.
 _idle: dict[tuple[str, int | None], list[Any]] = collections.defaultdict(list)
 _inherited: list[Any] = []
+_MOST_RUNNING = 2  # each keeps its threads, its decoders and the memory of a batch
+_running = threading.Semaphore(_MOST_RUNNING)
 
 
 def _abandon() -> None:
     """In a forked child their threads are gone, so they can be neither run nor destroyed."""
+    global _running
+    _running = threading.Semaphore(_MOST_RUNNING)
     _inherited.extend(_idle.values())
     _idle.clear()
 
@@ -56,6 +61,11 @@ def define(kind: str, backend: str, device_id: int | None) -> Any:
 
 def run(kind: str, device: torch.device, **inputs: Any) -> list[torch.Tensor]:
     """One uint8 tensor for each sample, in DALI's memory, ready on torch's current stream."""
+    with _running:
+        return _run(kind, device, inputs)
+
+
+def _run(kind: str, device: torch.device, inputs: dict[str, Any]) -> list[torch.Tensor]:
     on_gpu = device.type == "cuda"
     key = kind, device.index if on_gpu else None
     try:
