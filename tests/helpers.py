@@ -1,5 +1,6 @@
 """Seeded pictures, comparisons, and other versions of libraries."""
 
+import fcntl
 import importlib.util
 import io
 import os
@@ -58,10 +59,13 @@ def is_installed(module):
 def side_install(*requirements):
     """A folder that holds these packages alone, without their dependencies."""
     folder = ROOT / "build" / "side" / sys.implementation.cache_tag / requirements[0]
-    if not (done := folder / "complete").exists():
-        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--upgrade"]
-        subprocess.run([*pip, "--target", folder, *requirements], check=True)
-        done.touch()
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # tests run in several processes
+        if not (done := folder / "complete").exists():
+            pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
+            subprocess.run([*pip, "--upgrade", "--target", folder, *requirements], check=True)
+            done.touch()
     return folder
 
 
