@@ -1,12 +1,10 @@
 import re
-import shlex
 
 import pytest
 
 import pyvlpre
-from tests.cli import invoke
 from tests.helpers import ROOT, run_python
-from tests.samples import PAGES, blocks, run_samples, write_media
+from tests.samples import PAGES, blocks, run_samples
 
 ELSEWHERE = ("docs/gpu.md", "docs/serving.md", "docs/datasets.md")  # with their own hosts
 
@@ -23,18 +21,6 @@ def test_python_samples(page, tmp_path, monkeypatch):
 @pytest.mark.needs("av")
 def test_gpu_samples(backend, tmp_path, monkeypatch):
     assert run_samples("docs/gpu.md", tmp_path, monkeypatch)["batch"].backend == "cuda"
-
-
-def test_commands_and_their_output(tmp_path, monkeypatch):
-    write_media(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    entries = "".join(it for page in PAGES for it in blocks(page, "console")).split("$ ")[1:]
-    assert len(entries) >= 5
-    for entry in entries:
-        command, _, shown = entry.partition("\n")
-        program, *arguments = shlex.split(command, comments=True)
-        assert program == "pyvlpre"
-        assert invoke(*arguments).stdout.startswith(shown)
 
 
 def test_links_lead_somewhere_and_the_api_is_listed():

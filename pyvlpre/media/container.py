@@ -70,6 +70,9 @@ class Container:
                 raise source.error(_why_unreadable(file, error)) from error
             stack.callback(self._input.close)
             self.stream = self._pick_stream()
+            # This lets its threads finish. PyAV 17 frees a decoder while it holds the GIL, for
+            # which they may be waiting if its logging is on.
+            stack.callback(self.stream.codec_context.flush_buffers)
             self.check_size()
             self._resources = stack.pop_all()
 

@@ -1,6 +1,7 @@
 import importlib.metadata
 import importlib.util
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from pyvlpre.families import PRESETS
 from tests.cli import invoke
 from tests.helpers import assert_same, noise
 from tests.media import field
+from tests.samples import PAGES, blocks, write_media
 
 MODELS = [it for it in PRESETS if not it.startswith("internvl") or it == "internvl2"]
 
@@ -136,3 +138,15 @@ def test_doctor(monkeypatch):
     report = invoke("doctor").stdout
     assert "not built; install again with nvcc" in report
     assert "pip install 'ray[data]'" in report
+
+
+def test_the_commands_in_the_docs(tmp_path, monkeypatch):
+    write_media(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    entries = "".join(it for page in PAGES for it in blocks(page, "console")).split("$ ")[1:]
+    assert len(entries) >= 5
+    for entry in entries:
+        command, _, shown = entry.partition("\n")
+        program, *arguments = shlex.split(command, comments=True)
+        assert program == "pyvlpre"
+        assert invoke(*arguments).stdout.startswith(shown)
