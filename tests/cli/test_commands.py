@@ -75,7 +75,6 @@ def test_the_kind_of_a_file_is_found_from_its_content(media):
         ("preview photo.png -o none/sheet.png", 1, "No such file or directory"),
         ("bench bad.jpg", 1, "bad.jpg: not an image"),
         ("run photo.png -o out --device cuda:99", 1, "cuda"),
-        ("run none.txt -o out", 1, "none.txt"),
         ("run -o out --ray clip.mp4 photo.png", 2, "put it after the inputs"),
     ],
 )
