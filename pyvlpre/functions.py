@@ -105,6 +105,5 @@ def _copy(size: Size) -> Plan:
 def _read(picture: Picture, plan: Plan) -> torch.Tensor:
     width, height = plan.stages[0].size
     batch = BatchPlan([Placement(plan, (0,))], {"image": (height, width, 3)})
-    return execute(batch, load_all([picture]), backend_for("cpu"), torch.uint8, name=picture.name)[
-        0
-    ]
+    arrivals = load_all([picture])
+    return execute(batch, arrivals, backend_for("cpu"), torch.uint8, name=picture.name)[0]

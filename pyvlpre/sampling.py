@@ -44,11 +44,11 @@ class Sampling:
     indices: list[int] | None
     start: float | None
     end: float | None
-    snap: str | None = None
+    snap: str | None
 
     @staticmethod
     def checked(
-        num_frames: Any, fps: Any, indices: Any, start: Any, end: Any, snap: Any = None
+        num_frames: Any, fps: Any, indices: Any, start: Any, end: Any, snap: Any
     ) -> "Sampling":
         given = {"num_frames": num_frames, "fps": fps, "indices": indices}
         if len(named := [name for name, value in given.items() if value is not None]) > 1:

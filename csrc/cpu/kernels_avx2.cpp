@@ -16,6 +16,8 @@
 #pragma GCC target("avx2,fma,f16c")
 #endif
 
+#include "cpu/gather.h"
+
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 
 namespace pyvlpre::cpu {
@@ -281,16 +283,6 @@ void horizontal(const StripIn& in, const Packing& packing, const Weights& weight
       transpose_words(v);
       for (int r = 0; r < 8; ++r) store_halves(out[c][r] + x, out[c][r + 8] + x, v[r]);
     }
-  }
-}
-
-// A constant stride lets the compiler turn the loop into shuffles.
-template <int kStride>
-void gather_rows(const Plane& plane, int width, int rows, uint8_t* const* out) {
-  for (int y = 0; y < rows; ++y) {
-    const uint8_t* __restrict from = plane.at(0, y);
-    uint8_t* __restrict to = out[y];
-    for (ptrdiff_t x = 0; x < width; ++x) to[x] = from[x * kStride];
   }
 }
 

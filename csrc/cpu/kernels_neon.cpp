@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cpu/gather.h"
 #include "cpu/kernels.h"
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
@@ -193,16 +194,6 @@ void horizontal(const StripIn& in, const Packing& packing, const Weights& weight
       transpose(results[c]);
       for (int r = 0; r < kStripRows; ++r) vst1q_u8(out[c][r] + x, results[c][r]);
     }
-  }
-}
-
-// A constant stride lets the compiler use the loads that take channels apart.
-template <int kStride>
-void gather_rows(const Plane& plane, int width, int rows, uint8_t* const* out) {
-  for (int y = 0; y < rows; ++y) {
-    const uint8_t* __restrict from = plane.at(0, y);
-    uint8_t* __restrict to = out[y];
-    for (ptrdiff_t x = 0; x < width; ++x) to[x] = from[x * kStride];
   }
 }
 

@@ -9,7 +9,7 @@ from pyvlpre.datasets.kinds import is_video
 from pyvlpre.media.images import Picture, open_image
 from pyvlpre.media.index import VideoIndex, scan_index
 from pyvlpre.media.source import Source, as_source
-from pyvlpre.media.video import open_index
+from pyvlpre.media.video import open_index, salvages
 from pyvlpre.plan import BatchPlan, Size
 from pyvlpre.planning import Planner
 from pyvlpre.sampling import Sampling
@@ -25,7 +25,7 @@ class Subject:
     def open(job: Job, path: str) -> "Subject":
         source = as_source(Path(path), "")
         if is_video(source):
-            salvage = job.options.get("on_damage") == "skip"
+            salvage = salvages(job.options.get("on_damage", "raise"))
             return Subject(job, source, open_index(source, salvage=salvage))
         return Subject(job, source, open_image(source))
 

@@ -67,14 +67,10 @@ def _convert(job: Job, path: str, folder: Path) -> Result:
 
 
 def _state(source: Source, path: str) -> dict[str, object]:
-    try:
+    with source.reporting():
         status = Path(path).stat()
         if stat.S_ISDIR(status.st_mode):
             os.scandir(path).close()  # for the reason why it could not be searched
-    except FileNotFoundError:
-        raise source.error("no such file") from None
-    except (OSError, ValueError) as error:
-        raise source.error(getattr(error, "strerror", None) or error) from error
     return {"path": path, "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
 
 

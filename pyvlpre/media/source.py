@@ -2,11 +2,13 @@
 
 import base64
 import binascii
+import contextlib
 import io
 import os
 import re
 import stat
 import urllib.parse
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, BinaryIO
 
@@ -23,21 +25,27 @@ class Source:
     def error(self, cause: object) -> MediaError:
         return MediaError(f"{self.name}: {cause}")
 
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Turns the errors of looking for the file into ones that name it."""
+        try:
+            yield
+        except FileNotFoundError:
+            is_url = re.match(r"[a-zA-Z][\w+.-]*://", str(self.content))
+            hint = "; URLs are not fetched, so download it and pass the bytes" if is_url else ""
+            raise MissingFileError(f"{self.name}: no such file{hint}") from None
+        except (OSError, ValueError) as error:
+            raise self.error(getattr(error, "strerror", None) or error) from error
+
     def open(self) -> BinaryIO:
         if isinstance(self.content, bytes):
             if not self.content:
                 raise self.error("there is no data")
             return io.BytesIO(self.content)
-        try:
+        with self.reporting():
             status = os.stat(self.content)  # noqa: PTH116 - Path("") would mean the current folder
             if stat.S_ISREG(status.st_mode) and status.st_size:
                 return open(self.content, "rb")  # noqa: PTH123
-        except FileNotFoundError:
-            is_url = re.match(r"[a-zA-Z][\w+.-]*://", self.content)
-            hint = "; URLs are not fetched, so download it and pass the bytes" if is_url else ""
-            raise MissingFileError(f"{self.name}: no such file{hint}") from None
-        except (OSError, ValueError) as error:
-            raise self.error(getattr(error, "strerror", None) or error) from error
         if stat.S_ISREG(status.st_mode):
             raise self.error("the file is empty")
         if stat.S_ISDIR(status.st_mode):
