@@ -44,6 +44,9 @@ def latencies(folder: Path, photo: Any, clip: Path, rounds: int) -> dict[str, An
         hosts.pipeline(folder, ours=False),
         hosts.pipeline(folder, ours=True, cache_bytes=0),
     )
+    from lmdeploy import GenerationConfig  # it is on the path only now
+
+    one_token = GenerationConfig(max_new_tokens=1)  # so that the recorder hashes no pixels
     jpegs = as_frames([data_url(encoded(frame, "JPEG", quality=90)) for frame in sampled(clip)])
 
     def row(title: str, for_stock: Any, for_ours: Any, rounds: int) -> dict[str, Any]:
@@ -55,8 +58,8 @@ def latencies(folder: Path, photo: Any, clip: Path, rounds: int) -> dict[str, An
 
         seen: set[str] = set()
         contenders = {
-            "stock": lambda: hosts.handed_over(stock, for_stock(), max_new_tokens=1),
-            "pyvlpre": lambda: hosts.handed_over(ours, for_ours(), max_new_tokens=1),
+            "stock": lambda: hosts.handed_over(stock, for_stock(), gen_config=one_token),
+            "pyvlpre": lambda: hosts.handed_over(ours, for_ours(), gen_config=one_token),
         }
         return summarise(title, interleaved(contenders, check, rounds), {"stock": "pyvlpre"})
 
