@@ -10,7 +10,7 @@ import gc
 import json
 import os
 import random
-import resource
+import re
 import sys
 import tempfile
 import time
@@ -72,15 +72,16 @@ def mutated(data, choose):
     return bytes(data)
 
 
-def resident_megabytes():
+def megabytes(field):
+    """VmRSS is the resident memory and VmHWM its peak. getrusage's peak includes the parent's."""
     gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() >> 20
+    return int(re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())[1]) >> 10
 
 
 def fuzz(folder, rounds):
     """Anything but a result or a MediaError ends the run; so does a case that takes a minute."""
     videos, images = make_media(folder)
-    counts, slowest, before = collections.Counter(), 0, resident_megabytes()
+    counts, slowest, before = collections.Counter(), 0, megabytes("VmRSS")
     pyvlpre.set_limits(pixels=1 << 24)
     warnings.simplefilter("ignore")
     for seed in range(rounds):
@@ -102,7 +103,7 @@ def fuzz(folder, rounds):
         except Exception as error:
             raise AssertionError(f"seed {seed}, from {original.name}") from error
         slowest = max(slowest, time.monotonic() - started)
-    peak = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10) - before
+    peak = megabytes("VmHWM") - before
     return {**counts, "slowest_s": round(slowest, 2), "peak_growth_mb": peak}
 
 
@@ -125,7 +126,7 @@ def soak(folder, rounds):
         if number % (rounds // 5) == 0:
             time.sleep(0.5)  # for abandoned work to stop
             files, threads = (len(os.listdir(f"/proc/self/{it}")) for it in ("fd", "task"))  # noqa: PTH208
-            marks.append({"mb": resident_megabytes(), "files": files, "threads": threads})
+            marks.append({"mb": megabytes("VmRSS"), "files": files, "threads": threads})
     return marks
 
 

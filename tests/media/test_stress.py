@@ -6,7 +6,7 @@ from tests.helpers import run_python
 def test_mutated_media_gives_a_result_or_a_media_error():
     counts = json.loads(run_python("-m", "tests.media.stress", "fuzz", "1500"))
     assert min(counts["results"], counts["errors"]) > 300
-    assert counts["peak_growth_mb"] < 2000
+    assert counts["peak_growth_mb"] < 500
 
 
 def test_memory_files_and_threads_stay_flat():
