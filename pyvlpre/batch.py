@@ -34,7 +34,7 @@ class Batch(Estimate):
     model_inputs: dict[str, Any] = field(repr=False)
     """The tensors and counts under the model's own keyword names."""
     backend: str
-    """The kernels that ran: "avx2", "neon", "scalar" or "cuda"."""
+    """The kernels that ran: "avx512", "avx2", "neon", "scalar" or "cuda"."""
     decoder: str
     """The decoder that ran: "pillow", "pyav", "nvdec" or "dali". The suffix "-sequential" tells
     that a video had to be decoded from its start."""

@@ -11,6 +11,9 @@ const std::vector<const Kernels*>& available_kernels() {
 #ifdef __x86_64__
     // Every processor with these two also has the half-precision conversions that the kernels use.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+      if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+        found.push_back(&kAvx512Kernels);
+      }
       found.push_back(&kAvx2Kernels);
     }
 #endif
@@ -32,10 +35,10 @@ const Kernels& kernels_named(const std::string& name) {
 
 // Room for the strip's columns under 16 outputs, with block rounding at both ends; and no fewer
 // than 256 columns, which still fit the first-level cache and seldom need moving down.
-size_t horizontal_scratch(const Taps& taps) {
+size_t horizontal_scratch(const Taps& taps, int strip_rows) {
   const size_t under_outputs =
       std::min<size_t>(taps.in_size, size_t{16} * taps.in_size / taps.out_size + taps.max_count);
-  return std::max<size_t>(under_outputs + 64, 256) * 3 * kStripRows;
+  return std::max<size_t>(under_outputs + 64, 256) * 3 * strip_rows;
 }
 
 }  // namespace pyvlpre::cpu

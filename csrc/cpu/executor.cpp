@@ -46,11 +46,11 @@ double cost_of(const Step& step, const Image& input) {
 
 // Neighbouring bands both compute the input rows at their border, so none should be thin beside it.
 // That may waste half of the work to give every thread a band, but only a twelfth beyond that.
-int most_bands(const Step& step, int threads) {
-  if (!step.y_taps) return ceil_div(step.canvas.height, kStripRows);
+int most_bands(const Step& step, int strip_rows, int threads) {
+  if (!step.y_taps) return ceil_div(step.canvas.height, strip_rows);
   const int borders = step.y_taps->in_size / step.y_taps->max_count;
   const int by_input = std::min(borders / 2, std::max(threads, borders / 12 / threads * threads));
-  return std::max(1, std::min(by_input, step.canvas.height / kStripRows));
+  return std::max(1, std::min(by_input, step.canvas.height / strip_rows));
 }
 
 // Runs steps that do not depend on each other.
@@ -68,9 +68,9 @@ void run_wave(const std::vector<BoundStep>& wave, const Kernels& kernels, int th
   for (const BoundStep& bound : wave) {
     const int height = bound.step->canvas.height;
     const double wanted = cost_of(*bound.step, bound.input) / band_cost + 0.5;
-    const int count =
-        static_cast<int>(std::clamp<double>(wanted, 1, most_bands(*bound.step, threads)));
-    const int rows = round_up(ceil_div(height, count), kStripRows);
+    const int count = static_cast<int>(
+        std::clamp<double>(wanted, 1, most_bands(*bound.step, kernels.strip_rows, threads)));
+    const int rows = round_up(ceil_div(height, count), kernels.strip_rows);
     for (int y = 0; y < height; y += rows) bands.push_back({&bound, y, std::min(y + rows, height)});
   }
   // Bands that run together are taken from far apart. Neighbours would fault the same huge pages

@@ -12,7 +12,7 @@
 
 namespace pyvlpre::cpu {
 
-constexpr int kStripRows = 16;
+constexpr int kMostStripRows = 32;
 
 // Kernels may write this many bytes past the end of a row that they produce in scratch memory.
 // They never read past a row, or write past the end of a run in a tensor.
@@ -29,8 +29,8 @@ struct Packing {
 };
 
 // Row r of plane p is at [p][r].
-using StripIn = const uint8_t* [3][kStripRows];
-using StripOut = uint8_t* [3][kStripRows];
+using StripIn = const uint8_t* [3][kMostStripRows];
+using StripOut = uint8_t* [3][kMostStripRows];
 
 // Memory that a later call will read. A kernel may fetch it into the cache as it goes: it reads too
 // many rows at once for the processor to foresee them.
@@ -41,6 +41,7 @@ struct Upcoming {
 
 struct Kernels {
   const char* name;
+  int strip_rows;  // how many rows make a strip
 
   // Output row y from rows[t], the input row weights.taps().first[y] + t. The array repeats its
   // last entry once, so that it can be read in pairs. Bytes are independent, in any packing.
@@ -70,11 +71,12 @@ struct Kernels {
                      float* out);
 };
 
-size_t horizontal_scratch(const Taps& taps);
+size_t horizontal_scratch(const Taps& taps, int strip_rows);
 
 extern const Kernels kScalarKernels;
 #ifdef __x86_64__
 extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
 #endif
 #ifdef __aarch64__
 extern const Kernels kNeonKernels;

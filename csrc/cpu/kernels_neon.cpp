@@ -14,6 +14,8 @@
 namespace pyvlpre::cpu {
 namespace {
 
+constexpr int kStripRows = 16;
+
 using Vector = uint8x16_t;
 
 // Sixteen weighted sums. See Note [Two limbs].
@@ -171,7 +173,7 @@ void filter_columns(const Column* columns, int base, const Weights& weights, int
 void horizontal(const StripIn& in, const Packing& packing, const Weights& weights,
                 const Upcoming (&)[3], uint8_t* scratch, const StripOut& out) {
   const Taps& taps = weights.taps();
-  const int capacity = static_cast<int>(horizontal_scratch(taps) / sizeof(Column));
+  const int capacity = static_cast<int>(horizontal_scratch(taps, kStripRows) / sizeof(Column));
   const auto filter = weights.has_high_limb() ? filter_columns<true> : filter_columns<false>;
   const auto load = packing.step == 1   ? load_columns<1>
                     : packing.step == 3 ? load_columns<3>
@@ -252,15 +254,11 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* out) {
 }  // namespace
 
 // On ARM, FFmpeg converts video to RGB itself, so the YUV kernel need not be fast.
-const Kernels kNeonKernels = {"neon",
-                              vertical,
-                              horizontal,
-                              gather,
-                              kScalarKernels.convert_yuv,
-                              map,
-                              kScalarKernels.fence,
-                              interleave,
-                              kScalarKernels.shrink_row};
+const Kernels kNeonKernels = {"neon",     kStripRows,
+                              vertical,   horizontal,
+                              gather,     kScalarKernels.convert_yuv,
+                              map,        kScalarKernels.fence,
+                              interleave, kScalarKernels.shrink_row};
 
 }  // namespace pyvlpre::cpu
 

@@ -6,6 +6,8 @@
 namespace pyvlpre::cpu {
 namespace {
 
+constexpr int kStripRows = 16;
+
 // See Note [Resampling].
 template <typename Input>
 uint8_t resample(const Taps& taps, int i, Input input) {
@@ -79,7 +81,7 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* out) {
 
 }  // namespace
 
-const Kernels kScalarKernels = {"scalar", vertical, horizontal, gather,    convert_yuv,
-                                map,      fence,    interleave, shrink_row};
+const Kernels kScalarKernels = {"scalar",    kStripRows, vertical, horizontal, gather,
+                                convert_yuv, map,        fence,    interleave, shrink_row};
 
 }  // namespace pyvlpre::cpu

@@ -104,7 +104,7 @@ class RingRows : public Rows {
 
   void strip_slots(int y, StripOut& slots) {
     for (int c = 0; c < 3; ++c) {
-      for (int r = 0; r < kStripRows; ++r) slots[c][r] = slot(c, y + r);
+      for (int r = 0; r < batch_; ++r) slots[c][r] = slot(c, y + r);
     }
   }
 
@@ -124,7 +124,7 @@ Plane from_row(const Plane& plane, int y) {
 class GatheredRows final : public RingRows {
  public:
   GatheredRows(const Image& image, Demand demand, Tools tools)
-      : RingRows(planar(image.width), demand, kStripRows, tools), image_(image) {}
+      : RingRows(planar(image.width), demand, tools.kernels.strip_rows, tools), image_(image) {}
 
  private:
   void compute(int y, int count) override {
@@ -144,15 +144,16 @@ class PlaneReader {
   PlaneReader(const Plane& plane, int width, int height, Tools tools)
       : plane_(plane), width_(width), height_(height), kernels_(tools.kernels) {
     if (plane.x_stride == 1) return;
-    uint8_t* memory = tools.scratch.take(kStripRows * padded_stride(width));
-    for (int r = 0; r < kStripRows; ++r) strip_[r] = memory + r * padded_stride(width);
+    uint8_t* memory = tools.scratch.take(kernels_.strip_rows * padded_stride(width));
+    for (int r = 0; r < kernels_.strip_rows; ++r) strip_[r] = memory + r * padded_stride(width);
   }
 
   const uint8_t* row(int y) {
     if (plane_.x_stride == 1) return plane_.at(0, y);
-    if (y >= top_ + kStripRows) {
+    if (y >= top_ + kernels_.strip_rows) {
       top_ = y;
-      kernels_.gather(from_row(plane_, y), width_, std::min(kStripRows, height_ - y), strip_);
+      kernels_.gather(from_row(plane_, y), width_, std::min(kernels_.strip_rows, height_ - y),
+                      strip_);
     }
     return strip_[y - top_];
   }
@@ -162,8 +163,8 @@ class PlaneReader {
   const int width_;
   const int height_;
   const Kernels& kernels_;
-  uint8_t* strip_[kStripRows] = {};
-  int top_ = -kStripRows;
+  uint8_t* strip_[kMostStripRows] = {};
+  int top_ = -kMostStripRows;
 };
 
 class YuvRows final : public RingRows {
@@ -219,22 +220,25 @@ class VerticalRows final : public RingRows {
 
 class HorizontalRows final : public RingRows {
  public:
-  static Demand demand_on_input(Demand demand) { return {kStripRows, demand.end}; }
+  static Demand demand_on_input(Demand demand, Tools tools) {
+    return {tools.kernels.strip_rows, demand.end};
+  }
 
   HorizontalRows(std::unique_ptr<Rows> input, const Weights& weights, Demand demand, Tools tools)
-      : RingRows(planar(weights.taps().out_size), demand, kStripRows, tools),
+      : RingRows(planar(weights.taps().out_size), demand, tools.kernels.strip_rows, tools),
         input_(std::move(input)),
         weights_(weights),
-        columns_(tools.scratch.take(horizontal_scratch(weights.taps()))) {}
+        columns_(tools.scratch.take(horizontal_scratch(weights.taps(), kernels_.strip_rows))) {}
 
  private:
   void compute(int y, int count) override {
+    const int rows = kernels_.strip_rows;
     input_->request(y, y + count);
     StripIn in = {};
     Upcoming upcoming[3];
     for (int p = 0; p < input_->packing().num_planes(); ++p) {
-      for (int r = 0; r < kStripRows; ++r) in[p][r] = input_->row(p, y + std::min(r, count - 1));
-      upcoming[p] = input_->upcoming(p, y + kStripRows, y + 2 * kStripRows);
+      for (int r = 0; r < rows; ++r) in[p][r] = input_->row(p, y + std::min(r, count - 1));
+      upcoming[p] = input_->upcoming(p, y + rows, y + 2 * rows);
     }
     StripOut out;
     strip_slots(y, out);
@@ -258,7 +262,7 @@ std::unique_ptr<Rows> chain(const Image& image, Resampling passes, bool must_be_
   }
   if (passes.horizontal) {
     const Weights& weights = *std::exchange(passes.horizontal, nullptr);
-    auto input = chain(image, passes, false, HorizontalRows::demand_on_input(demand), tools);
+    auto input = chain(image, passes, false, HorizontalRows::demand_on_input(demand, tools), tools);
     return std::make_unique<HorizontalRows>(std::move(input), weights, demand, tools);
   }
   if (image.is_yuv) return std::make_unique<YuvRows>(image, demand, tools);
