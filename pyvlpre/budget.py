@@ -39,7 +39,11 @@ def largest_fitting(
 
 def within(
     family: Family, plan: Callable[[Family], BatchPlan], max_tokens: int | None
-) -> BatchPlan:
+) -> tuple[Family, BatchPlan]:
+    """The family with the most detail that fits, and its plan."""
     if max_tokens is None:
-        return plan(family)
-    return largest_fitting(family.detail, lambda it: plan(family.with_detail(it)), max_tokens)[1]
+        return family, plan(family)
+    detail, best = largest_fitting(
+        family.detail, lambda it: plan(family.with_detail(it)), max_tokens
+    )
+    return family.with_detail(detail), best

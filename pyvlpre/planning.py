@@ -31,7 +31,7 @@ class Planner:
     def images(self, pictures: Sequence[Picture]) -> BatchPlan:
         sizes = [picture.size for picture in pictures]
         try:
-            return within(self.family, lambda it: it.plan_images(sizes), self.max_tokens)
+            return within(self.family, lambda it: it.plan_images(sizes), self.max_tokens)[1]
         except UnfitSize as error:
             raise MediaError(f"{pictures[sizes.index(error.size)].name}: {error}") from None
 
@@ -48,7 +48,7 @@ class Planner:
             return family.plan_video(index.geometry.size, count, count / sampling.seconds(index))
 
         try:
-            return frames, within(self.family, lambda it: plan(it, len(frames)), self.max_tokens)
+            return frames, within(self.family, lambda it: plan(it, len(frames)), self.max_tokens)[1]
         except BudgetError as error:
             assert self.max_tokens
             if sampling.fixes_count:
@@ -58,4 +58,4 @@ class Planner:
         coarsest = self.family.with_detail(1)
         count, _ = largest_fitting(len(frames), lambda it: plan(coarsest, it), self.max_tokens)
         frames = sampling.with_count(count).frames(index, self.family)
-        return frames, within(self.family, lambda it: plan(it, count), self.max_tokens)
+        return frames, within(self.family, lambda it: plan(it, count), self.max_tokens)[1]

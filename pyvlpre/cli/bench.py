@@ -8,7 +8,7 @@ from collections.abc import Callable
 import click
 import torch
 
-from pyvlpre.budget import largest_fitting
+from pyvlpre.budget import within
 from pyvlpre.cli import stock
 from pyvlpre.cli.options import require_device, with_job
 from pyvlpre.cli.subject import Subject
@@ -70,13 +70,7 @@ def _family_used(subject: Subject, plan: BatchPlan) -> Family:
             return family.plan_video(subject.size, count, 1)
         return family.plan_images([subject.size])
 
-    if planner.max_tokens is None:
-        return planner.family
-    family = planner.family
-    detail, _ = largest_fitting(
-        family.detail, lambda it: with_family(family.with_detail(it)), planner.max_tokens
-    )
-    return family.with_detail(detail)
+    return within(planner.family, with_family, planner.max_tokens)[0]
 
 
 def _difference(ours: torch.Tensor, theirs: torch.Tensor, tolerance: float) -> str:
