@@ -5,6 +5,7 @@ import platform
 
 import pytest
 import torch
+from PIL import ImageFile
 
 import pyvlpre
 from pyvlpre import _cpu
@@ -85,7 +86,10 @@ def _poison_outputs(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _default_settings():
+def _default_settings(request, monkeypatch):
+    # Importing lmdeploy turns this on for the rest of the process.
+    if request.path.parent.name != "serving":
+        monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", False)
     yield
     pyvlpre.set_limits(**vars(pyvlpre.Limits()))
     pyvlpre.set_num_threads(None)

@@ -6,18 +6,16 @@ refuses a 200 MP photo, and some of its formats start other programs.
 
 import importlib.util
 import struct
-import types
 from typing import Any, BinaryIO
 
-from PIL import Image, ImageFile
+from PIL import Image
 
 from pyvlpre import limits
+from pyvlpre.media import strict
 from pyvlpre.media.source import Source
 
 # Those that Pillow only identifies, or hands to Ghostscript or to another plugin.
 _LEFT_OUT = ("BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
-# Those that Pillow reads piece by piece, and never past their end.
-_STREAMED = ("BMP", "GIF", "JPEG", "MPO", "PNG", "PPM", "TGA", "TIFF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _SUBFILE_TYPE, _WIDTH, _HEIGHT, _SUB_FILES, _DNG_VERSION = 254, 256, 257, 330, 50706
 
@@ -60,22 +58,10 @@ def _identified(file: BinaryIO, source: Source) -> Any:
 
 
 def load_whole(image: Any) -> None:
-    """Decodes an image from `open_header`. A file that ends early is an error."""
+    """Decodes an image from `open_header`. Damage that the decoder meets is an error."""
     if image.format == "TIFF":  # or it would apply Pillow's limit
         image.im = _core.new(image.mode, (image.tag_v2[_WIDTH], image.tag_v2[_HEIGHT]))
     elif image.format in ("JPEG", "MPO") and image.width * image.height > 1 << 21:
         # Pillow would spread over 16 MB in blocks, which it cannot export.
         image.im = _core.new_block(image.mode, image.size)
-    streamed = image.format in _STREAMED and not getattr(image, "use_load_libtiff", False)
-    if ImageFile.LOAD_TRUNCATED_IMAGES and streamed:  # other libraries turn that switch on for all
-        image.fp = _failing_at_the_end(image.fp)
-    image.load()
-
-
-def _failing_at_the_end(file: BinaryIO) -> Any:
-    def read(size: int = -1) -> bytes:
-        if not (data := file.read(size)) and size:
-            raise OSError("image file is truncated")
-        return data
-
-    return types.SimpleNamespace(read=read, seek=file.seek, tell=file.tell)
+    strict.load(image)

@@ -1,3 +1,4 @@
+import io
 import os
 import struct
 import sys
@@ -314,10 +315,21 @@ def test_a_raw_photos_preview_is_not_taken_for_it():
         read_image(encoded(Image.new("F", (16, 12), 0.5), "TIFF"))
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP", "PPM", "TGA", "TIFF"])
+@pytest.mark.parametrize("format", ["JPEG", "JPEG2000", "PNG", "GIF", "BMP", "PPM", "TGA", "TIFF"])
 def test_another_librarys_switch_does_not_hide_a_cut(monkeypatch, format):
-    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     data = encoded(noise_image(90, 90), format)
-    assert read_image(data).shape == (90, 90, 3)
+    expected = read_image(data)
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert_same(read_image(data), expected)
     with pytest.raises(MediaError, match="truncated"):
         read_image(data[: len(data) // 2])
+
+
+@pytest.mark.parametrize(("format", "at"), [("PNG", 50), ("JPEG", 2000), ("GIF", 2000)])
+def test_another_librarys_switch_does_not_hide_corruption(monkeypatch, format, at):
+    data = bytearray(encoded(noise_image(90, 90), format))
+    data[at : at + 40] = b"\xff\xd8" * 20
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert Image.open(io.BytesIO(data)).load()
+    with pytest.raises(MediaError, match="damaged"):
+        read_image(bytes(data))
