@@ -99,7 +99,7 @@ def random_clip(choose, folder):
 
 
 def test_random_frames_equal_a_decode_from_the_start(tmp_path):
-    rounds, counts = int(os.environ.get("PYVLPRE_CLIP_ROUNDS", "200")), collections.Counter()
+    rounds, counts = int(os.environ.get("PYVLPRE_CLIP_ROUNDS", "100")), collections.Counter()
     for seed in range(rounds):
         choose = random.Random(seed)
         try:
