@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "cpu/kernels.h"
+#include "cpu/lane.h"
 
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((target("avx2,fma,f16c"))), apply_to = function)
@@ -16,7 +17,6 @@
 #pragma GCC target("avx2,fma,f16c")
 #endif
 
-#define ALWAYS_INLINE inline __attribute__((always_inline))
 #define MM(operation) _mm256_##operation
 
 namespace pyvlpre::cpu {
@@ -28,12 +28,6 @@ using Floats = __m256;
 // For rows shorter than a vector.
 constexpr const Kernels& kNarrower = kScalarKernels;
 
-ALWAYS_INLINE __m128i load_lane(const uint8_t* at) {
-  return _mm_loadu_si128(reinterpret_cast<const __m128i*>(at));
-}
-ALWAYS_INLINE void store_lane(uint8_t* at, __m128i lane) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(at), lane);
-}
 ALWAYS_INLINE Vector in_each_lane(__m128i lane) { return _mm256_broadcastsi128_si256(lane); }
 
 // Lane i is at `offset` in rows[8 * i].

@@ -14,6 +14,7 @@
 #include <cstring>
 
 #include "cpu/kernels.h"
+#include "cpu/lane.h"
 
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512vl"))), \
@@ -23,7 +24,6 @@
 #pragma GCC target("avx2,fma,f16c,avx512f,avx512bw,avx512vl")
 #endif
 
-#define ALWAYS_INLINE inline __attribute__((always_inline))
 #define MM(operation) _mm512_##operation
 
 namespace pyvlpre::cpu {
@@ -34,12 +34,6 @@ using Floats = __m512;
 
 constexpr const Kernels& kNarrower = kAvx2Kernels;
 
-ALWAYS_INLINE __m128i load_lane(const uint8_t* at) {
-  return _mm_loadu_si128(reinterpret_cast<const __m128i*>(at));
-}
-ALWAYS_INLINE void store_lane(uint8_t* at, __m128i lane) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(at), lane);
-}
 ALWAYS_INLINE Vector in_each_lane(__m128i lane) { return _mm512_broadcast_i32x4(lane); }
 
 ALWAYS_INLINE Vector load_lanes(const uint8_t* const* rows, ptrdiff_t offset) {
