@@ -14,9 +14,9 @@ import pyvlpre
 from benchmarks import media
 from benchmarks.harness import interleaved, summarise, write_report
 from pyvlpre.integrations.deepseek_vl import VLChatProcessor
-from tests.processors import HALF, assert_same_output, byte_tokenizer, natively
 from tests.reference import deepseek_vl, internvl
 from tests.reference.hf import processor_class
+from tests.support.processors import HALF, assert_same_output, byte_tokenizer, natively
 
 TILES = {"size": {"height": 448, "width": 448}, "crop_to_patches": True}
 # The classes, with the settings of their checkpoints.

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import torch
 
-from pyvlpre.media.seeking import RunDecoder, runs_for
-from pyvlpre.media.source import as_source
-from pyvlpre.media.video import open_index
-from pyvlpre.media.workers import arrivals
+from pyvlpre.media.video.reading import open_video
+from pyvlpre.media.video.seeking import RunDecoder, runs_for
+from pyvlpre.runtime.workers import arrivals
 
 
 def memory(source_bytes: int, output_bytes: int) -> Callable[[], None]:
@@ -26,7 +25,7 @@ def memory(source_bytes: int, output_bytes: int) -> Callable[[], None]:
 
 def decoding(clip: Path, frames: Sequence[int]) -> Callable[[], None]:
     """Decodes the wanted frames and those that they may refer to, with the index already made."""
-    index = open_index(as_source(clip, "the clip"))
+    index = open_video(clip)
     if not (packets := index.packets):
         return lambda: None
 

@@ -19,10 +19,10 @@ import pyvlpre
 from benchmarks import media
 from benchmarks.harness import interleaved, require, summarise, write_report
 from examples.sample_media import scenery
-from pyvlpre.media import nvdec
-from tests.helpers import is_installed
+from pyvlpre.media.gpu import nvdec
 from tests.reference import internvl as recipe
 from tests.reference.hf import processor_class
+from tests.support.helpers import is_installed
 
 FAMILIES = ("internvl2", "deepseek-vl-7b", "phi-4-multimodal", "qwen2.5-vl", "qwen3-vl", "smolvlm")
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import pyvlpre
 from pyvlpre.backends.cpu import CpuBackend
-from pyvlpre.threads import num_threads
+from pyvlpre.runtime.threads import num_threads
 
 
 def interleaved(

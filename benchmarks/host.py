@@ -19,7 +19,7 @@ import pyvlpre
 from benchmarks.harness import interleaved, require, summarise, write_report
 from pyvlpre import _cpu
 from pyvlpre.backends import cuda, staging
-from pyvlpre.threads import num_threads
+from pyvlpre.runtime.threads import num_threads
 
 
 @contextlib.contextmanager

@@ -18,8 +18,8 @@ import pyvlpre
 from benchmarks import media
 from benchmarks.harness import interleaved, require, summarise, write_report
 from pyvlpre.integrations import dali
-from pyvlpre.media.dali.pipelines import library
-from pyvlpre.threads import num_threads
+from pyvlpre.media.gpu.dali.pipelines import library
+from pyvlpre.runtime.threads import num_threads
 from tests.reference import internvl as recipe
 from tests.reference.hf import processor_class
 

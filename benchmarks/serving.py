@@ -17,10 +17,10 @@ from PIL import Image
 
 from benchmarks import media
 from benchmarks.harness import interleaved, require, summarise, write_report
-from tests.helpers import encoded
+from tests.integrations.lmdeploy import checkpoints, engine, hosts
+from tests.integrations.lmdeploy.hosts import data_url, part, text, user
 from tests.reference import internvl
-from tests.serving import checkpoints, engine, hosts
-from tests.serving.hosts import data_url, part, text, user
+from tests.support.helpers import encoded
 
 LINES = "".join(f"Frame{n + 1}: <IMAGE_TOKEN>\n" for n in range(24))
 

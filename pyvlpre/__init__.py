@@ -5,31 +5,34 @@ The names are imported on first use, so that the command can handle Ctrl-C befor
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyvlpre import integrations
     from pyvlpre.batch import Batch, Estimate
-    from pyvlpre.encoding import encode_tiles
-    from pyvlpre.errors import LimitError, MediaError
+    from pyvlpre.datasets.storage import load_batch
+    from pyvlpre.errors import FallbackWarning, LimitError, MediaError
     from pyvlpre.functions import VideoInfo, probe, read_frames, read_image, resize
     from pyvlpre.integrations.transformers import accelerate
-    from pyvlpre.limits import Limits, set_limits
     from pyvlpre.preprocessor import Preprocessor
-    from pyvlpre.storage import load_batch
-    from pyvlpre.threads import set_num_threads
+    from pyvlpre.runtime.limits import Limits, set_limits
+    from pyvlpre.runtime.threads import set_num_threads
+    from pyvlpre.serving.encoder import encode_tiles
 else:
     _HOMES = {
         "batch": ("Batch", "Estimate"),
-        "encoding": ("encode_tiles",),
-        "errors": ("LimitError", "MediaError"),
+        "serving.encoder": ("encode_tiles",),
+        "errors": ("FallbackWarning", "LimitError", "MediaError"),
         "functions": ("VideoInfo", "probe", "read_frames", "read_image", "resize"),
         "integrations.transformers": ("accelerate",),
-        "limits": ("Limits", "set_limits"),
+        "runtime.limits": ("Limits", "set_limits"),
         "preprocessor": ("Preprocessor",),
-        "storage": ("load_batch",),
-        "threads": ("set_num_threads",),
+        "datasets.storage": ("load_batch",),
+        "runtime.threads": ("set_num_threads",),
     }
+    for _old in ("encoding", "limits", "storage", "threads"):  # pickles may name these homes
+        sys.modules[f"{__name__}.{_old}"] = sys.modules[__name__]
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
@@ -48,6 +51,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Batch",
     "Estimate",
+    "FallbackWarning",
     "LimitError",
     "Limits",
     "MediaError",

@@ -3,8 +3,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from pyvlpre.pixels import Pixels
-from pyvlpre.plan import Plan
+from pyvlpre.media.pixels import Pixels
+from pyvlpre.plan.stages import Plan
 
 class Program:
     def __init__(self, plan: Plan, dtype: str, /) -> None: ...

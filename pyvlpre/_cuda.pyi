@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from pyvlpre.pixels import Pixels
-from pyvlpre.plan import Plan
+from pyvlpre.media.pixels import Pixels
+from pyvlpre.plan.stages import Plan
 
 class Program:
     def __init__(self, plan: Plan, dtype: str, shared_bytes: int, /) -> None: ...

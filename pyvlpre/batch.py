@@ -1,5 +1,6 @@
 """The results of calls."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import torch
 
 from pyvlpre.errors import MediaError
+from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.pipeline.running import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,11 @@ class Estimate:
     """For video: each frame's number in a decode from the start."""
     timestamps: list[float] | None = None
     """For video: when each frame is shown, in seconds after the video's first frame."""
+    tokens_per_item: list[int] = field(default_factory=list, compare=False)
+    """For each image or frame. Frames that share their tokens count them at the first."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"tokens_per_item": [], **state})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,9 +49,24 @@ class Batch(Estimate):
     errors: dict[int, MediaError] = field(default_factory=dict)
     """With `on_error="report"`: why each image that was left out was, by its position."""
     _rows: Sequence[tuple[int, int]] = field(default=(), repr=False)
+    _unit: str = field(default="tile", repr=False)
 
     __eq__ = object.__eq__  # equal counts do not make equal batches
     __hash__ = object.__hash__
+
+    def __post_init__(self) -> None:
+        """Works out what batches that were stored or pickled before these two fields lack."""
+        if self.tokens_per_item or not self.num_tiles:
+            return
+        tokens = [self.num_tokens * it // sum(self.num_tiles) for it in self.num_tiles]
+        if self.pixel_values.ndim == 2:
+            pairs = itertools.pairwise([(0, 0), *self._rows])
+            tokens, vars(self)["_unit"] = [it[1] - last[1] for last, it in pairs], "token"
+        vars(self)["tokens_per_item"] = list(self.model_inputs.get("num_img_tokens", tokens))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.__post_init__()
 
     def split(self, features: torch.Tensor) -> list[torch.Tensor]:
         """Regroups an encoder's output by image or frame.
@@ -51,13 +74,40 @@ class Batch(Estimate):
         It has a row for each tile, with or without Phi's filler tiles. For Qwen-VL it has a row for
         each token, and the two frames of a pair get the same rows.
         """
-        tiled = self.pixel_values.ndim > 2
+        tiled = self._unit == "tile"
         if tiled and len(features) == sum(self.num_tiles):
             return list(torch.split(features, self.num_tiles))
         expected = self.pixel_values.shape[:-3].numel() if tiled else self.num_tokens
         if len(features) != expected:
-            unit = "tiles" if tiled else "tokens"
             raise ValueError(
-                f"features has {len(features)} rows, but the batch has {expected} {unit}"
+                f"features has {len(features)} rows, but the batch has {expected} {self._unit}s"
             )
         return [features[start:end] for start, end in self._rows]
+
+
+def counts_of(planned: Planned) -> dict[str, Any]:
+    """The fields of an `Estimate`."""
+    return {
+        "num_tiles": list(planned.plan.num_tiles),
+        "num_tokens": sum(planned.plan.tokens),
+        "num_bytes": planned.nbytes,
+        "frame_indices": planned.frames,
+        "timestamps": planned.timestamps,
+        "tokens_per_item": list(planned.plan.tokens),
+    }
+
+
+def contents_of(result: Result) -> dict[str, Any]:
+    """The fields of a `Batch`."""
+    return counts_of(result.planned) | {
+        "pixel_values": result.tensors[0],
+        "model_inputs": result.model_inputs(),
+        "backend": result.backend.name,
+        "decoder": result.decoder,
+        "_rows": result.planned.plan.rows,
+        "_unit": result.planned.plan.unit,
+    }
+
+
+def values_of(batch: Batch) -> list[Any]:
+    return [batch.pixel_values, *batch.model_inputs.values()]

@@ -17,6 +17,18 @@ class LimitError(MediaError):
     """A source or its result is larger than a limit allows."""
 
 
+class FallbackWarning(UserWarning):
+    """A call was left to the code that pyvlpre replaces. The result is right, but no sooner."""
+
+
+class Unsupported(ValueError):
+    """Something cannot be done natively. The message says why."""
+
+
+class UnfitError(MediaError, Unsupported):
+    """The model's own code refuses a source of this size."""
+
+
 class DamageError(MediaError):
     """Part of a video cannot be decoded."""
 

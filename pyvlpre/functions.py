@@ -1,6 +1,5 @@
 """Probing, reading and resizing, with no model involved."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,14 +7,45 @@ import torch
 
 from pyvlpre.backends import backend_for
 from pyvlpre.errors import one_of, positive_int
-from pyvlpre.execution import execute, execute_video
+from pyvlpre.families.base import Family
 from pyvlpre.media.decoders import check_decoder
-from pyvlpre.media.images import ImageLike, Picture, load_all, open_image
-from pyvlpre.media.index import VideoIndex
-from pyvlpre.media.source import SourceLike, as_source
-from pyvlpre.media.video import check_indices, open_index, salvages, with_index
-from pyvlpre.plan import FILTERS, LIKES, BatchPlan, Placement, Plan, Size, to_interleaved
-from pyvlpre.sampling import as_indices
+from pyvlpre.media.image.pictures import ImageLike, open_image
+from pyvlpre.media.source import SourceLike
+from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.media.video.reading import open_video
+from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.running import run
+from pyvlpre.pipeline.sampling import Sampling, as_indices, check_indices
+from pyvlpre.plan import Size
+from pyvlpre.plan.items import Item
+from pyvlpre.plan.layouts import tiles
+from pyvlpre.plan.resampling import FILTERS, LIKES, resample
+from pyvlpre.plan.stages import Plan, Window
+
+
+@dataclass(frozen=True)
+class _Plain(Family):
+    """No model: [pictures, height, width, 3], which counts as no tiles and no tokens."""
+
+    target: Size | None = None
+    filter: str = "bicubic"
+    like: str = "pillow"
+    antialias: bool = True
+
+    def plan(self, size: Size) -> Item:
+        return self.plan_video(size, 1, 1)[0]
+
+    def plan_video(self, size: Size, num_frames: int, rate: float) -> list[Item]:
+        width, height = target = self.target or size
+        window = Window(tiles(target, target, channels_last=True))
+        stage = resample(size, target, self.filter, self.like, window, antialias=self.antialias)
+        shapes, each = {"pixels": (num_frames, height, width, 3)}, 3 * width * height
+        starts = range(0, num_frames * each, each)
+        return [Item([Plan(size, (stage,))] * num_frames, shapes, (), unit="token", starts=starts)]
+
+    def read(self, image: ImageLike, layout: str | None) -> torch.Tensor:
+        planned = Recipe(self, torch.uint8).plan([open_image(image, layout)])
+        return run(planned, backend_for("cpu")).tensors[0][0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +62,7 @@ class VideoInfo:
 
 def probe(source: SourceLike, *, on_damage: str = "raise") -> VideoInfo:
     """Describes a video. Frames are counted, not taken from the header."""
-    index = open_index(as_source(source, "the video"), salvage=salvages(on_damage))
+    index = open_video(source, on_damage)
     width, height = index.geometry.size
     return VideoInfo(
         width=width,
@@ -46,8 +76,7 @@ def probe(source: SourceLike, *, on_damage: str = "raise") -> VideoInfo:
 
 def read_image(source: ImageLike, *, layout: str | None = None) -> torch.Tensor:
     """The image as a viewer shows it: a uint8 tensor [height, width, 3]."""
-    picture = open_image(source, layout)
-    return _read(picture, _copy(picture.size))
+    return _Plain().read(source, layout)
 
 
 def resize(
@@ -57,6 +86,7 @@ def resize(
     like: str = "pillow",
     *,
     layout: str | None = None,
+    antialias: bool = True,
 ) -> torch.Tensor:
     """Resizes to (width, height), exactly as `like` does: a uint8 tensor [height, width, 3]."""
     try:
@@ -65,8 +95,7 @@ def resize(
         raise TypeError(f"size must be (width, height), not {size!r}") from None
     target = positive_int("the width", width), positive_int("the height", height)
     filter, like = one_of("filter", filter, FILTERS), one_of("like", like, LIKES)
-    picture = open_image(image, layout)
-    return _read(picture, to_interleaved(picture.size, target, filter, like))
+    return _Plain(target, filter, like, bool(antialias)).read(image, layout)
 
 
 def read_frames(
@@ -85,25 +114,11 @@ def read_frames(
     backend = backend_for(device)
     check_decoder(decoder, backend.device)
 
-    def read(index: VideoIndex) -> torch.Tensor:
+    def pick(index: VideoIndex) -> list[int]:
         check_indices(index, wanted)
         if index.readable is not None and (lost := set(wanted) - set(index.readable.tolist())):
             raise index.source.error(f"frame {min(lost)} is damaged")
-        width, height = index.geometry.size
-        plan, shape = _copy((width, height)), (height, width, 3)
-        placements = [Placement(plan, (n * math.prod(shape),)) for n in range(len(wanted))]
-        batch = BatchPlan(placements, {"frames": (len(wanted), *shape)})
-        return execute_video(batch, index, wanted, backend, torch.uint8, decoder)[0][0]
+        return wanted
 
-    return with_index(open_index(as_source(source, "the video"), salvage=salvages(on_damage)), read)
-
-
-def _copy(size: Size) -> Plan:
-    return to_interleaved(size, size, "bicubic", "pillow")
-
-
-def _read(picture: Picture, plan: Plan) -> torch.Tensor:
-    width, height = plan.stages[0].size
-    batch = BatchPlan([Placement(plan, (0,))], {"image": (height, width, 3)})
-    arrivals = load_all([picture])
-    return execute(batch, arrivals, backend_for("cpu"), torch.uint8, name=picture.name)[0]
+    recipe = Recipe(_Plain(), torch.uint8, sampling=Sampling(pick=pick))
+    return run(recipe.plan(open_video(source, on_damage)), backend, decoder).tensors[0]

@@ -3,31 +3,30 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar, overload
 
 import torch
 
 from pyvlpre.backends import backend_for, check_device
-from pyvlpre.backends.base import DTYPES, Backend
-from pyvlpre.batch import Batch, Estimate
-from pyvlpre.checkpoints import load_family
+from pyvlpre.backends.base import DTYPES
+from pyvlpre.backends.streams import made_aside
+from pyvlpre.batch import Batch, Estimate, contents_of, counts_of, values_of
 from pyvlpre.errors import MediaError, one_of, positive_int
-from pyvlpre.execution import check_apart, execute, execute_video, model_inputs, output_bytes
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
-from pyvlpre.handover import Handover, Made
-from pyvlpre.lookahead import Prepared, map_ahead, may_block
-from pyvlpre.media.decoders import check_decoder, decode_images
-from pyvlpre.media.images import ImageLike, Picture, list_images, open_images
-from pyvlpre.media.index import VideoIndex
+from pyvlpre.families.checkpoints import load_family
+from pyvlpre.media.decoders import check_decoder
+from pyvlpre.media.image.pictures import ImageLike, list_images, open_images
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
-from pyvlpre.media.video import open_index, salvages, with_index
-from pyvlpre.plan import LIKES, BatchPlan
-from pyvlpre.planning import Planner
-from pyvlpre.sampling import Sampling
-from pyvlpre.sifting import outcome, reports_errors, with_readable
-from pyvlpre.threads import num_threads
+from pyvlpre.media.video.reading import open_video, salvages
+from pyvlpre.pipeline.bad_inputs import outcome, reports_errors, run_readable
+from pyvlpre.pipeline.recipe import Planned, Recipe
+from pyvlpre.pipeline.running import run
+from pyvlpre.pipeline.sampling import Sampling
+from pyvlpre.plan.resampling import LIKES
+from pyvlpre.runtime.prefetch import Prepared, map_ahead, may_block
+from pyvlpre.runtime.threads import num_threads
 
 T = TypeVar("T")
 
@@ -126,25 +125,14 @@ class Preprocessor:
             out: Receives `pixel_values`. It may have more rows than are needed.
             on_error: "report" leaves unreadable images out, and lists them in `batch.errors`.
         """
-        planner = Planner.checked(self._family, max_tiles, max_tokens)
+        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens)
         backend, chosen = backend_for(self._device), self._choose(decoder)
-
-        def make(pictures: Sequence[Picture]) -> Batch:
-            plan = planner.images(pictures)
-            if out is not None:
-                check_apart(pictures, out)
-            arrivals, ran = decode_images(pictures, chosen, backend.device)
-            name = pictures[0].name if len(pictures) == 1 else f"{len(pictures)} images"
-            tensors = execute(plan, arrivals, backend, self._dtype, out, name)
-            return _batch(self._estimate(plan), plan, tensors, backend, ran)
-
-        def decode(picture: Picture) -> object:
-            return list(decode_images([picture], chosen, backend.device)[0])
-
-        if not reports_errors(on_error):
-            return make(open_images(sources, layout))
-        batch, errors = with_readable(list_images(sources, layout), layout, planner, decode, make)
-        return dataclasses.replace(batch, errors=errors)
+        if reports_errors(on_error):
+            listed = list_images(sources, layout)
+            result, errors = run_readable(listed, layout, recipe, backend, chosen, out)
+            return Batch(**contents_of(result), errors=errors)
+        planned = recipe.plan(open_images(sources, layout))
+        return Batch(**contents_of(run(planned, backend, chosen, out)))
 
     def estimate_images(
         self,
@@ -155,8 +143,8 @@ class Preprocessor:
         layout: str | None = None,
     ) -> Estimate:
         """The counts that `images` would give, from the headers alone."""
-        planner = Planner.checked(self._family, max_tiles, max_tokens)
-        return self._estimate(planner.images(open_images(sources, layout, sizes_only=True)))
+        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens)
+        return Estimate(**counts_of(recipe.plan(open_images(sources, layout, sizes_only=True))))
 
     def video(
         self,
@@ -189,10 +177,9 @@ class Preprocessor:
             out: Receives `pixel_values`. It may have more rows than are needed.
         """
         sampling = Sampling.checked(num_frames, fps, indices, start, end, snap)
-        planner = Planner.checked(self._family.for_video(), max_tiles, max_tokens)
-        decoder = self._choose(decoder)
-        index = open_index(as_source(source, "the video"), salvage=salvages(on_damage))
-        return self._video(index, sampling, planner, decoder, backend_for(self._device), out)
+        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens, sampling)
+        chosen, planned = self._choose(decoder), recipe.plan(open_video(source, on_damage))
+        return Batch(**contents_of(run(planned, backend_for(self._device), chosen, out)))
 
     def estimate_video(
         self,
@@ -210,10 +197,8 @@ class Preprocessor:
     ) -> Estimate:
         """The counts that `video` would give, from the video's index alone."""
         sampling = Sampling.checked(num_frames, fps, indices, start, end, snap)
-        planner = Planner.checked(self._family.for_video(), max_tiles, max_tokens)
-        index = open_index(as_source(source, "the video"), salvage=salvages(on_damage))
-        frames, plan = planner.video(index, sampling)
-        return self._estimate(plan, index, frames)
+        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens, sampling)
+        return Estimate(**counts_of(recipe.plan(open_video(source, on_damage))))
 
     @overload
     def videos(
@@ -256,74 +241,31 @@ class Preprocessor:
         if is_source(sources):
             raise TypeError("sources must be an iterable of videos; for one, call video()")
         sampling = Sampling.checked(num_frames, fps, indices, start, end, snap)
-        planner = Planner.checked(self._family.for_video(), max_tiles, max_tokens)
+        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens, sampling)
         limit = positive_int("max_bytes_ahead", max_bytes_ahead)
-        chosen, salvage = self._choose(decoder), salvages(on_damage)
-        reports = reports_errors(on_error)
-        handover = Handover(backend_for(self._device).device)
+        chosen, reports, _ = self._choose(decoder), reports_errors(on_error), salvages(on_damage)
+        device = backend_for(self._device).device
 
-        def make(index: VideoIndex) -> Made[Batch]:
-            backend = backend_for(handover.device)
-            return handover.make(lambda: self._video(index, sampling, planner, chosen, backend))
+        def make(planned: Planned) -> Callable[[], Batch]:
+            work = functools.partial(run, planned, backend_for(device), chosen)
+            return made_aside(device, lambda: Batch(**contents_of(work())), values_of)
 
         def guarded(name: str, work: Callable[..., T], *arguments: Any) -> T | MediaError:
             bound = functools.partial(work, *arguments)
             return outcome(bound, name) if reports else bound()
 
-        def measure(source: Source) -> Prepared[Made[Batch] | MediaError]:
-            index = open_index(source, salvage=salvage)
-            size = output_bytes(planner.video(index, sampling)[1], self._dtype)
-            return size, lambda: guarded(source.name, make, index)
+        def measure(source: Source) -> Prepared[Callable[[], Batch] | MediaError]:
+            planned = recipe.plan(open_video(source, on_damage))
+            return planned.nbytes, lambda: guarded(source.name, make, planned)
 
-        def prepare(source: Source | MediaError) -> Prepared[Made[Batch] | MediaError]:
+        def prepare(source: Source | MediaError) -> Prepared[Callable[[], Batch] | MediaError]:
             found = guarded(source.name, measure, source) if isinstance(source, Source) else source
             return (0, lambda: found) if isinstance(found, MediaError) else found
 
         opened = (guarded("", as_source, it, f"video {n}") for n, it in enumerate(sources))
-        results = map_ahead(
-            prepare, opened, min(num_threads(), 16), limit, blocking=may_block(sources)
-        )
-        return (it if isinstance(it, MediaError) else handover.take(it) for it in results)
+        depth = min(num_threads(), 16)
+        results = map_ahead(prepare, opened, depth, limit, blocking=may_block(sources))
+        return (it if isinstance(it, MediaError) else it() for it in results)
 
     def _choose(self, decoder: str | None) -> str:
         return self._decoder if decoder is None else check_decoder(decoder, self._device)
-
-    def _video(
-        self,
-        index: VideoIndex,
-        sampling: Sampling,
-        planner: Planner,
-        decoder: str,
-        backend: Backend,
-        out: torch.Tensor | None = None,
-    ) -> Batch:
-        def read(index: VideoIndex) -> Batch:
-            frames, plan = planner.video(index, sampling)
-            tensors, ran = execute_video(plan, index, frames, backend, self._dtype, decoder, out)
-            return _batch(self._estimate(plan, index, frames), plan, tensors, backend, ran)
-
-        return with_index(index, read)
-
-    def _estimate(
-        self, plan: BatchPlan, index: VideoIndex | None = None, frames: list[int] | None = None
-    ) -> Estimate:
-        return Estimate(
-            num_tiles=list(plan.num_tiles),
-            num_tokens=plan.num_tokens,
-            num_bytes=output_bytes(plan, self._dtype),
-            frame_indices=frames,
-            timestamps=index.times[frames].tolist() if index else None,
-        )
-
-
-def _batch(
-    counts: Estimate, plan: BatchPlan, tensors: list[torch.Tensor], backend: Backend, decoder: str
-) -> Batch:
-    return Batch(
-        **vars(counts),
-        pixel_values=tensors[0],
-        model_inputs=model_inputs(plan, tensors, backend),
-        backend=backend.name,
-        decoder=decoder,
-        _rows=plan.rows,
-    )

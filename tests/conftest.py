@@ -12,9 +12,10 @@ from pyvlpre import _cpu
 from pyvlpre.backends import backend_for
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.backends.cuda import CudaBackend
-from pyvlpre.media import nvdec
+from pyvlpre.media.gpu import nvdec
 from tests import emulation
-from tests.helpers import ROOT, is_installed
+from tests.support.clips import write_clip
+from tests.support.helpers import ROOT, is_installed, noise_image
 
 
 def pytest_addoption(parser):
@@ -37,18 +38,25 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """These folders use no back end, and import packages that a GPU machine may lack."""
-    unused = (ROOT / "tests/cli", ROOT / "tests/media")
-    return (config.getoption("backend") != "cpu" and collection_path in unused) or None
+    """These use no back end, and import packages that a GPU machine may lack."""
+    unused = (
+        "cli datasets test_animations.py test_damage.py test_field.py test_formats.py test_ray.py "
+        "test_isolation.py test_limits.py test_metadata.py test_random_clips.py test_stress.py"
+    )
+    is_unused = collection_path.name in unused.split()
+    return (config.getoption("backend") != "cpu" and is_unused) or None
 
 
 def pytest_generate_tests(metafunc):
     chosen = metafunc.config.getoption("backend")
-    if "backend" in metafunc.fixturenames:
-        names = _cpu.instruction_sets() if chosen == "cpu" else [chosen]
-        metafunc.parametrize("backend", names, indirect=True)
-    if "threads" in metafunc.fixturenames:
-        metafunc.parametrize("threads", [1, 2, 7] if chosen == "cpu" else [2], indirect=True)
+
+    def each(fixture, usual, *others):
+        if fixture in metafunc.fixturenames:
+            slow = [pytest.param(it, marks=pytest.mark.slow) for it in others if chosen == "cpu"]
+            metafunc.parametrize(fixture, [usual, *slow], indirect=True)
+
+    each("backend", *(_cpu.instruction_sets() if chosen == "cpu" else [chosen]))
+    each("threads", 2, 1, 7)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -96,7 +104,7 @@ def _poison_outputs(monkeypatch):
 @pytest.fixture(autouse=True)
 def _default_settings(request, monkeypatch):
     # Importing lmdeploy turns this on for the rest of the process.
-    if request.path.parent.name != "serving":
+    if request.path.parent.name != "lmdeploy":
         monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", False)
     yield
     pyvlpre.set_limits(**vars(pyvlpre.Limits()))
@@ -146,3 +154,13 @@ def device(backend):
 @pytest.fixture
 def emulated(backend, pytestconfig):
     return pytestconfig.getoption("backend") == "emulated"
+
+
+@pytest.fixture
+def media(tmp_path, monkeypatch):
+    """The current folder, with clip.mp4, photo.png and bad.jpg."""
+    monkeypatch.chdir(tmp_path)
+    write_clip(tmp_path / "clip.mp4", size=(320, 160))
+    noise_image(900, 600).save("photo.png")
+    (tmp_path / "bad.jpg").write_text("not a picture")
+    return tmp_path

@@ -3,17 +3,16 @@ import re
 import pytest
 
 import pyvlpre
-from tests.helpers import ROOT, run_python
-from tests.samples import PAGES, blocks, run_samples
+from tests.support.helpers import ROOT, run_python
+from tests.support.samples import PAGES, run_samples, samples
 
 ELSEWHERE = ("docs/gpu.md", "docs/serving.md", "docs/datasets.md")  # with their own hosts
 
 
-@pytest.mark.parametrize(
-    "page", [it for it in PAGES if blocks(it, "python") and it not in ELSEWHERE]
-)
+@pytest.mark.parametrize("page", [it for it in PAGES if samples(it) and it not in ELSEWHERE])
 def test_python_samples(page, tmp_path, monkeypatch):
-    assert "pyvlpre" in run_samples(page, tmp_path, monkeypatch)
+    assert any(shown or "assert " in block for block, shown in samples(page))
+    run_samples(page, tmp_path, monkeypatch)
 
 
 @pytest.mark.cuda
@@ -23,14 +22,24 @@ def test_gpu_samples(backend, tmp_path, monkeypatch):
     assert run_samples("docs/gpu.md", tmp_path, monkeypatch)["batch"].backend == "cuda"
 
 
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings]
+
+
 def test_links_lead_somewhere_and_the_api_is_listed():
     for page in PAGES:
-        for target in re.findall(r"]\((?!http|#)([^)#]+)", (ROOT / page).read_text()):
-            assert ((ROOT / page).parent / target).exists(), (page, target)
+        for file, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)", (ROOT / page).read_text()):
+            assert (target := (ROOT / page).parent / file if file else ROOT / page).exists(), (
+                page,
+                file,
+            )
+            assert not anchor or anchor in anchors(target), (page, file, anchor)
     reference = (ROOT / "docs/api.md").read_text()
     assert [it for it in pyvlpre.__all__ if f"`{it}" not in reference] == []
 
 
+@pytest.mark.slow
 def test_the_data_loader_example():
     lines = run_python("-m", "examples.data_loader").splitlines()
     assert lines == ["[8, 3, 448, 448] [2, 6]", "[8, 3, 448, 448] [8]"]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benchmarks import gpu
-from tests.clips import write_clip
+from tests.support.clips import write_clip
 
 
 @pytest.mark.emulated

@@ -3,8 +3,12 @@ import subprocess
 import sys
 import zipfile
 
-from tests.clips import write_clip
-from tests.helpers import ROOT
+import pytest
+
+from tests.support.clips import write_clip
+from tests.support.helpers import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_wheel_built_from_the_source_archive_runs_elsewhere(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <map>
 #include <string>
 #include <tuple>
 
@@ -24,10 +25,21 @@ T field(py::handle object, const char* name) {
 }
 
 inline Filter to_filter(const std::string& name) {
-  if (name == "bilinear") return Filter::kBilinear;
-  if (name == "bicubic") return Filter::kBicubic;
-  require(name == "lanczos", "unknown filter");
-  return Filter::kLanczos;
+  static const std::map<std::string, Filter> filters = {
+      {"bilinear", Filter::kBilinear},
+      {"bicubic", Filter::kBicubic},
+      {"lanczos", Filter::kLanczos},
+      {"box", Filter::kBox},
+      {"hamming", Filter::kHamming},
+      {"aliased-bilinear", Filter::kAliasedBilinear},
+      {"aliased-bicubic", Filter::kAliasedBicubic},
+      {"pillow-nearest", Filter::kPillowNearest},
+      {"nearest", Filter::kTorchNearest},
+      {"nearest-exact", Filter::kTorchNearestExact},
+      {"nearest-exact-fused", Filter::kTorchNearestExactFused},
+  };
+  require(filters.count(name), "unknown filter");
+  return filters.at(name);
 }
 
 inline Precision to_precision(const std::string& name) {
@@ -36,9 +48,12 @@ inline Precision to_precision(const std::string& name) {
   return Precision::kTorchvision;
 }
 
-inline AxisLayout to_axis(py::handle axis) {
-  return {field<int>(axis, "cell"), field<int>(axis, "group"), field<int64_t>(axis, "step"),
-          field<int64_t>(axis, "cell_stride"), field<int64_t>(axis, "group_stride")};
+inline Digits to_digits(py::handle layout, const char* name) {
+  Digits digits;
+  for (const auto& [count, stride] : field<std::vector<std::pair<int, int64_t>>>(layout, name)) {
+    digits.push_back({count, stride});
+  }
+  return digits;
 }
 
 inline Element to_element(const std::string& name) {
@@ -61,20 +76,27 @@ inline Table to_table(py::handle table) {
   return result;
 }
 
-inline Output to_output(py::handle output) {
-  const py::object layout = output.attr("layout");
-  return {field<int>(output, "tensor"),
-          field<int64_t>(output, "offset"),
-          {to_axis(layout.attr("x")), to_axis(layout.attr("y")),
-           field<int64_t>(layout, "channel_stride"), field<int>(layout, "copies"),
-           field<int64_t>(layout, "copy_stride")},
-          to_table(output.attr("table"))};
+inline Output to_output(py::handle window) {
+  const py::object layout = window.attr("layout");
+  const auto [left, top] = field<std::pair<int, int>>(window, "corner");
+  const auto [copies, copy_stride] = field<std::pair<int, int64_t>>(layout, "copies");
+  return {field<int>(window, "tensor"),
+          left,
+          top,
+          {to_digits(layout, "x"),
+           to_digits(layout, "y"),
+           field<std::array<int64_t, 3>>(layout, "channels"),
+           {copies, copy_stride}},
+          to_table(window.attr("table"))};
 }
 
 inline Stage to_stage(py::handle stage) {
   using Pair = std::pair<int, int>;
   Stage result;
   result.input = field<int>(stage, "input");
+  if (const auto box = field<std::optional<std::array<int, 4>>>(stage, "region")) {
+    result.region = {(*box)[0], (*box)[1], (*box)[2], (*box)[3]};
+  }
   std::tie(result.width, result.height) = field<Pair>(stage, "size");
   result.filter = to_filter(field<std::string>(stage, "filter"));
   result.precision = to_precision(field<std::string>(stage, "precision"));
@@ -85,9 +107,7 @@ inline Stage to_stage(py::handle stage) {
   const auto [left, top] = field<Pair>(canvas, "corner");
   const auto fill = field<std::array<uint8_t, 3>>(canvas, "fill");
   result.canvas = {width, height, left, top, {fill[0], fill[1], fill[2]}};
-  for (py::handle output : stage.attr("outputs")) {
-    result.outputs.push_back(to_output(output));
-  }
+  for (py::handle window : stage.attr("windows")) result.outputs.push_back(to_output(window));
   return result;
 }
 

@@ -8,27 +8,94 @@ namespace pyvlpre {
 namespace {
 
 constexpr int kMaxTensors = 16;
-constexpr int kMaxCopies = 16;
 
-int64_t last_offset(const AxisLayout& axis, int length) {
-  require(is_side(axis.cell) && is_side(axis.group), "cells and groups must not be empty");
-  require(axis.step >= 0 && axis.cell_stride >= 0 && axis.group_stride >= 0,
-          "output strides must not be negative");
-  const int64_t pixels_in_group = int64_t{axis.cell} * axis.group;
-  require(length % pixels_in_group == 0, "the canvas must be a whole number of tiles or patches");
-  return checked_add(checked_add(checked_mul(axis.cell - 1, axis.step),
-                                 checked_mul(axis.group - 1, axis.cell_stride)),
-                     checked_mul(length / pixels_in_group - 1, axis.group_stride));
+// The lowest and the highest element that a layout reaches.
+struct Extent {
+  int64_t lowest, highest;
+
+  void add(Digit digit) {
+    require(is_side(digit.count), "a count must be 1 to 16777216");
+    const int64_t run = checked_mul(digit.count - 1, digit.stride);
+    int64_t& bound = run < 0 ? lowest : highest;
+    bound = checked_add(bound, run);
+    require(lowest >= 0, "an output reaches outside its tensor");
+  }
+};
+
+// Joins digits that count as one, so that runs are as long as they can be. Returns the length.
+int simplify(Digits& axis, Extent& extent) {
+  Digits joined;
+  int64_t length = 1;
+  for (const Digit& digit : axis) {
+    extent.add(digit);
+    require(is_side(length *= digit.count), "a side must be 1 to 16777216 pixels long");
+    if (digit.count == 1) continue;
+    if (!joined.empty() && digit.stride == checked_mul(joined.back().count, joined.back().stride)) {
+      joined.back().count *= digit.count;
+    } else {
+      joined.push_back(digit);
+    }
+  }
+  axis = joined.empty() ? Digits{{1, 1}} : joined;
+  return static_cast<int>(length);
 }
 
-void check_canvas(const Stage& stage) {
+bool lies_within(Box box, int width, int height) {
+  return box.left >= 0 && box.left <= width - box.width && box.top >= 0 &&
+         box.top <= height - box.height;
+}
+
+// The outputs of one axis that fall on the canvas.
+struct Visible {
+  int first, end;
+
+  Visible(int length, int corner, int canvas)
+      : first(std::max(-corner, 0)), end(std::min(length, canvas - corner)) {}
+};
+
+void add_resampling(const Stage& stage, Step& step) {
+  const Box from = stage.region.value_or(Box{0, 0, step.in_width, step.in_height});
+  require(is_side(from.width) && is_side(from.height) &&
+              lies_within(from, step.in_width, step.in_height),
+          "a region must lie within its input");
+  Canvas& canvas = step.canvas;
+  const Visible x(stage.width, canvas.left, canvas.width);
+  const Visible y(stage.height, canvas.top, canvas.height);
+  if (x.first >= x.end || y.first >= y.end) {
+    step.width = step.height = canvas.left = canvas.top = 0;
+    return;
+  }
+  const auto taps = [&](int whole, int start, int length, int size, Visible part) {
+    std::optional<Taps> result;
+    if (length != whole || size != whole || part.end - part.first != whole) {
+      result = cropped(make_taps(length, size, stage.filter, stage.precision), part.first, part.end,
+                       start, whole);
+    }
+    return result;
+  };
+  step.x_taps = taps(step.in_width, from.left, from.width, stage.width, x);
+  step.y_taps = taps(step.in_height, from.top, from.height, stage.height, y);
+  step.width = x.end - x.first;
+  step.height = y.end - y.first;
+  canvas.left += x.first;
+  canvas.top += y.first;
+}
+
+void add_shrink(const Stage& stage, Step& step) {
+  const auto is_whole = [&](Box it) {
+    return it.left == 0 && it.top == 0 && it.width == stage.width && it.height == stage.height;
+  };
   const Canvas& canvas = stage.canvas;
-  require(is_side(stage.width) && is_side(stage.height) && is_side(canvas.width) &&
-              is_side(canvas.height),
-          "a side must be 1 to 16777216 pixels long");
-  require(canvas.left >= 0 && canvas.left <= canvas.width - stage.width && canvas.top >= 0 &&
-              canvas.top <= canvas.height - stage.height,
-          "the picture must lie within its canvas");
+  require(stage.input != kSourceImage && step.in_width % stage.width == 0 &&
+              step.in_height % stage.height == 0,
+          "a float shrink divides an earlier canvas by whole numbers");
+  bool whole = !stage.region && is_whole({canvas.left, canvas.top, canvas.width, canvas.height});
+  for (const PlacedOutput& it : step.outputs) {
+    whole = whole && is_whole({it.left, it.top, it.width, it.height});
+  }
+  require(whole, "a float shrink is neither cropped nor padded");
+  step.shrink = {step.in_width, step.in_height, step.in_width / stage.width,
+                 step.in_height / stage.height};
 }
 
 Plane make_plane(const PlaneView& view, int width, int height) {
@@ -57,13 +124,22 @@ Program::Program(int width, int height, Element element, const std::vector<Stage
 void Program::add_step(const Stage& stage) {
   require(stage.input >= kSourceImage && stage.input < static_cast<int>(steps_.size()),
           "a stage must read the source or an earlier stage");
-  check_canvas(stage);
+  const Canvas& canvas = stage.canvas;
+  require(is_side(stage.width) && is_side(stage.height) && is_side(canvas.width) &&
+              is_side(canvas.height),
+          "a side must be 1 to 16777216 pixels long");
+  require(std::min(canvas.left, canvas.top) >= -kMaxSide &&
+              std::max(canvas.left, canvas.top) <= kMaxSide,
+          "the picture lies too far from its canvas");
   Step step;
-  static_cast<Stage&>(step) = stage;
-  for (Output& output : step.outputs) add_output(output, step);
-
+  step.input = stage.input;
   step.in_width = width_;
   step.in_height = height_;
+  step.width = stage.width;
+  step.height = stage.height;
+  step.vertical_first = stage.vertical_first;
+  step.canvas = canvas;
+  for (const Output& output : stage.outputs) step.outputs.push_back(placed(output, canvas));
   if (stage.input != kSourceImage) {
     Step& input = steps_[stage.input];
     require(!input.shrink, "a float shrink cannot be read by another stage");
@@ -72,52 +148,39 @@ void Program::add_step(const Stage& stage) {
     step.in_width = input.canvas.width;
     step.in_height = input.canvas.height;
   }
-  if (stage.float_shrink) {
-    require(stage.input != kSourceImage && step.in_width % stage.width == 0 &&
-                step.in_height % stage.height == 0 && stage.canvas.width == stage.width &&
-                stage.canvas.height == stage.height,
-            "a float shrink divides an earlier canvas by whole numbers, and has no padding");
-    step.shrink = {step.in_width, step.in_height, step.in_width / stage.width,
-                   step.in_height / stage.height};
-  } else {
-    if (step.in_width != stage.width) {
-      step.x_taps = make_taps(step.in_width, stage.width, stage.filter, stage.precision);
-    }
-    if (step.in_height != stage.height) {
-      step.y_taps = make_taps(step.in_height, stage.height, stage.filter, stage.precision);
-    }
-  }
+  (stage.float_shrink ? add_shrink : add_resampling)(stage, step);
   steps_.push_back(std::move(step));
 }
 
-void Program::add_output(Output& output, Step& step) {
-  TableBits& bits = step.table_bits.emplace_back();
+PlacedOutput Program::placed(const Output& given, const Canvas& canvas) {
+  PlacedOutput output;
+  static_cast<Output&>(output) = given;
   for (int c = 0; c < 3; ++c) {
     for (int level = 0; level < 256; ++level) {
       float& value = output.table.values[c][level];
       if (element_ == Element::kUint8) value = level;
       require(std::isfinite(value), "a table's values must be finite");
-      bits[c][level] = to_bits(value, element_);
+      output.bits[c][level] = to_bits(value, element_);
     }
   }
 
-  const Canvas& canvas = step.canvas;
-  const Layout& layout = output.layout;
+  Layout& layout = output.layout;
+  const auto [lowest, highest] =
+      std::minmax_element(layout.channels.begin(), layout.channels.end());
+  Extent extent{*lowest, *highest};
+  extent.add(layout.copies);
+  if (layout.copies.count == 1) layout.copies.stride = 0;
+  output.width = simplify(layout.x, extent);
+  output.height = simplify(layout.y, extent);
+  require(lies_within({output.left, output.top, output.width, output.height}, canvas.width,
+                      canvas.height),
+          "a window must lie within its canvas");
   require(output.tensor >= 0 && output.tensor < kMaxTensors, "an output names no tensor");
-  require(layout.copies >= 1 && layout.copies <= kMaxCopies, "an output has 1 to 16 copies");
-  require(output.offset >= 0 && layout.channel_stride >= 0 && layout.copy_stride >= 0,
-          "output strides must not be negative");
-  require(layout.x.step == 1 ||
-              (layout.x.step == 3 && layout.channel_stride == 1 && element_ == Element::kUint8),
-          "rows must be planar, or interleaved bytes");
-  int64_t end = 1;
-  for (int64_t part : {output.offset, last_offset(layout.x, canvas.width),
-                       last_offset(layout.y, canvas.height), checked_mul(2, layout.channel_stride),
-                       checked_mul(layout.copies - 1, layout.copy_stride)}) {
-    end = checked_add(end, part);
-  }
+  // With room to turn any offset into bytes.
+  require(extent.highest < INT64_MAX / 8, "an output reaches outside its tensor");
   reach_.resize(std::max<size_t>(reach_.size(), output.tensor + 1));
-  reach_[output.tensor] = std::max(reach_[output.tensor], end);
+  reach_[output.tensor] = std::max(reach_[output.tensor], extent.highest + 1);
+  return output;
 }
 
 Image make_image(int width, int height, const std::array<PlaneView, 3>& planes,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/element.h"
+#include "core/layout.h"
 #include "core/pixels.h"
 #include "core/shrink.h"
 #include "core/taps.h"
@@ -23,18 +24,32 @@ struct Table {
 
 using TableBits = std::array<std::array<uint32_t, 256>, 3>;
 
+// A window of a canvas, and where its values go. Its layout gives its size.
 struct Output {
   int tensor = 0;
-  int64_t offset = 0;  // in elements, from the item's start in that tensor
-  Layout layout{};
-  Table table{};  // ignored for uint8 elements, which are the pixels themselves
+  int left = 0;
+  int top = 0;
+  Layout layout{};  // in elements, from the item's start in that tensor
+  Table table{};    // ignored for uint8 elements, which are the pixels themselves
+};
+
+// A checked output. Each axis has at least one digit, and no two that could be one.
+struct PlacedOutput : Output {
+  int width = 0;
+  int height = 0;
+  TableBits bits;  // the table's values as elements
+};
+
+struct Box {
+  int left, top, width, height;
 };
 
 constexpr int kSourceImage = -1;
 
-// Resample, place on a canvas, and write the canvas to each output.
+// Resample, place on a canvas, and write windows of the canvas to the outputs.
 struct Stage {
-  int input = kSourceImage;  // or an earlier stage, whose canvas is read
+  int input = kSourceImage;   // or an earlier stage, whose canvas is read
+  std::optional<Box> region;  // the part of the input that is resampled, if not all
   int width = 0;
   int height = 0;
   Filter filter = Filter::kBicubic;
@@ -45,16 +60,22 @@ struct Stage {
   std::vector<Output> outputs;
 };
 
-// A stage and what follows from its place in a program.
-struct Step : Stage {
+// A checked stage. Both kinds of cropping are in its taps, so the picture lies within its canvas,
+// and no back end knows of them.
+struct Step {
+  int input = kSourceImage;
   int in_width = 0;
   int in_height = 0;
-  std::optional<Taps> x_taps;  // absent where the axis keeps its length
+  int width = 0;  // both are zero where the canvas is only padding
+  int height = 0;
+  std::optional<Taps> x_taps;  // absent where the axis is taken whole and keeps its length
   std::optional<Taps> y_taps;
+  bool vertical_first = false;
   std::optional<Shrink> shrink;
-  std::vector<TableBits> table_bits;  // for each output, its values as elements
-  int depth = 0;                      // how many stages lie between the source and this one
-  bool kept = false;                  // a later stage reads the canvas
+  Canvas canvas{};
+  std::vector<PlacedOutput> outputs;
+  int depth = 0;      // how many stages lie between the source and this one
+  bool kept = false;  // a later stage reads the canvas
 };
 
 // The checked stages for sources of one size. Immutable, so threads share it freely.
@@ -71,7 +92,7 @@ class Program {
 
  private:
   void add_step(const Stage& stage);
-  void add_output(Output& output, Step& step);
+  PlacedOutput placed(const Output& output, const Canvas& canvas);
 
   int width_;
   int height_;

@@ -69,32 +69,8 @@ PYVLPRE_INLINE Rgb yuv_to_rgb(int y, int u, int v, const YuvMatrix& m) {
           clamp_byte(luma + chroma.blue)};
 }
 
-// Note [Layouts]
-// The value of channel c at (x, y) goes to element x.offset(x) + y.offset(y) + c * channel_stride,
-// and to `copies - 1` further places. An axis is cut into cells, and cells are gathered in groups.
-// A tile is a cell; Qwen's patches are cells in groups of two, written once per temporal slot.
-struct AxisLayout {
-  int cell;   // pixels in a cell
-  int group;  // cells in a group
-  int64_t step;
-  int64_t cell_stride;
-  int64_t group_stride;
-
-  PYVLPRE_HOST_DEVICE int64_t offset(int i) const {
-    const int index = i / cell;
-    return (i % cell) * step + (index % group) * cell_stride + (index / group) * group_stride;
-  }
-};
-
-struct Layout {
-  AxisLayout x;
-  AxisLayout y;
-  int64_t channel_stride;
-  int copies;
-  int64_t copy_stride;
-};
-
-// A resampled picture sits at (left, top) on a canvas that is `fill` elsewhere.
+// A resampled picture sits at (left, top) on a canvas that is `fill` elsewhere. Whatever of the
+// picture lies outside the canvas is cropped.
 struct Canvas {
   int width;
   int height;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/check.h"
 
@@ -23,6 +24,14 @@ double keys_cubic(double x) {
   return 0.0;
 }
 
+double sharper_cubic(double x) {
+  constexpr double a = -0.75;
+  x = std::fabs(x);
+  if (x < 1.0) return ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0;
+  if (x < 2.0) return ((a * x - 5.0 * a) * x + 8.0 * a) * x - 4.0 * a;
+  return 0.0;
+}
+
 double sinc(double x) {
   if (x == 0.0) return 1.0;
   x *= M_PI;
@@ -31,15 +40,26 @@ double sinc(double x) {
 
 double lanczos3(double x) { return -3.0 <= x && x < 3.0 ? sinc(x) * sinc(x / 3.0) : 0.0; }
 
+double box(double x) { return -0.5 < x && x <= 0.5 ? 1.0 : 0.0; }
+
+// Pillow has the window's two constants in single precision.
+double hamming(double x) {
+  x = std::fabs(x);
+  if (x == 0.0) return 1.0;
+  return x < 1.0 ? sinc(x) * (0.54f + 0.46f * std::cos(x * M_PI)) : 0.0;
+}
+
 struct Curve {
   double radius;
   double (*at)(double);
 };
 
 Curve curve_of(Filter filter) {
-  if (filter == Filter::kBilinear) return {1.0, triangle};
   if (filter == Filter::kBicubic) return {2.0, keys_cubic};
-  return {3.0, lanczos3};
+  if (filter == Filter::kAliasedBicubic) return {2.0, sharper_cubic};
+  if (filter == Filter::kLanczos) return {3.0, lanczos3};
+  if (filter == Filter::kBox) return {0.5, box};
+  return {1.0, filter == Filter::kHamming ? hamming : triangle};
 }
 
 int int16_shift(double largest_weight) {
@@ -51,30 +71,27 @@ int int16_shift(double largest_weight) {
   return shift;
 }
 
-}  // namespace
+// Weights before they are rounded, in rows of `Taps::max_count`.
+struct RealWeights {
+  std::vector<double> values;
+  double largest = 0;
+};
 
-Taps make_taps(int in_size, int out_size, Filter filter, Precision precision) {
-  require(is_side(in_size) && is_side(out_size), "a side must be 1 to 16777216 pixels long");
-  const Curve curve = curve_of(filter);
-  const double scale = static_cast<double>(in_size) / out_size;
+RealWeights antialiased(Taps& taps, Curve curve) {
+  const double scale = static_cast<double>(taps.in_size) / taps.out_size;
   const double stretch = std::max(scale, 1.0);
   const double support = curve.radius * stretch;
   const double inverse_stretch = 1.0 / stretch;
-
-  Taps taps;
-  taps.in_size = in_size;
-  taps.out_size = out_size;
-  taps.first.resize(out_size);
-  taps.count.resize(out_size);
-  for (int i = 0; i < out_size; ++i) {
+  for (int i = 0; i < taps.out_size; ++i) {
     const double centre = (i + 0.5) * scale;
+    const int end = std::min(static_cast<int>(centre + support + 0.5), taps.in_size);
     taps.first[i] = std::max(static_cast<int>(centre - support + 0.5), 0);
-    taps.count[i] = std::min(static_cast<int>(centre + support + 0.5), in_size) - taps.first[i];
+    taps.count[i] = end - taps.first[i];
     taps.max_count = std::max(taps.max_count, taps.count[i]);
   }
 
-  std::vector<double> real(static_cast<size_t>(out_size) * taps.max_count);
-  for (int i = 0; i < out_size; ++i) {
+  std::vector<double> real(static_cast<size_t>(taps.out_size) * taps.max_count);
+  for (int i = 0; i < taps.out_size; ++i) {
     const double centre = (i + 0.5) * scale;
     double* row = real.data() + static_cast<size_t>(i) * taps.max_count;
     double sum = 0.0;
@@ -84,15 +101,93 @@ Taps make_taps(int in_size, int out_size, Filter filter, Precision precision) {
     }
     for (int t = 0; t < taps.count[i] && sum != 0.0; ++t) row[t] /= sum;
   }
+  const double largest = *std::max_element(real.begin(), real.end());
+  return {std::move(real), largest};
+}
 
-  taps.shift = precision == Precision::kPillow
-                   ? kPillowShift
-                   : int16_shift(*std::max_element(real.begin(), real.end()));
+// The curve keeps its width, and taps beyond an edge add their weight to the edge's pixel. torch
+// finds the pixel before the centre in single precision, and its largest weight among partial sums.
+RealWeights aliased(Taps& taps, Curve curve) {
+  const double scale = static_cast<double>(taps.in_size) / taps.out_size;
+  const int radius = static_cast<int>(curve.radius), last = taps.in_size - 1;
+  taps.max_count = 2 * radius;
+  RealWeights real{std::vector<double>(static_cast<size_t>(taps.out_size) * taps.max_count)};
+  for (int i = 0; i < taps.out_size; ++i) {
+    double centre = std::fma(scale, i + 0.5, -0.5);
+    if (radius == 1) centre = std::max(centre, 0.0);
+    const int before = std::min(static_cast<int>(std::floor(static_cast<float>(centre))), last);
+    const double fraction = std::clamp(centre - before, 0.0, 1.0);
+    taps.first[i] = std::max(before + 1 - radius, 0);
+    taps.count[i] = std::min(before + radius, last) + 1 - taps.first[i];
+    double* row = real.values.data() + static_cast<size_t>(i) * taps.max_count;
+    for (int distance = 1 - radius; distance <= radius; ++distance) {
+      double& weight = row[std::clamp(before + distance, 0, last) - taps.first[i]];
+      weight += curve.at(distance - fraction);
+      real.largest = std::max(real.largest, weight);
+    }
+  }
+  return real;
+}
+
+// Each output is one of the inputs.
+void pick_nearest(Taps& taps, Filter filter) {
+  const double step = static_cast<double>(taps.in_size) / taps.out_size;
+  const float scale = static_cast<float>(taps.in_size) / static_cast<float>(taps.out_size);
+  double walked = step * 0.5;  // Pillow adds up its steps, and so their errors
+  for (int i = 0; i < taps.out_size; ++i, walked += step) {
+    double place = walked;
+    if (taps.in_size == taps.out_size) {
+      place = i;
+    } else if (filter == Filter::kTorchNearest) {
+      place = static_cast<float>(i) * scale;
+    } else if (filter == Filter::kTorchNearestExact) {
+      place = static_cast<float>((i + 0.5) * scale);
+    } else if (filter == Filter::kTorchNearestExactFused) {
+      place = static_cast<float>(std::fma(scale, static_cast<float>(i) + 0.5f, -0.5f) + 0.5);
+    }
+    taps.first[i] = std::clamp(static_cast<int>(place), 0, taps.in_size - 1);
+  }
+  taps.shift = taps.max_count = 1;
+  taps.count.assign(taps.out_size, 1);
+  taps.weights.assign(taps.out_size, 1 << taps.shift);
+}
+
+}  // namespace
+
+Taps make_taps(int in_size, int out_size, Filter filter, Precision precision) {
+  require(is_side(in_size) && is_side(out_size), "a side must be 1 to 16777216 pixels long");
+  Taps taps;
+  taps.in_size = in_size;
+  taps.out_size = out_size;
+  taps.first.resize(out_size);
+  taps.count.resize(out_size);
+  if (filter >= Filter::kPillowNearest || in_size == out_size) {
+    pick_nearest(taps, filter);
+    return taps;
+  }
+
+  const bool widens = filter < Filter::kAliasedBilinear;
+  const RealWeights real = (widens ? antialiased : aliased)(taps, curve_of(filter));
+  taps.shift = precision == Precision::kPillow ? kPillowShift : int16_shift(real.largest);
   const double one = 1 << taps.shift;
-  taps.weights.resize(real.size());
-  std::transform(real.begin(), real.end(), taps.weights.begin(), [one](double weight) {
-    return static_cast<int32_t>(weight * one + (weight < 0.0 ? -0.5 : 0.5));
+  taps.weights.resize(real.values.size());
+  std::transform(real.values.begin(), real.values.end(), taps.weights.begin(), [one](double it) {
+    return static_cast<int32_t>(it * one + (it < 0.0 ? -0.5 : 0.5));
   });
+  return taps;
+}
+
+Taps cropped(Taps taps, int first, int end, int offset, int in_size) {
+  const auto keep = [&](std::vector<int32_t>& values, size_t each) {
+    values.resize(end * each);
+    values.erase(values.begin(), values.begin() + first * each);
+  };
+  keep(taps.first, 1);
+  keep(taps.count, 1);
+  keep(taps.weights, taps.max_count);
+  for (int32_t& input : taps.first) input += offset;
+  taps.in_size = in_size;
+  taps.out_size = end - first;
   return taps;
 }
 

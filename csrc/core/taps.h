@@ -7,7 +7,22 @@
 
 namespace pyvlpre {
 
-enum class Filter { kBilinear, kBicubic, kLanczos };
+enum class Filter {
+  // These widen when they shrink a picture, as Pillow's do and torch's with antialiasing.
+  kBilinear,
+  kBicubic,
+  kLanczos,
+  kBox,
+  kHamming,
+  // torch's without antialiasing.
+  kAliasedBilinear,
+  kAliasedBicubic,
+  // Each finds the nearest pixel with roundings of its own.
+  kPillowNearest,
+  kTorchNearest,
+  kTorchNearestExact,
+  kTorchNearestExactFused,
+};
 
 // How weights become integers: Pillow keeps 22 fractional bits, torchvision as many as fit int16.
 enum class Precision { kPillow, kTorchvision };
@@ -31,17 +46,10 @@ struct Taps {
   int end(int i) const { return first[i] + count[i]; }
 };
 
-// weight = high * 2^16 + low, for multiplying instructions that take no more than 16 bits.
-struct Limbs {
-  int16_t low;
-  int8_t high;
-};
-
-inline Limbs split_weight(int32_t weight) {
-  const int32_t high = (weight + 0x8000) >> 16;
-  return {static_cast<int16_t>(weight - high * 0x10000), static_cast<int8_t>(high)};
-}
-
+// An axis that keeps its length is copied.
 Taps make_taps(int in_size, int out_size, Filter filter, Precision precision);
+
+// Only outputs [first, end) of `taps`, whose inputs begin at `offset` in an axis of `in_size`.
+Taps cropped(Taps taps, int first, int end, int offset, int in_size);
 
 }  // namespace pyvlpre

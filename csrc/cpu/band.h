@@ -3,6 +3,7 @@
 
 #include "core/job.h"
 #include "cpu/rows.h"
+#include "cpu/writer.h"
 
 namespace pyvlpre::cpu {
 
@@ -10,7 +11,7 @@ namespace pyvlpre::cpu {
 struct CompiledStep {
   std::optional<Weights> horizontal;
   std::optional<Weights> vertical;
-  std::vector<std::array<Mapping, 3>> mappings;  // for each output, unless they are bytes
+  std::vector<CompiledOutput> outputs;
 };
 
 struct BoundStep {

@@ -35,10 +35,8 @@ const Kernels& kernels_named(const std::string& name) {
 
 // Room for the strip's columns under 16 outputs, with block rounding at both ends; and no fewer
 // than 256 columns, which still fit the first-level cache and seldom need moving down.
-size_t horizontal_scratch(const Taps& taps, int strip_rows) {
-  const size_t under_outputs =
-      std::min<size_t>(taps.in_size, size_t{16} * taps.in_size / taps.out_size + taps.max_count);
-  return std::max<size_t>(under_outputs + 64, 256) * 3 * strip_rows;
+size_t horizontal_scratch(const Weights& weights, int strip_rows) {
+  return std::max<size_t>(weights.widest_block() + 64, 256) * 3 * strip_rows;
 }
 
 }  // namespace pyvlpre::cpu

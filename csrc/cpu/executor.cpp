@@ -34,7 +34,9 @@ void advise_huge_pages([[maybe_unused]] Span memory) {
 int64_t area(const Canvas& canvas) { return int64_t{canvas.width} * canvas.height; }
 
 double cost_of(const Step& step, const Image& input) {
-  double cost = 4.0 * area(step.canvas) + 1.0 * input.width * input.height;
+  double cost = 1.0 * area(step.canvas) + 1.0 * input.width * input.height;
+  if (step.kept) cost += 3.0 * area(step.canvas);
+  for (const PlacedOutput& output : step.outputs) cost += 3.0 * output.width * output.height;
   if (step.x_taps) {
     cost += 1.0 * step.x_taps->weights.size() * (step.vertical_first ? step.height : input.height);
   }
@@ -123,12 +125,7 @@ CompiledProgram::CompiledProgram(int width, int height, Element element,
     CompiledStep& compiled = compiled_.emplace_back();
     if (step.x_taps) compiled.horizontal.emplace(*step.x_taps, Pass::kHorizontal);
     if (step.y_taps) compiled.vertical.emplace(*step.y_taps, Pass::kVertical);
-    for (size_t o = 0; o < step.outputs.size() && element != Element::kUint8; ++o) {
-      auto& mappings = compiled.mappings.emplace_back();
-      for (int c = 0; c < 3; ++c) {
-        mappings[c] = make_mapping(step.outputs[o].table, step.table_bits[o], c, element);
-      }
-    }
+    for (const PlacedOutput& output : step.outputs) compiled.outputs.emplace_back(output, element);
   }
 }
 

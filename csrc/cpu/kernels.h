@@ -71,7 +71,7 @@ struct Kernels {
                      float* out);
 };
 
-size_t horizontal_scratch(const Taps& taps, int strip_rows);
+size_t horizontal_scratch(const Weights& weights, int strip_rows);
 
 extern const Kernels kScalarKernels;
 #ifdef __x86_64__

@@ -173,13 +173,13 @@ void filter_columns(const Column* columns, int base, const Weights& weights, int
 void horizontal(const StripIn& in, const Packing& packing, const Weights& weights,
                 const Upcoming (&)[3], uint8_t* scratch, const StripOut& out) {
   const Taps& taps = weights.taps();
-  const int capacity = static_cast<int>(horizontal_scratch(taps, kStripRows) / sizeof(Column));
+  const int capacity = static_cast<int>(horizontal_scratch(weights, kStripRows) / sizeof(Column));
   const auto filter = weights.has_high_limb() ? filter_columns<true> : filter_columns<false>;
   const auto load = packing.step == 1   ? load_columns<1>
                     : packing.step == 3 ? load_columns<3>
                                         : load_columns<4>;
   auto* columns = reinterpret_cast<Column*>(scratch);
-  int base = 0, filled = 0;  // `columns` holds input columns [base, filled)
+  int base = weights.start(0), filled = base;  // `columns` holds input columns [base, filled)
   Vector results[3][16] = {};
 
   for (int x = 0; x < taps.out_size; x += 16) {

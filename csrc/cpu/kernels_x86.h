@@ -223,11 +223,11 @@ void horizontal(const StripIn& in, const Packing& packing, const Weights& weight
                 const Upcoming (&upcoming)[3], uint8_t* scratch, const StripOut& out) {
   const Taps& taps = weights.taps();
   const int capacity =
-      static_cast<int>(horizontal_scratch(taps, kStripRows) / sizeof(ColumnPair)) * 2;
+      static_cast<int>(horizontal_scratch(weights, kStripRows) / sizeof(ColumnPair)) * 2;
   const Vector order = pairing_order(packing);
   const auto filter = weights.has_high_limb() ? filter_columns<true> : filter_columns<false>;
   auto* columns = reinterpret_cast<ColumnPair*>(scratch);
-  int base = 0, filled = 0;  // `columns` holds input columns [base, filled)
+  int base = weights.start(0), filled = base;  // `columns` holds input columns [base, filled)
   Vector results[3][16] = {};
   const int steps = taps.in_size / (packing.step == 1 ? 16 : 4) + 1;
   Prefetcher prefetchers[3] = {{upcoming[0], steps}, {upcoming[1], steps}, {upcoming[2], steps}};

@@ -228,7 +228,7 @@ class HorizontalRows final : public RingRows {
       : RingRows(planar(weights.taps().out_size), demand, tools.kernels.strip_rows, tools),
         input_(std::move(input)),
         weights_(weights),
-        columns_(tools.scratch.take(horizontal_scratch(weights.taps(), kernels_.strip_rows))) {}
+        columns_(tools.scratch.take(horizontal_scratch(weights, kernels_.strip_rows))) {}
 
  private:
   void compute(int y, int count) override {

@@ -31,12 +31,15 @@ class Weights {
   int start(int i) const { return taps_->first[i] & start_mask_; }
   int num_pairs(int i) const { return (taps_->end(i) - start(i) + 1) >> 1; }
   const WeightPair* pairs(int i) const { return pairs_.data() + i * max_pairs_; }
+  // The most inputs that a block of 16 outputs spans, with those that are skipped before it.
+  int widest_block() const { return widest_block_; }
 
  private:
   const Taps* taps_;
   int start_mask_;
   size_t max_pairs_;
   bool has_high_limb_ = false;
+  int widest_block_ = 0;
   std::vector<WeightPair> pairs_;
 };
 

@@ -162,11 +162,11 @@ std::vector<Launch> launches_for(const std::vector<Item>& items, Span scratch) {
       sources.push_back(step.kept ? kept_source(task.kept, step.canvas) : Source{});
       if (step.kept && step.outputs.empty()) launches.add(step.depth, stack.height, compiled, task);
       for (size_t o = 0; o < step.outputs.size(); ++o, task.kept = {}) {
-        const Output& output = step.outputs[o];
-        task.target =
-            placed(compiled.targets[o],
-                   item.starts[output.tensor] + output.offset * size_of(program.element()),
-                   stack.if_several(stack.tensor_strides[output.tensor]));
+        const PlacedOutput& output = step.outputs[o];
+        task.target = placed(
+            compiled.targets[o],
+            item.starts[output.tensor] + output.layout.channels[0] * size_of(program.element()),
+            stack.if_several(stack.tensor_strides[output.tensor]));
         launches.add(step.depth, stack.height, compiled, task);
       }
     }

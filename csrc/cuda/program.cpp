@@ -6,54 +6,18 @@
 #include <utility>
 
 #include "core/check.h"
+#include "cuda/lowering.h"
 
 namespace pyvlpre::cuda {
 namespace {
-
-struct Axes {
-  Axis x, y;
-  bool vertical_first;  // an axis that keeps its length comes last, when there is less to copy
-
-  explicit Axes(const Step& step)
-      : x(step.x_taps, step.width, step.canvas.left, step.canvas.width),
-        y(step.y_taps, step.height, step.canvas.top, step.canvas.height),
-        vertical_first(step.y_taps && (step.vertical_first || !step.x_taps)) {}
-
-  std::optional<Tiling> tiling(int shared_bytes) const {
-    return best_tiling(x, y, vertical_first, shared_bytes);
-  }
-};
-
-bool needs_two_steps(const Step& step, int shared_bytes) {
-  return step.x_taps && step.y_taps && !Axes(step).tiling(shared_bytes);
-}
-
-Program with_long_stages_split(Program program, int shared_bytes) {
-  std::vector<Stage> stages;
-  std::vector<int> renumbered;
-  for (const Step& step : program.steps()) {
-    Stage stage = step;
-    if (stage.input != kSourceImage) stage.input = renumbered[stage.input];
-    if (needs_two_steps(step, shared_bytes)) {
-      Stage& first = stages.emplace_back(stage);
-      (step.vertical_first ? first.width : first.height) =
-          step.vertical_first ? step.in_width : step.in_height;
-      first.canvas = {first.width, first.height, 0, 0, {}};
-      first.outputs.clear();
-      stage.input = static_cast<int>(stages.size()) - 1;
-    }
-    renumbered.push_back(static_cast<int>(stages.size()));
-    stages.push_back(stage);
-  }
-  if (stages.size() == program.steps().size()) return program;
-  return Program(program.width(), program.height(), program.element(), stages);
-}
 
 CompiledStep compile(const Step& step, int shared_bytes) {
   CompiledStep compiled{Kernel::kShrink, plain_tiling(), 0, {}, {}};
   Task& task = compiled.task;
   if (step.shrink) {
     task.shrink = *step.shrink;
+  } else if (step.width == 0) {
+    compiled.kernel = Kernel::kDirect;  // with no pixel to compute, it only pads
   } else {
     const Axes axes(step);
     const std::optional<Tiling> best = axes.tiling(shared_bytes);
@@ -119,49 +83,51 @@ Pass direct_pass(const Taps& taps, ConstantWriter& out) {
           taps.max_count, taps.shift};
 }
 
-const int64_t* offsets_of(const AxisLayout& axis, int length, int size, ConstantWriter& out) {
+const int64_t* offsets_of(const Digits& axis, int length, int size, ConstantWriter& out) {
+  const Digit run = axis.front();
   return out.add<int64_t>(length, [&](int64_t* to) {
     for (int i = 0; i < length; ++i) {
-      to[i] = i % axis.cell ? to[i - 1] + axis.step * size : axis.offset(i) * size;
+      to[i] = i % run.count ? to[i - 1] + run.stride * size : offset_of(axis, i) * size;
     }
   });
 }
 
 // The longest run of values that is contiguous and aligned wherever it starts.
 int run_of(const Layout& layout, int size) {
-  for (int run : {longest_run(size), 2}) {
-    const int64_t strides = layout.x.cell | layout.x.cell_stride | layout.x.group_stride |
-                            layout.y.step | layout.y.cell_stride | layout.y.group_stride |
-                            layout.channel_stride | layout.copy_stride;
-    if (layout.x.step == 1 && strides % run == 0) return run;
-  }
-  return 1;
+  if (layout.x.front().stride != 1) return 1;
+  int64_t strides = layout.x.front().count | layout.copies.stride;
+  for (size_t d = 1; d < layout.x.size(); ++d) strides |= layout.x[d].stride;
+  for (const Digit& digit : layout.y) strides |= digit.count > 1 ? digit.stride : 0;
+  for (const int64_t channel : layout.channels) strides |= channel - layout.channels[0];
+  return strides % longest_run(size) == 0 ? longest_run(size) : strides % 2 == 0 ? 2 : 1;
 }
 
-Target target_of(const Step& step, size_t output, Element element, int tile_width,
+Target target_of(const Step& step, const PlacedOutput& output, Element element, int tile_width,
                  ConstantWriter& out) {
-  const Layout& layout = step.outputs[output].layout;
+  const Layout& layout = output.layout;
   const int size = size_of(element);
   Target target{};
   if (step.shrink) {
-    target.table = out.copy(reinterpret_cast<const uint8_t*>(&step.outputs[output].table.values),
-                            sizeof(Table::values));
+    target.table =
+        out.copy(reinterpret_cast<const uint8_t*>(&output.table.values), sizeof(Table::values));
   } else {
     target.table = out.add<uint8_t>(3 * 256 * size, [&](uint8_t* to) {
-      for (const auto& channel : step.table_bits[output]) {
+      for (const auto& channel : output.bits) {
         for (uint32_t bits : channel) std::memcpy(std::exchange(to, to + size), &bits, size);
       }
     });
   }
   target.x_offsets = offsets_of(layout.x, step.canvas.width, size, out);
   target.y_offsets = offsets_of(layout.y, step.canvas.height, size, out);
-  target.channel_stride = layout.channel_stride * size;
-  target.copy_stride = layout.copy_stride * size;
-  target.copies = layout.copies;
+  target.green_offset = (layout.channels[1] - layout.channels[0]) * size;
+  target.blue_offset = (layout.channels[2] - layout.channels[0]) * size;
+  target.copy_stride = layout.copies.stride * size;
+  target.copies = layout.copies.count;
   target.element = element;
   target.run = run_of(layout, size);
-  const bool rows_adjoin = layout.y.step == layout.x.cell * layout.x.step;
-  target.strip = rows_adjoin && 2 * layout.x.cell <= tile_width ? layout.x.cell : 0;
+  const Digit cell = layout.x.front();
+  const bool rows_adjoin = layout.y.front().stride == cell.count * cell.stride;
+  target.strip = rows_adjoin && 2 * cell.count <= tile_width ? cell.count : 0;
   return target;
 }
 
@@ -171,11 +137,11 @@ void add_constants(const Step& step, Element element, CompiledStep& compiled, Co
     const Axes axes(step);
     task.x = tiled_pass(axes.x, task.vertical_first, out);
     task.y = tiled_pass(axes.y, false, out);
-  } else if (compiled.kernel == Kernel::kDirect) {
+  } else if (compiled.kernel == Kernel::kDirect && step.width > 0) {
     task.x = task.y = direct_pass(task.vertical_first ? *step.y_taps : step.x_taps.value(), out);
   }
   compiled.targets.clear();
-  for (size_t output = 0; output < step.outputs.size(); ++output) {
+  for (const PlacedOutput& output : step.outputs) {
     compiled.targets.push_back(target_of(step, output, element, task.tile_width, out));
   }
 }
@@ -184,7 +150,7 @@ void add_constants(const Step& step, Element element, CompiledStep& compiled, Co
 
 CompiledProgram::CompiledProgram(int width, int height, Element element,
                                  const std::vector<Stage>& stages, int shared_bytes)
-    : Program(with_long_stages_split(Program(width, height, element, stages), shared_bytes)) {
+    : Program(lowered(width, height, element, stages, shared_bytes)) {
   ConstantWriter counter(nullptr, nullptr);
   for (const Step& step : steps()) {
     add_constants(step, element, compiled_.emplace_back(compile(step, shared_bytes)), counter);

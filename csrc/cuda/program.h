@@ -16,8 +16,7 @@ struct CompiledStep {
   std::vector<Target> targets;  // for each output, without its origin
 };
 
-// A stage whose windows are too long to run both passes in shared memory becomes two steps, one for
-// each pass, so the steps need not match the stages that were given.
+// Its steps need not match the stages that were given; see lowering.h.
 class CompiledProgram : public Program {
  public:
   // `shared_bytes` comes from prepare_device().

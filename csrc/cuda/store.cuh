@@ -95,9 +95,9 @@ DEVICE void store_runs(const Target& target, Rectangle area, Values values) {
     uint8_t* at = origin + header.x_offsets[x] + header.y_offsets[y];
 #pragma unroll 1
     for (int copy = 0;;) {
-#pragma unroll
-      for (int c = 0; c < 3; ++c)
-        __stcs(reinterpret_cast<Run*>(at + c * target.channel_stride), runs[c]);
+      __stcs(reinterpret_cast<Run*>(at), runs[0]);
+      __stcs(reinterpret_cast<Run*>(at + target.green_offset), runs[1]);
+      __stcs(reinterpret_cast<Run*>(at + target.blue_offset), runs[2]);
       if (++copy == target.copies) break;
       at += target.copy_stride;
     }

@@ -65,7 +65,8 @@ struct Target {
   int64_t stack_stride;
   const uint8_t* table;  // 3 x 256 elements; for a float shrink, float32 values
   const int64_t *x_offsets, *y_offsets;
-  int64_t channel_stride, copy_stride;
+  int64_t green_offset, blue_offset;  // from red
+  int64_t copy_stride;
   int copies;
   Element element;
   int run;    // values that a thread stores at once: 1, 2 or longest_run()

@@ -1,7 +1,6 @@
 #include "cuda/weights.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/check.h"
 
@@ -11,20 +10,11 @@ namespace {
 constexpr size_t kLimbBytes = kWarpThreads * kVectorBytes;
 constexpr size_t kStepBytes = kLimbs * kLimbBytes;
 
-Taps identity_taps(int size) {
-  Taps taps{size, size, 1, 1, {}, {}, {}};
-  taps.first.resize(size);
-  std::iota(taps.first.begin(), taps.first.end(), 0);
-  taps.count.assign(size, 1);
-  taps.weights.assign(size, 2);
-  return taps;
-}
-
 }  // namespace
 
 Axis::Axis(const std::optional<Taps>& given, int size, int offset, int canvas_size)
     : given_(given ? &*given : nullptr),
-      identity_(given ? Taps{} : identity_taps(size)),
+      identity_(given ? Taps{} : make_taps(size, size, {}, {})),
       offset_(offset) {
   for (int at = 0; at < canvas_size; at += kGroupSide) {
     const int first = std::clamp(at - offset, 0, size - 1);

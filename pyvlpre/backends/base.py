@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from pyvlpre.pixels import Pixels
-from pyvlpre.plan import Plan
+from pyvlpre.media.pixels import Pixels
+from pyvlpre.plan.stages import Plan
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 
@@ -24,6 +24,7 @@ Work = Sequence[Stack]
 
 class Backend(Protocol):
     name: str
+    reason: str  # why these kernels were chosen, for the log
     device: torch.device
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor: ...

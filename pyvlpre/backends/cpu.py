@@ -12,9 +12,9 @@ from pyvlpre.backends import memory
 from pyvlpre.backends.base import Work
 from pyvlpre.backends.tensors import as_array
 from pyvlpre.errors import one_of
-from pyvlpre.pixels import Pixels
-from pyvlpre.plan import Plan
-from pyvlpre.threads import num_threads
+from pyvlpre.media.pixels import Pixels
+from pyvlpre.plan.stages import Plan
+from pyvlpre.runtime.threads import num_threads
 
 _INSTRUCTION_SETS = _cpu.instruction_sets()
 _PIXELS_BETWEEN_SIGNALS = 1 << 27  # Python sees Ctrl-C only between native calls
@@ -36,8 +36,9 @@ class CpuBackend:
     device = torch.device("cpu")
 
     def __init__(self) -> None:
-        chosen = os.environ.get("PYVLPRE_ISA") or _INSTRUCTION_SETS[0]
-        self.name = one_of("PYVLPRE_ISA", chosen, _INSTRUCTION_SETS)
+        forced = os.environ.get("PYVLPRE_ISA")
+        self.name = one_of("PYVLPRE_ISA", forced or _INSTRUCTION_SETS[0], _INSTRUCTION_SETS)
+        self.reason = "as PYVLPRE_ISA says" if forced else "the fastest that this processor has"
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return memory.empty(shape, dtype)

@@ -12,8 +12,8 @@ import torch
 from pyvlpre.backends import staging, streams
 from pyvlpre.backends.base import Work
 from pyvlpre.backends.self_test import agrees_with_cpu
-from pyvlpre.pixels import Pixels
-from pyvlpre.plan import Plan
+from pyvlpre.media.pixels import Pixels
+from pyvlpre.plan.stages import Plan
 
 # Uploads and scratch memory of one group of launches. A larger batch is cut into several, so that
 # the host fills one upload while the last one travels.
@@ -89,7 +89,7 @@ _Chunk = list[tuple[_Resident, Pixels, Sequence[tuple[int, ...]]]]
 
 
 class CudaBackend:
-    name = "cuda"
+    name, reason = "cuda", "as `device` says"
 
     def __init__(self, device: torch.device) -> None:
         self.device = device

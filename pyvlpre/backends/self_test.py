@@ -3,10 +3,12 @@
 import numpy as np
 import torch
 
-from pyvlpre import plan
 from pyvlpre.backends.base import Backend, Stack
 from pyvlpre.backends.cpu import CpuBackend
-from pyvlpre.pixels import Pixels, Plane, YuvMatrix, strided
+from pyvlpre.media.pixels import Pixels, Plane, YuvMatrix, strided
+from pyvlpre.plan import layouts, tables
+from pyvlpre.plan.resampling import resample
+from pyvlpre.plan.stages import Plan, Window
 
 
 def _result(backend: Backend) -> torch.Tensor:
@@ -14,15 +16,15 @@ def _result(backend: Backend) -> torch.Tensor:
     data = np.random.default_rng(0).integers(0, 256, 3 * size[0] * size[1], np.uint8)
     planes = (Plane(data, 0, 1, 44), Plane(data, 3000, 2, 44), Plane(data, 3001, 2, 44))
     nv12 = Pixels(size, planes, YuvMatrix(128, 9539, 14686, -1747, -4366, 17305))
-    table = plan.normalisation((0.4, 0.5, 0.6), (0.2, 0.3, 0.4), "pillow")
-    output = plan.Output(plan.tiles(tile, tile), table)
+    table = tables.normalisation((0.4, 0.5, 0.6), (0.2, 0.3, 0.4), "pillow")
+    output = Window(layouts.tiles(tile, tile), table)
     # The first runs the horizontal pass first, and the second the vertical.
     jobs = [("torchvision", strided(data, size, (3 * size[0], 3, 1))), ("pillow-13", nv12)]
     result = backend.empty((len(jobs), 3, tile[1], tile[0]), torch.float32)
     work = []
     for number, (like, pixels) in enumerate(jobs):
-        stages = (plan.resample(size, tile, "bicubic", like, output),)
-        work.append(Stack(plan.Plan(size, stages), pixels, [(number * result[0].numel(),)]))
+        stages = (resample(size, tile, "bicubic", like, output),)
+        work.append(Stack(Plan(size, stages), pixels, [(number * result[0].numel(),)]))
     backend.run(work, [result])
     return result.cpu()
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from pyvlpre import _cpu
 from pyvlpre.backends.streams import side_stream
-from pyvlpre.pixels import Pixels, Plane
-from pyvlpre.threads import num_threads
+from pyvlpre.media.pixels import Pixels, Plane
+from pyvlpre.runtime.threads import num_threads
 
 _ALIGNMENT = 256
 

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from pyvlpre.backends import memory
+from pyvlpre.plan.items import Fill
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
@@ -28,10 +29,17 @@ def copy(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     return target.copy_(source.to(target.device, non_blocking=not target.is_cpu))
 
 
-def fill(target: torch.Tensor, value: int) -> torch.Tensor:
+def fill(target: torch.Tensor, value: float) -> torch.Tensor:
     if not target.is_cpu:
         return target.fill_(value)
-    return copy(target, torch.tensor(value, dtype=target.dtype, device="cpu"))
+    return copy(target, torch.tensor(value, dtype=torch.float32, device="cpu").to(target.dtype))
+
+
+def write_fill(tensor: torch.Tensor, it: Fill) -> None:
+    last = it.start + sum((n - 1) * stride for n, stride in zip(it.shape, it.strides, strict=True))
+    if min(it.start, *it.strides) < 0 or last >= tensor.numel():
+        raise ValueError("a fill reaches outside its tensor")
+    fill(tensor.view(-1)[it.start :].as_strided(it.shape, it.strides), it.value)
 
 
 def joined(parts: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:

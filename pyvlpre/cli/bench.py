@@ -8,14 +8,9 @@ from collections.abc import Callable
 import click
 import torch
 
-from pyvlpre.budget import within
 from pyvlpre.cli import stock
-from pyvlpre.cli.options import require_device, with_job
-from pyvlpre.cli.subject import Subject
+from pyvlpre.cli.options import require_device, source_of, with_job
 from pyvlpre.datasets.job import Job
-from pyvlpre.families.base import Family
-from pyvlpre.families.phi4 import Phi4
-from pyvlpre.plan import BatchPlan
 
 
 @click.command()
@@ -27,14 +22,9 @@ def bench(job: Job, file: str, rounds: int) -> None:
     if job.dtype == torch.uint8:
         raise click.UsageError("the stock code has no uint8 output")
     require_device(job)
-    subject = Subject.open(job, file)
-    frames, plan = subject.after(job.batch(subject.source, subject.is_video)).plan()
-    first_size = plan.placements[0].plan.stages[0].size
-    reference = stock.stock_for(_family_used(subject, plan), subject.is_video, first_size)
-    matched = {"like": reference.family.like}
-    if hasattr(reference.family, "rounding"):
-        matched["rounding"] = reference.family.rounding
-    job = dataclasses.replace(job, family=dataclasses.replace(job.family, **matched))  # type: ignore[type-var]
+    *_, family, plan, frames, _ = job.run(job.plan(source := source_of(file))).planned
+    reference = stock.stock_for(family, plan.placements[0].plan.size, video := bool(frames))
+    job = dataclasses.replace(job, family=reference.family)
 
     def theirs() -> torch.Tensor:
         try:
@@ -43,9 +33,11 @@ def bench(job: Job, file: str, rounds: int) -> None:
             raise click.ClickException(f"the stock code fails on this file: {error}") from error
 
     def ours() -> torch.Tensor:
-        return job.batch(subject.source, subject.is_video).pixel_values
+        return job.batch(source, video).pixel_values
 
-    tolerance = max(1e-6, torch.finfo(job.dtype).eps) if isinstance(job.family, Phi4) else 0
+    tolerance = (
+        max(1e-6, torch.finfo(job.dtype).eps) * plan.placements[0].plan.stages[-1].float_shrink
+    )
     difference = _difference(ours(), theirs(), tolerance)
     times = [(_seconds(theirs), _seconds(ours)) for _ in range(rounds)]
     slow, fast = (statistics.median(it) for it in zip(*times, strict=True))
@@ -58,19 +50,6 @@ def bench(job: Job, file: str, rounds: int) -> None:
             "decoders can return other frames than were asked for. Look with `pyvlpre preview`."
         )
         raise SystemExit(1)
-
-
-def _family_used(subject: Subject, plan: BatchPlan) -> Family:
-    """With the detail that a token budget has chosen."""
-    planner = subject.planner()
-    count = len(plan.placements)
-
-    def with_family(family: Family) -> BatchPlan:
-        if subject.is_video:
-            return family.plan_video(subject.size, count, 1)
-        return family.plan_images([subject.size])
-
-    return within(planner.family, with_family, planner.max_tokens)[0]
 
 
 def _difference(ours: torch.Tensor, theirs: torch.Tensor, tolerance: float) -> str:

@@ -5,10 +5,10 @@ import os
 import re
 from pathlib import Path
 
-from pyvlpre import limits
 from pyvlpre.datasets.folder import Result, Results
 from pyvlpre.datasets.job import Job
 from pyvlpre.integrations.ray import Preprocess
+from pyvlpre.runtime import limits
 
 _ROWS_IN_A_TASK = 8
 

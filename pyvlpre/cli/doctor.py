@@ -9,10 +9,10 @@ import torch
 
 import pyvlpre
 from pyvlpre.backends.cpu import CpuBackend
-from pyvlpre.media import nvdec
-from pyvlpre.media.pyav import av
-from pyvlpre.plan import installed_pillow
-from pyvlpre.threads import num_threads
+from pyvlpre.media.gpu import nvdec
+from pyvlpre.media.video.pyav import av
+from pyvlpre.plan.resampling import installed_pillow
+from pyvlpre.runtime.threads import num_threads
 
 _CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg4", "mpeg2video", "mjpeg", "prores")
 # What each is for, and the distributions that provide it; the first is the one to suggest.

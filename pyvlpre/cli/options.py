@@ -7,9 +7,11 @@ from typing import Any
 import click
 import torch
 
-from pyvlpre import Limits, set_limits
+from pyvlpre.backends import check_device
 from pyvlpre.datasets.job import Job
-from pyvlpre.plan import LIKES
+from pyvlpre.media.source import Source, local_path, path_source
+from pyvlpre.plan.resampling import LIKES
+from pyvlpre.runtime.limits import Limits, set_limits
 
 _COUNT = {"type": click.IntRange(min=1), "metavar": "N"}
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -62,8 +64,12 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
     return result
 
 
+def source_of(file: str) -> Source:
+    return path_source(local_path(file))
+
+
 def require_device(job: Job) -> None:
     try:
-        job.preprocessor()
+        check_device(job.device)
     except RuntimeError as error:
         raise click.ClickException(str(error)) from error

@@ -8,14 +8,12 @@ from typing import Any
 
 import click
 
-from pyvlpre import MediaError
-from pyvlpre.cli.options import with_job
-from pyvlpre.cli.subject import Subject, grid_of
+from pyvlpre.cli.options import source_of, with_job
 from pyvlpre.datasets.job import Job
-from pyvlpre.execution import output_bytes
-from pyvlpre.media.index import VideoIndex
-from pyvlpre.plan import BatchPlan
-from pyvlpre.sifting import outcome
+from pyvlpre.errors import MediaError
+from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.pipeline.bad_inputs import outcome
+from pyvlpre.pipeline.recipe import Planned
 
 
 @click.command()
@@ -40,23 +38,23 @@ def plan(job: Job, files: tuple[str, ...], as_json: bool) -> None:
 
 
 def _report(job: Job, file: str) -> dict[str, Any]:
-    def cost(plan: BatchPlan) -> dict[str, Any]:
-        counts = {"tiles": sum(plan.num_tiles), "num_tokens": plan.num_tokens}
-        return {"grid": grid_of(plan), **counts, "bytes": output_bytes(plan, job.dtype)}
+    def cost(it: Planned) -> dict[str, Any]:
+        counts = {"tiles": sum(it.plan.num_tiles), "num_tokens": sum(it.plan.tokens)}
+        return {"grid": it.plan.items[0].grid, **counts, "bytes": it.nbytes}
 
-    subject = Subject.open(job, file)
-    frames, chosen = subject.plan()
-    report = {"file": file, "width": subject.size[0], "height": subject.size[1]}
-    if isinstance(index := subject.media, VideoIndex):
-        report |= {"total_frames": index.num_frames, "duration": index.duration}
-        report |= {"frame_indices": frames, "timestamps": index.times[frames].tolist()}
-    has_tiles = len(next(iter(chosen.shapes.values()))) > 2
+    recipe, media, _, plan, frames, times = chosen = job.plan(source_of(file))
+    width, height = plan.placements[0].plan.size
+    report = {"file": file, "width": width, "height": height}
+    if isinstance(media, VideoIndex):
+        report |= {"total_frames": media.num_frames, "duration": media.duration}
+        report |= {"frame_indices": frames, "timestamps": times}
     cheaper: dict[int, dict[str, Any]] = {}
-    for most in range(1, min(math.prod(grid_of(chosen)), 64) if has_tiles else 1):
+    for most in range(1, min(math.prod(plan.items[0].grid), 64) if plan.unit == "tile" else 1):
         with contextlib.suppress(ValueError):  # the model refuses a strip at some limits
-            if (lower := subject.plan(most)[1]).num_tokens < chosen.num_tokens:
-                cheaper.setdefault(lower.num_tokens, {"max_tiles": most, **cost(lower)})
-    report |= {"frames": len(chosen.placements), "grid_unit": "tile" if has_tiles else "token"}
+            lower = cost(recipe._replace(family=recipe.family.with_max_tiles(most)).plan(media))
+            if lower["num_tokens"] < sum(plan.tokens):
+                cheaper.setdefault(lower["num_tokens"], {"max_tiles": most, **lower})
+    report |= {"frames": len(plan.placements), "grid_unit": plan.unit}
     return {**report, **cost(chosen), "lower_limits": list(cheaper.values())[::-1]}
 
 

@@ -12,11 +12,12 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from pyvlpre.cli.options import require_device, with_job
-from pyvlpre.cli.subject import Subject
+from pyvlpre.cli.options import require_device, source_of, with_job
 from pyvlpre.datasets.job import Job
 from pyvlpre.errors import writing
-from pyvlpre.plan import Axis, Placement
+from pyvlpre.plan import Size
+from pyvlpre.plan.items import Placement
+from pyvlpre.plan.layouts import Digit
 
 _WIDTH, _GAP, _CAPTION, _TITLE = 1600, 12, 24, 44
 _BACKGROUND, _TEXT, _LINES = "#202124", "#f1f3f4", "#ffe94a"
@@ -29,42 +30,35 @@ _BACKGROUND, _TEXT, _LINES = "#202124", "#f1f3f4", "#ffe94a"
 def preview(job: Job, file: str, output: Path) -> None:
     """Draw what the model will see, with its tile grid, frame numbers and times."""
     require_device(job)
-    subject = Subject.open(job, file)
+    planned = dataclasses.replace(job, dtype=torch.uint8).plan(source_of(file))
     if Image.registered_extensions().get(output.suffix.lower()) not in Image.SAVE:
         raise click.UsageError("--output must have an image's suffix, such as .png")
     if output.exists() and output.samefile(file):
         raise click.UsageError("--output would overwrite the input")
-    batch = dataclasses.replace(job, dtype=torch.uint8).batch(subject.source, subject.is_video)
-    frames, plan = subject.after(batch).plan()
-    levels = batch.pixel_values.cpu().numpy().reshape(-1)
-    captions = ["image"]
-    if frames and batch.timestamps:
-        captions = [f"frame {n}, {t:.2f} s" for n, t in zip(frames, batch.timestamps, strict=True)]
-    title = f"{job.model}: {sum(batch.num_tiles):,} tiles, {batch.num_tokens:,} tokens"
-    if batch.pixel_values.ndim == 2:
-        title = f"{job.model}: {batch.num_tokens:,} tokens"
-    sheet = _sheet([_views(levels, it) for it in plan.placements], captions, title)
+    (*_, plan, frames, times), (tensor, *_), *_ = job.run(planned)
+    levels, captions = tensor.cpu().numpy().reshape(-1), ["image"]
+    if frames and times:
+        captions = [f"frame {n}, {t:.2f} s" for n, t in zip(frames, times, strict=True)]
+    tiles = f"{sum(plan.num_tiles):,} tiles, " if plan.unit == "tile" else ""
+    title = f"{job.model}: {tiles}{sum(plan.tokens):,} tokens"
+    grid = plan.items[0].grid
+    sheet = _sheet([_views(levels, it, grid) for it in plan.placements], captions, title)
     with writing(output):
         sheet.save(output)
 
 
-def _offsets(axis: Axis, length: int) -> NDArray[Any]:
-    """See Note [Layouts] in csrc/core/pixels.h."""
-    cells, within = np.divmod(np.arange(length), axis.cell)
-    groups, cells = np.divmod(cells, axis.group)
-    return groups * axis.group_stride + cells * axis.cell_stride + within * axis.step
+def _offsets(axis: tuple[Digit, ...]) -> NDArray[Any]:
+    """See Note [Layouts] in csrc/core/layout.h."""
+    return sum(np.ix_(*(np.arange(n) * stride for n, stride in axis[::-1]))).ravel()  # type: ignore[union-attr]
 
 
-def _views(levels: NDArray[Any], placement: Placement) -> Iterator[tuple[Image.Image, int]]:
+def _views(levels: NDArray[Any], at: Placement, grid: Size) -> Iterator[tuple[Image.Image, int]]:
     """A picture's grid and then its thumbnail, read back from the tensor; and a cell's side."""
-    for stage in placement.plan.stages:
-        for layout, _, offset, tensor in stage.outputs:
-            if tensor == 0:
-                width, height = stage.canvas.size
-                places = _offsets(layout.y, height)[:, None] + _offsets(layout.x, width)
-                start = placement.offsets[0] + offset
-                rgb = [levels[start + c * layout.channel_stride + places] for c in range(3)]
-                yield Image.fromarray(np.stack(rgb, axis=2)), layout.x.cell * layout.x.group
+    cell = 0
+    for layout in (it.layout for stage in at.plan.stages for it in stage.windows if not it.tensor):
+        places = at.offsets[0] + _offsets(layout.y)[:, None] + _offsets(layout.x)
+        cell = cell or places.shape[1] // grid[0]
+        yield Image.fromarray(levels[places[..., None] + layout.channels]), cell
 
 
 def _panel(views: Iterator[tuple[Image.Image, int]]) -> tuple[Image.Image, list[tuple[int, ...]]]:

@@ -14,8 +14,8 @@ from pyvlpre.datasets import manifest
 from pyvlpre.datasets.folder import Result, Results, convert, owning
 from pyvlpre.datasets.inputs import gather
 from pyvlpre.datasets.job import Job
-from pyvlpre.lookahead import Prepared, map_ahead
-from pyvlpre.threads import num_threads
+from pyvlpre.runtime.prefetch import Prepared, map_ahead
+from pyvlpre.runtime.threads import num_threads
 
 
 @click.command()

@@ -13,13 +13,13 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pyvlpre import storage
+from pyvlpre.datasets import storage
 from pyvlpre.datasets.inputs import absolute
 from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import is_video
 from pyvlpre.errors import MediaError
 from pyvlpre.media.source import Source, path_source
-from pyvlpre.sifting import outcome
+from pyvlpre.pipeline.bad_inputs import outcome
 
 _PARTIAL = ".pyvlpre-partial"
 

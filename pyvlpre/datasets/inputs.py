@@ -1,6 +1,6 @@
 """Files, folders and list files, as one list of paths."""
 
-import codecs
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -52,10 +52,10 @@ def _walk(folder: str) -> Iterator[str]:
 def _listed(data: bytes, base: Path, name: str) -> Iterator[str]:
     """A path on each line, from the list's own folder or else from the current one. A line that
     names no file as it stands may be blank, a # comment, padded or quoted."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        text = os.fsdecode(data.removeprefix(codecs.BOM_UTF8))
+    try:  # bytes that are not UTF-8 name a file as they are
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeError:
+        text = "\0"
     if "\0" in text:
         raise ValueError(f"{name}: not a text file with a path on each line")
     for line in text.replace("\r", "\n").split("\n"):

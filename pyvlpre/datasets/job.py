@@ -1,22 +1,26 @@
 """A model and one set of options, for images and videos alike."""
 
-import hashlib
 import os
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from pyvlpre import sampling
-from pyvlpre.batch import Batch
-from pyvlpre.checkpoints import load_family
+from pyvlpre.backends import backend_for
+from pyvlpre.batch import Batch, contents_of
+from pyvlpre.datasets.key import settings_key
+from pyvlpre.datasets.kinds import is_video
 from pyvlpre.errors import one_of
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
+from pyvlpre.families.checkpoints import load_family
+from pyvlpre.media.image.pictures import open_image
 from pyvlpre.media.source import Source
-from pyvlpre.media.video import salvages
-from pyvlpre.plan import installed_pillow
-from pyvlpre.planning import Planner
+from pyvlpre.media.video.reading import open_video, salvages
+from pyvlpre.pipeline import sampling
+from pyvlpre.pipeline.recipe import Planned, Recipe
+from pyvlpre.pipeline.running import Result, run
+from pyvlpre.plan.resampling import installed_pillow
 from pyvlpre.preprocessor import Preprocessor
 
 _SHARED = ("max_tiles", "max_tokens")
@@ -51,26 +55,34 @@ class Job:
         if indices := sampling.Sampling.among(given).indices:
             given["indices"] = indices
         salvages(given.get("on_damage", "raise"))
-        Planner.checked(family, *map(given.get, _SHARED))
+        Recipe.checked(family, dtype, *map(given.get, _SHARED))
         return Job(name, family, str(device), dtype, given)
-
-    def options_for(self, video: bool) -> dict[str, Any]:
-        return {key: it for key, it in self.options.items() if video or key in _SHARED}
 
     def description(self, video: bool) -> dict[str, Any]:
         """All that determines the tensors. `settings` changes with a checkpoint's config."""
         like = installed_pillow() if self.family.like == "pillow" else self.family.like
         return {
             "model": self.model,
-            "settings": hashlib.sha256(repr(self.family).encode()).hexdigest()[:16],
+            "settings": settings_key(self.family),
             "like": like,
             "dtype": str(self.dtype).removeprefix("torch."),
-            **self.options_for(video),
+            **{key: it for key, it in self.options.items() if video or key in _SHARED},
         }
 
-    def preprocessor(self) -> Preprocessor:
-        return Preprocessor._of(self.family, self.device, self.dtype)
+    def recipe(self, video: bool) -> Recipe:
+        tiles, tokens = map(self.options.get, _SHARED)
+        frames = sampling.Sampling.among(self.options) if video else None
+        return Recipe.checked(self.family, self.dtype, tiles, tokens, frames)
+
+    def plan(self, source: Source, video: bool | None = None) -> Planned:
+        video = is_video(source) if video is None else video
+        on_damage = self.options.get("on_damage", "raise")
+        return self.recipe(video).plan(
+            open_video(source, on_damage) if video else [open_image(source)]
+        )
+
+    def run(self, planned: Planned) -> Result:
+        return run(planned, backend_for(self.device))
 
     def batch(self, source: Source, video: bool) -> Batch:
-        call: Any = self.preprocessor().video if video else self.preprocessor().images
-        return call(source, **self.options_for(video))
+        return Batch(**contents_of(self.run(self.plan(source, video))))

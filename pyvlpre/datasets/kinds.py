@@ -4,9 +4,9 @@ import contextlib
 from pathlib import PurePath
 
 from pyvlpre.errors import LimitError
-from pyvlpre.media import animation
-from pyvlpre.media.formats import open_header
+from pyvlpre.media.image.formats import open_header
 from pyvlpre.media.source import Source
+from pyvlpre.media.video import animation
 
 _IMAGES = "apng avif bmp gif heic heif jfif jp2 jpe jpeg jpg pgm png ppm tga tif tiff webp"
 _VIDEOS = (

@@ -1,12 +1,15 @@
 """What a model family provides, and what several of them share."""
 
-import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 
-from pyvlpre.plan import BatchPlan, Size
+from pyvlpre.errors import Unsupported
+from pyvlpre.families.config import Checkpoint
+from pyvlpre.plan import Size
+from pyvlpre.plan.items import Item
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
@@ -33,21 +36,18 @@ class Clip(NamedTuple):
         return [min(self.first + step, self.last) for step in steps[:count].int().tolist()]
 
 
-class Family(Protocol):
+class Family:
     """A frozen dataclass of a model's settings. The defaults treat a video as some images."""
 
-    @property
-    def like(self) -> str: ...
+    like: str
 
-    def plan_each(self, pictures: Sequence[tuple[Any, Size]]) -> BatchPlan:
-        """Images, each with settings of its own, which are of this family."""
+    def plan(self, size: Size) -> Item:
+        """Of one image."""
+        raise NotImplementedError
 
-    def plan_images(self, sizes: Sequence[Size]) -> BatchPlan:
-        return self.plan_each([(self, size) for size in sizes])
-
-    def plan_items(self, items: "Sequence[Item]") -> BatchPlan:
-        """Images and videos in one batch."""
-        return self.plan_each([(it.family, it.size) for it in items for _ in range(it.pictures)])
+    def samples(self, items: int) -> list[int] | None:
+        """If the model's tensors have an axis of samples: how many of the items go in each."""
+        return None
 
     @property
     def detail(self) -> int:
@@ -67,28 +67,33 @@ class Family(Protocol):
     def sample(self, clip: Clip, num_frames: int | None) -> list[int]:
         return clip.evenly(num_frames or 8, centred=True)
 
-    def plan_video(self, size: Size, num_frames: int, rate: float) -> BatchPlan:
+    def plan_video(self, size: Size, num_frames: int, rate: float) -> list[Item]:
         """`rate` is how many frames were sampled for each second."""
-        return self.plan_images([size] * num_frames)
+        return [plan_image(self, size)] * num_frames
+
+    def stock(self, size: Size, video: bool) -> "Stock":
+        """For the parity tests and `pyvlpre bench`."""
+        raise Unsupported(f"{type(self).__name__} names no class in transformers")
 
 
-class Item(NamedTuple):
-    """An image, or the sampled frames of a video, with the settings that were chosen for it."""
+class Stock(NamedTuple):
+    """A class in transformers, and the settings with which it does what a family does."""
 
-    family: Family
-    size: Size
-    pictures: int = 1
-    rate: float | None = None  # see plan_video; None for an image
-
-    def plan(self) -> BatchPlan:
-        if self.rate is None:
-            return self.family.plan_images([self.size])
-        return self.family.plan_video(self.size, self.pictures, self.rate)
+    name: str
+    settings: dict[str, Any]
+    family: Any  # changed to follow that class, wherever the model's own code differs
 
 
-def starts(lengths: Iterable[int]) -> list[int]:
-    """Where each begins when they are laid end to end."""
-    return list(itertools.accumulate(lengths, initial=0))[:-1]
+class Reader(NamedTuple):
+    """It is listed under a checkpoint's model type, or under the name of a processor's class."""
+
+    read: Callable[[Checkpoint], Family]
+    options: str = ""  # those of a call to that class that it follows, besides the usual ones
+
+
+@functools.lru_cache(maxsize=2048)
+def plan_image(family: Family, size: Size) -> Item:
+    return family.plan(size)
 
 
 def choose_grid(size: Size, tile: Size, min_tiles: int, max_tiles: int) -> Size:
@@ -104,7 +109,7 @@ def choose_grid(size: Size, tile: Size, min_tiles: int, max_tiles: int) -> Size:
     return best
 
 
-class UnfitSize(ValueError):
+class UnfitSize(Unsupported):
     """The model's own code refuses a picture of this size."""
 
     def __init__(self, size: Size, reason: str) -> None:

@@ -1,20 +1,19 @@
 """Typed access to a model's JSON settings, with errors that name the file and the field."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, overload
 
-from pyvlpre import plan
-from pyvlpre.plan import Size, Table, Triple
-
-T = TypeVar("T")
+from pyvlpre.errors import Unsupported
+from pyvlpre.plan import Size, Triple, tables
 
 _REQUIRED: Any = object()
-_PILLOW_FILTERS = {1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_FILTERS = ("nearest-exact", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by `resample`
 
 
-class ConfigError(ValueError):
+class ConfigError(Unsupported):
     """A setting is missing, malformed, or asks for something that cannot be matched exactly."""
 
 
@@ -23,10 +22,10 @@ class Normalisation(NamedTuple):
     std: Triple | None
     scale: float = 1 / 255
 
-    def table(self, like: str) -> Table:
+    def table(self, like: str) -> tables.Table:
         if self.mean is None or self.std is None:
-            return plan.rescaling(self.scale, like)
-        return plan.normalisation(self.mean, self.std, like, self.scale)
+            return tables.rescaling(self.scale, like)
+        return tables.normalisation(self.mean, self.std, like, self.scale)
 
 
 def _is_number(value: Any) -> bool:
@@ -98,11 +97,8 @@ class Config:
         return int(red), int(green), int(blue)
 
     def filter(self, key: str, default: str) -> str:
-        def fits(value: Any) -> bool:
-            return _is_count(value) and value in _PILLOW_FILTERS
-
-        code = self._get(key, None, fits, "1 (Lanczos), 2 (bilinear) or 3 (bicubic)")
-        return default if code is None else _PILLOW_FILTERS[code]
+        code = self._get(key, None, lambda it: _is_number(it) and it in range(6), "0 to 5")
+        return default if code is None else _FILTERS[int(code)]
 
     def triple(self, key: str, default: Triple) -> Triple:
         def fits(value: Any) -> bool:
@@ -125,3 +121,50 @@ class Config:
         if 0 in (std := self.triple(f"{prefix}image_std", std)):
             raise self.error(f"{prefix}image_std", "must not contain zero")
         return Normalisation(self.triple(f"{prefix}image_mean", mean), std, scale)
+
+
+def settings_of(size: Size, filter: str, levels: Normalisation, prefix: str = "") -> dict[str, Any]:
+    """The fields that transformers' image processors share."""
+    settings = {"size": {"width": size[0], "height": size[1]}, "resample": _FILTERS.index(filter)}
+    settings |= {"image_mean": levels.mean or (0, 0, 0), "image_std": levels.std or (1, 1, 1)}
+    flags = {"do_normalize": levels.mean is not None, "rescale_factor": levels.scale}
+    return {prefix + key: it for key, it in settings.items()} | flags
+
+
+class Checkpoint:
+    """A checkpoint's JSON files, each read when it is first needed."""
+
+    def __init__(self, name: str, read: Callable[[str], Config | None]) -> None:
+        self.name, self.read = name, functools.cache(read)
+
+    @property
+    def model(self) -> Config:
+        return self.read("config.json") or Config({}, self.name)
+
+    @property
+    def model_type(self) -> str:
+        return self.model.text("model_type", "")
+
+    @property
+    def processor(self) -> Config:
+        return self.read("processor_config.json") or Config({}, self.name)
+
+    @property
+    def images(self) -> Config:
+        if config := self._part("image_processor", "preprocessor_config.json"):
+            return config
+        has_model = self.read("config.json")
+        found = f"model_type is {self.model_type!r}" if has_model else "there is no config.json"
+        raise ConfigError(f"{self.name}: {found}, and there is no preprocessor_config.json")
+
+    @property
+    def video(self) -> Config | None:
+        return self._part("video_processor", "video_preprocessor_config.json")
+
+    def _part(self, key: str, file: str) -> Config | None:
+        return self.processor.section(key) if self.processor.has(key) else self.read(file)
+
+    def require_model(self, *types: str) -> None:
+        """For a processor's class that other models use in their own ways."""
+        if self.model_type not in ("", *types):
+            raise ConfigError(f"{self.name}: {self.model_type!r} is not a supported model family")

@@ -1,14 +1,16 @@
 """DeepSeek-VL: fit the longer side, and centre on a square of the mean colour."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from pyvlpre import plan
-from pyvlpre.families.base import CLIP, HALF, Family
-from pyvlpre.families.config import Config, Normalisation
-from pyvlpre.plan import BatchPlan, Canvas, Output, Placement, Plan, Size, Triple
+from pyvlpre.families.base import CLIP, HALF, Family, Reader, Stock
+from pyvlpre.families.config import Checkpoint, Normalisation, settings_of
+from pyvlpre.plan import Size, Triple
+from pyvlpre.plan.items import Item
+from pyvlpre.plan.layouts import tiles
+from pyvlpre.plan.resampling import resample
+from pyvlpre.plan.stages import Canvas, Plan, Window
 
 
 def mean_colour(mean: Triple) -> tuple[int, int, int]:
@@ -40,63 +42,32 @@ class DeepSeekVL(Family):
 
         return max(scaled(size[0]), self.min_side), max(scaled(size[1]), self.min_side)
 
-    def plan_each(self, pictures: Sequence[tuple["DeepSeekVL", Size]]) -> BatchPlan:
-        plans = [_plan(*it) for it in pictures]
-        sides = [stage.canvas.size[0] for stage in reversed(plans[0].stages)]
-        if any(
-            stage.canvas.size != first.canvas.size
-            for it in plans
-            for stage, first in zip(it.stages, plans[0].stages, strict=True)
-        ):
-            raise ValueError("these images come out in different sizes")
-        names = [view.name for view in reversed(self.views)]
-        return BatchPlan(
-            [
-                Placement(it, tuple(n * 3 * side * side for side in sides))
-                for n, it in enumerate(plans)
-            ],
-            shapes={
-                name: (len(plans), 3, side, side) for name, side in zip(names, sides, strict=True)
-            },
-            num_tiles=[1] * len(plans),
-            num_tokens=self.tokens_per_image * len(plans),
-        )
-
-
-@functools.lru_cache(maxsize=1024)
-def _plan(model: DeepSeekVL, size: Size) -> Plan:
-    stages, source = [], size
-    for number, view in enumerate(model.views):
-        width, height = model.fit(source, view.side)
-        side = max(width, height)  # transformers 4 can truncate it to one less than the view's
-        canvas = Canvas((side, side), ((side - width) // 2, (side - height) // 2), view.fill)
-        table, tensor = view.normalisation.table(model.like), len(model.views) - 1 - number
-        output = Output(plan.tiles(canvas.size, canvas.size), table, tensor=tensor)
-        stages.append(
-            plan.resample(
-                source,
-                (width, height),
-                view.filter,
-                model.like,
-                output,
-                input=number - 1,
-                canvas=canvas,
+    def plan(self, size: Size) -> Item:
+        stages, shapes, source = [], dict[str, tuple[int, ...]](), size
+        for n, view in enumerate(self.views):
+            width, height = fitted = self.fit(source, view.side)
+            side = max(fitted)  # transformers 4 can truncate it to one less than the view's
+            canvas = Canvas((side, side), ((side - width) // 2, (side - height) // 2), view.fill)
+            table, tensor = view.normalisation.table(self.like), len(self.views) - 1 - n
+            window = Window(tiles(canvas.size, canvas.size), table, tensor=tensor)
+            stages.append(
+                resample(source, fitted, view.filter, self.like, window, input=n - 1, canvas=canvas)
             )
-        )
-        source = canvas.size
-    return Plan(size, tuple(stages))
+            shapes, source = {view.name: (1, 3, side, side), **shapes}, canvas.size
+        return Item([Plan(size, (*stages,))], shapes, [self.tokens_per_image])
+
+    def stock(self, size: Size, video: bool) -> Stock:
+        settings: dict[str, Any] = {"min_size": self.min_side}
+        for prefix, it in zip(("", "high_res_"), reversed(self.views), strict=False):
+            settings |= settings_of((it.side, it.side), it.filter, it.normalisation, prefix)
+        if self.views[0].normalisation.mean is None:  # the class takes its fill from the mean
+            settings["image_mean"] = [(it + 0.5) / 255 for it in self.views[0].fill]
+        name = f"DeepseekVL{'Hybrid' * (len(self.views) > 1)}ImageProcessor"
+        return Stock(name, settings, replace(self, rounding="transformers"))
 
 
-SMALL = DeepSeekVL(
-    (View("pixel_values", 384, "bicubic", mean_colour(HALF[0]), Normalisation(*HALF)),)
-)
-# The 7b model normalises inside its two vision towers.
-LARGE = DeepSeekVL(
-    (View("pixel_values", 1024, "bicubic", mean_colour(CLIP[0]), Normalisation(None, None)),)
-)
-
-
-def from_original(images: Config, processor: Config) -> DeepSeekVL:
+def from_original(checkpoint: Checkpoint) -> DeepSeekVL:
+    images, processor = checkpoint.images, checkpoint.processor
     fill = mean_colour(images.triple("image_mean", CLIP[0]))
     view = View(
         "pixel_values", images.count("image_size"), "bicubic", fill, images.normalisation(*CLIP)
@@ -105,7 +76,13 @@ def from_original(images: Config, processor: Config) -> DeepSeekVL:
     return DeepSeekVL((view,), min_side=images.count("min_size", 14), tokens_per_image=tokens)
 
 
-def from_transformers(images: Config, processor: Config, hybrid: bool) -> DeepSeekVL:
+def _from_checkpoint(checkpoint: Checkpoint) -> DeepSeekVL:
+    checkpoint.require_model("multi_modality")
+    return from_original(checkpoint)
+
+
+def _from_transformers(checkpoint: Checkpoint, hybrid: bool = False) -> DeepSeekVL:
+    images, processor = checkpoint.images, checkpoint.processor
     images.require("do_resize", True)
     images.require("do_pad", True)
 
@@ -126,3 +103,19 @@ def from_transformers(images: Config, processor: Config, hybrid: bool) -> DeepSe
         min_side=images.count("min_size", 14),
         tokens_per_image=processor.count("num_image_tokens", 576),
     )
+
+
+_SMALL = View("pixel_values", 384, "bicubic", mean_colour(HALF[0]), Normalisation(*HALF))
+# The 7b model normalises inside its two vision towers.
+_LARGE = View("pixel_values", 1024, "bicubic", mean_colour(CLIP[0]), Normalisation(None, None))
+_OPTIONS = "min_size do_pad background_color"
+
+PRESETS = {"deepseek-vl-1.3b": DeepSeekVL((_SMALL,)), "deepseek-vl-7b": DeepSeekVL((_LARGE,))}
+READERS = {
+    "VLMImageProcessor": Reader(_from_checkpoint),
+    "DeepseekVLImageProcessor": Reader(_from_transformers, _OPTIONS),
+    "DeepseekVLHybridImageProcessor": Reader(
+        functools.partial(_from_transformers, hybrid=True),
+        f"{_OPTIONS} high_res_size high_res_resample high_res_image_mean high_res_image_std",
+    ),
+}

@@ -1,13 +1,14 @@
 """InternVL 1.5 to 3.5: stretch to the nearest grid of tiles, then add a thumbnail."""
 
-import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pyvlpre import plan
-from pyvlpre.families.base import CLIP, IMAGENET, Clip, Family, choose_grid, starts
-from pyvlpre.families.config import Config, Normalisation
-from pyvlpre.plan import BatchPlan, Output, Placement, Plan, Size
+from pyvlpre.families.base import CLIP, IMAGENET, Clip, Family, Reader, Stock, choose_grid
+from pyvlpre.families.config import Checkpoint, Config, Normalisation, settings_of
+from pyvlpre.plan import Size
+from pyvlpre.plan.items import Item
+from pyvlpre.plan.layouts import tiles
+from pyvlpre.plan.resampling import resample
+from pyvlpre.plan.stages import Plan, Window
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,20 @@ class InternVL(Family):
     original: bool = True  # the model's own code, as opposed to transformers'
     video: "InternVL | None" = None  # transformers configures frames separately
 
+    def plan(self, size: Size) -> Item:
+        (width, height), table = self.tile, self.normalisation.table(self.like)
+        columns, rows = grid = choose_grid(size, self.tile, self.min_tiles, self.max_tiles)
+        whole, count = (columns * width, rows * height), columns * rows
+        window = Window(tiles(whole, self.tile), table)
+        stages = [resample(size, whole, self.filter, self.like, window)]
+        if self.thumbnail and count > 1:
+            window = Window(tiles(self.tile, self.tile, first=count), table)
+            stages.append(resample(size, self.tile, self.filter, self.like, window))
+            count += 1
+        shapes = {"pixel_values": (count, 3, height, width)}
+        inputs = {"num_patches_list": [count]} if self.original else {}
+        return Item([Plan(size, (*stages,))], shapes, [count * self.tokens_per_tile], grid, inputs)
+
     @property
     def detail(self) -> int:
         return self.max_tiles
@@ -33,20 +48,6 @@ class InternVL(Family):
     def for_video(self) -> "InternVL":
         return replace(self.video or self, like=self.like).with_detail(1)
 
-    def plan_each(self, pictures: Sequence[tuple["InternVL", Size]]) -> BatchPlan:
-        plans, counts = zip(*(_plan(*it) for it in pictures), strict=True)
-        (width, height), *others = {model.tile for model, _ in pictures}
-        if others:
-            raise ValueError("this model's images and frames differ in size; batch them apart")
-        offsets = starts(3 * width * height * count for count in counts)
-        return BatchPlan(
-            [Placement(it, (start,)) for it, start in zip(plans, offsets, strict=True)],
-            shapes={"pixel_values": (sum(counts), 3, height, width)},
-            num_tiles=counts,
-            num_tokens=sum(counts) * self.tokens_per_tile,
-            other_inputs={"num_patches_list": list(counts)} if self.original else {},
-        )
-
     def sample(self, clip: Clip, num_frames: int | None) -> list[int]:
         count = num_frames or 32
         if not self.original:
@@ -54,25 +55,15 @@ class InternVL(Family):
         gap = (clip.last - clip.first) / count
         return [int(clip.first + gap / 2 + round(gap * i)) for i in range(count)]
 
-
-@functools.lru_cache(maxsize=1024)
-def _plan(model: InternVL, size: Size) -> tuple[Plan, int]:
-    columns, rows = choose_grid(size, model.tile, model.min_tiles, model.max_tiles)
-    width, height = model.tile
-    views = [(columns * width, rows * height)]
-    if model.thumbnail and columns * rows > 1:
-        views.append(model.tile)
-    table = model.normalisation.table(model.like)
-    stages = []
-    for number, view in enumerate(views):
-        output = Output(plan.tiles(view, model.tile), table, number * 3 * views[0][0] * views[0][1])
-        stages.append(plan.resample(size, view, model.filter, model.like, output))
-    return Plan(size, tuple(stages)), columns * rows + len(views) - 1
+    def stock(self, size: Size, video: bool) -> Stock:
+        settings = settings_of(self.tile, self.filter, self.normalisation)
+        settings |= {"min_patches": self.min_tiles, "max_patches": self.max_tiles}
+        return Stock("GotOcr2ImageProcessor", settings | {"crop_to_patches": True}, self)
 
 
-def from_original(config: Config) -> InternVL:
-    """From the `config.json` of an InternVLChatModel, with that class's defaults."""
-    vision = config.section("vision_config")
+def _from_original(checkpoint: Checkpoint) -> InternVL:
+    """With the defaults of InternVLChatModel."""
+    config, vision = checkpoint.model, checkpoint.model.section("vision_config")
     side = config.count("force_image_size", None) or vision.count("image_size")
     config.require("pad2square", False)
     dynamic = config.flag("dynamic_image_size", False)
@@ -86,16 +77,30 @@ def from_original(config: Config) -> InternVL:
     )
 
 
-def from_transformers(config: Config, processor: Config) -> InternVL:
+def _from_transformers(checkpoint: Checkpoint) -> InternVL:
     """InternVLProcessor turns cropping on, whatever the image processor's config says."""
-    config.require("do_resize", True)
-    return InternVL(
-        like="torchvision",
-        tile=config.size("size", (384, 384)),
-        min_tiles=config.count("min_patches", 1),
-        max_tiles=config.count("max_patches", 12),
-        tokens_per_tile=processor.count("image_seq_length", 256),
-        filter=config.filter("resample", "bicubic"),
-        normalisation=config.normalisation(*CLIP),
-        original=False,
-    )
+
+    def read(config: Config) -> InternVL:
+        config.require("do_resize", True)
+        return InternVL(
+            like="torchvision",
+            tile=config.size("size", (384, 384)),
+            min_tiles=config.count("min_patches", 1),
+            max_tiles=config.count("max_patches", 12),
+            tokens_per_tile=checkpoint.processor.count("image_seq_length", 256),
+            filter=config.filter("resample", "bicubic"),
+            normalisation=config.normalisation(*CLIP),
+            original=False,
+        )
+
+    checkpoint.require_model("internvl")
+    video = read(checkpoint.video) if checkpoint.video else None
+    return replace(read(checkpoint.images), video=video)
+
+
+PRESETS = {f"internvl{it}": InternVL() for it in ("1.5", "2", "2.5", "3", "3.5")}
+READERS = {
+    "internvl_chat": Reader(_from_original),
+    "GotOcr2ImageProcessor": Reader(_from_transformers, "crop_to_patches min_patches max_patches"),
+    "InternVLVideoProcessor": Reader(_from_transformers, "initial_shift"),
+}

@@ -1,25 +1,18 @@
 """Phi-4-multimodal: fit into whole tiles, pad with white, and put a global view first."""
 
-import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pyvlpre import plan
-from pyvlpre.families.base import HALF, Family, UnfitSize, choose_grid
-from pyvlpre.families.config import Config, Normalisation
-from pyvlpre.plan import BatchPlan, Canvas, Later, Output, Placement, Plan, Size
-
-
-class _Planned(NamedTuple):
-    plan: Plan
-    grid: Size
-    unmasked: Size  # in patches
-    tokens: int
+from pyvlpre.families.base import HALF, Family, Reader, Stock, UnfitSize, choose_grid
+from pyvlpre.families.config import Checkpoint, Normalisation, settings_of
+from pyvlpre.plan import Size
+from pyvlpre.plan.items import Item, Mask
+from pyvlpre.plan.layouts import tiles
+from pyvlpre.plan.resampling import resample
+from pyvlpre.plan.stages import Canvas, Plan, Window
 
 
 @dataclass(frozen=True)
@@ -31,6 +24,36 @@ class Phi4(Family):
     normalisation: Normalisation = Normalisation(*HALF)  # noqa: RUF009 - a tuple
     name: str = "input_image_embeds"
 
+    def plan(self, size: Size) -> Item:
+        (width, height), side, tile = size, self.side, (self.side, self.side)
+        grid = math.ceil(width / side), math.ceil(height / side)
+        if math.prod(grid) > self.max_tiles:
+            grid = choose_grid(size, tile, 1, self.max_tiles)
+        whole = grid[0] * side, grid[1] * side
+        x, y = whole[0] / width, whole[1] / height
+        fitted = (whole[0], int(height * x)) if x < y else (int(width * y), whole[1])
+        if min(fitted) < 10:
+            raise UnfitSize(size, "a side would be under 10 pixels")
+
+        table, white = self.normalisation.table(self.like), Canvas(whole, fill=(255, 255, 255))
+        cut, view = Window(tiles(whole, tile, first=1), table), Window(tiles(tile, tile), table)
+        padded = resample(size, fitted, "bilinear", self.like, cut, canvas=white)
+        shrunk = resample(whole, tile, "bicubic", self.like, view, input=0)
+        plan = Plan(size, (padded, shrunk._replace(float_shrink=True)))
+
+        views, cells = 1 + math.prod(grid), side // self.patch
+        across, down = (grid[n] * cells - (whole[n] - fitted[n]) // self.patch for n in (0, 1))
+        tokens, mask = _tokens((across, down), cells), (grid, cells, across, down)
+        inputs = {
+            "image_sizes": np.array([whole[::-1]], np.int64),
+            "image_attention_mask": Mask((views, cells, cells), "f4", lambda: _mask(*mask), 1),
+            "num_img_tokens": [tokens],
+        }
+        return Item([plan], {self.name: (views, 3, side, side)}, [tokens], grid, inputs)
+
+    def samples(self, items: int) -> list[int]:
+        return [1] * items
+
     @property
     def detail(self) -> int:
         return self.max_tiles
@@ -38,35 +61,17 @@ class Phi4(Family):
     def with_detail(self, detail: int) -> "Phi4":
         return replace(self, max_tiles=detail)
 
-    def plan_each(self, pictures: Sequence[tuple["Phi4", Size]]) -> BatchPlan:
-        planned = [_plan(*it) for it in pictures]
-        counts = [1 + math.prod(it.grid) for it in planned]
-        most, view, cells = max(counts), 3 * self.side**2, self.side // self.patch
-        shape, tokens = (len(pictures), most, cells, cells), [it.tokens for it in planned]
-        masks = Later(4 * math.prod(shape), functools.partial(_masks, planned, shape))
-        return BatchPlan(
-            [Placement(it.plan, (n * most * view,)) for n, it in enumerate(planned)],
-            shapes={self.name: (len(pictures), most, 3, self.side, self.side)},
-            num_tiles=counts,
-            num_tokens=sum(tokens),
-            other_inputs={
-                "image_sizes": np.array([it.grid[::-1] for it in planned], np.int64) * self.side,
-                "image_attention_mask": masks,
-                "num_img_tokens": tokens,
-            },
-            zeros=[((n * most + it) * view, (n + 1) * most * view) for n, it in enumerate(counts)],
-            rows=[(n * most, n * most + it) for n, it in enumerate(counts)],
-        )
+    def stock(self, size: Size, video: bool) -> Stock:
+        tiling = {"dynamic_hd": self.max_tiles, "patch_size": self.patch}
+        settings = settings_of((self.side, self.side), "bicubic", self.normalisation) | tiling
+        return Stock("Phi4MultimodalImageProcessor", settings, self)
 
 
-def _masks(planned: Sequence[_Planned], shape: tuple[int, ...]) -> NDArray[np.float32]:
-    masks, cells = np.ones(shape, np.float32), shape[-1]
-    for mask, (_, (columns, rows), (across, down), _) in zip(masks, planned, strict=True):
-        whole = np.zeros((rows * cells, columns * cells), np.float32)
-        whole[:down, :across] = 1
-        tiled = whole.reshape(rows, cells, columns, cells).swapaxes(1, 2).reshape(-1, cells, cells)
-        mask[1 : 1 + len(tiled)] = tiled
-    return masks
+def _mask(grid: Size, cells: int, across: int, down: int) -> NDArray[np.bool_]:
+    """For each view, the patches that are not padding."""
+    columns = np.arange(grid[0] * cells).reshape(1, -1, 1, cells) < across
+    rows = np.arange(grid[1] * cells).reshape(-1, 1, cells, 1) < down
+    return np.vstack([np.ones((1, cells, cells), bool), (rows & columns).reshape(-1, cells, cells)])
 
 
 def _tokens(unmasked: Size, cells: int) -> int:
@@ -75,39 +80,8 @@ def _tokens(unmasked: Size, cells: int) -> int:
     return 273 + across * down + down * bool(across)
 
 
-@functools.lru_cache(maxsize=1024)
-def _plan(model: Phi4, size: Size) -> _Planned:
-    (width, height), side, tile = size, model.side, (model.side, model.side)
-    grid = math.ceil(width / side), math.ceil(height / side)
-    if math.prod(grid) > model.max_tiles:
-        grid = choose_grid(size, tile, 1, model.max_tiles)
-    whole = grid[0] * side, grid[1] * side
-    x, y = whole[0] / width, whole[1] / height
-    fitted = (whole[0], int(height * x)) if x < y else (int(width * y), whole[1])
-    if min(fitted) < 10:
-        raise UnfitSize(size, "a side would be under 10 pixels")
-
-    table = model.normalisation.table(model.like)
-    tiles = Output(plan.tiles(whole, tile), table, offset=3 * side * side)
-    padded = plan.resample(
-        size, fitted, "bilinear", model.like, tiles, canvas=Canvas(whole, fill=(255, 255, 255))
-    )
-    shrunk = plan.resample(
-        whole, tile, "bicubic", model.like, Output(plan.tiles(tile, tile), table), input=0
-    )
-    across, down = (
-        count * (side // model.patch) - (length - used) // model.patch
-        for count, length, used in zip(grid, whole, fitted, strict=True)
-    )
-    stages, unmasked = (padded, shrunk._replace(float_shrink=True)), (across, down)
-    return _Planned(Plan(size, stages), grid, unmasked, _tokens(unmasked, side // model.patch))
-
-
-def from_original(images: Config) -> Phi4:
-    return Phi4(max_tiles=images.count("dynamic_hd"))
-
-
-def from_transformers(images: Config) -> Phi4:
+def _from_transformers(checkpoint: Checkpoint) -> Phi4:
+    images = checkpoint.images
     if images.filter("resample", "bicubic") != "bicubic":  # it applies only to the global view
         raise images.error("resample", "must be 3 (bicubic)")
     return Phi4(
@@ -118,3 +92,10 @@ def from_transformers(images: Config) -> Phi4:
         normalisation=images.normalisation(*HALF),
         name="image_pixel_values",
     )
+
+
+PRESETS = {"phi-4-multimodal": Phi4()}
+READERS = {
+    "Phi4MMImageProcessor": Reader(lambda it: Phi4(max_tiles=it.images.count("dynamic_hd"))),
+    "Phi4MultimodalImageProcessor": Reader(_from_transformers, "patch_size dynamic_hd"),
+}

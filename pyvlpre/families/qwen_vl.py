@@ -1,18 +1,19 @@
 """Qwen2-VL, 2.5-VL and 3-VL: one resize to whole patches, within bounds on the area."""
 
-import collections
-import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyvlpre import plan
-from pyvlpre.families.base import CLIP, HALF, Clip, Family, Item, UnfitSize, starts
-from pyvlpre.families.config import Config, Normalisation
-from pyvlpre.plan import BatchPlan, Output, Placement, Plan, Size
+from pyvlpre.families.base import CLIP, HALF, Clip, Family, Reader, Stock, UnfitSize
+from pyvlpre.families.config import Checkpoint, Config, Normalisation, settings_of
+from pyvlpre.plan import Size
+from pyvlpre.plan.items import Item
+from pyvlpre.plan.layouts import patches
+from pyvlpre.plan.resampling import resample
+from pyvlpre.plan.stages import Plan, Window
 
+_GENERATIONS = {"qwen2_vl": "2", "qwen2_5_vl": "2.5", "qwen3_vl": "3", "qwen3_vl_moe": "3"}
 _MIN_FRAMES, _MAX_FRAMES, _DEFAULT_FPS = 4, 768, 2
 
 
@@ -74,72 +75,35 @@ class QwenVL(Family):
             sides = [math.ceil(it * beta / factor) for it in (width, height)]
         return sides[0] * factor, sides[1] * factor
 
-    def plan_each(self, pictures: Sequence[tuple["QwenVL", Size]]) -> BatchPlan:
-        fitted = [model.fit(size) for model, size in pictures]
-        grids = [(1, height // self.patch, width // self.patch) for width, height in fitted]
-        tokens = [math.prod(grid) // self.merge**2 for grid in grids]
-        columns = 3 * self.temporal * self.patch**2
-        placements = [
-            Placement(_plan(*picture, target, self.temporal), (start * self.merge**2 * columns,))
-            for picture, target, start in zip(pictures, fitted, starts(tokens), strict=True)
+    def plan(self, size: Size) -> Item:
+        return self._item(size, self.fit(size), 1, "pixel_values", "image_grid_thw")
+
+    def plan_video(self, size: Size, num_frames: int, rate: float) -> list[Item]:
+        target = self.fit(size, num_frames)
+        item = self._item(size, target, num_frames, "pixel_values_videos", "video_grid_thw")
+        seconds = {"second_per_grid_ts": np.array([self.temporal / rate], np.float32)}
+        return [
+            item._replace(inputs={**item.inputs, **seconds}) if self.generation == "2.5" else item
         ]
-        return BatchPlan(
-            placements,
-            shapes={"pixel_values": (sum(tokens) * self.merge**2, columns)},
-            num_tiles=[1] * len(pictures),
-            num_tokens=sum(tokens),
-            other_inputs={"image_grid_thw": np.array(grids, np.int64)},
-            rows=[(start, start + n) for start, n in zip(starts(tokens), tokens, strict=True)],
-        )
 
-    def plan_video(self, size: Size, num_frames: int, rate: float) -> BatchPlan:
-        width, height = target = self.fit(size, num_frames)
-        grid = math.ceil(num_frames / self.temporal), height // self.patch, width // self.patch
-        patches, columns = grid[1] * grid[2], 3 * self.temporal * self.patch**2
-        placements = []
-        for frame in range(num_frames):
-            pair, slot = divmod(frame, self.temporal)
-            copies = self.temporal - slot if frame == num_frames - 1 else 1
-            start = pair * patches * columns + slot * self.patch**2
-            placements.append(Placement(_plan(self, size, target, copies), (start,)))
-        inputs = {"video_grid_thw": np.array([grid], np.int64)}
-        if self.generation == "2.5":
-            inputs["second_per_grid_ts"] = np.array([self.temporal / rate], np.float32)
-        tokens = patches // self.merge**2
-        pairs = [frame // self.temporal for frame in range(num_frames)]
-        return BatchPlan(
-            placements,
-            shapes={"pixel_values_videos": (grid[0] * patches, columns)},
-            num_tiles=[1] * num_frames,
-            num_tokens=grid[0] * tokens,
-            other_inputs=inputs,
-            rows=[(pair * tokens, (pair + 1) * tokens) for pair in pairs],
-        )
+    def _item(self, size: Size, target: Size, frames: int, name: str, grid_name: str) -> Item:
+        """Frames go in pairs, and the last one fills what is left of its pair."""
+        table, slots, area = self.normalisation.table(self.like), self.temporal, self.patch**2
 
-    def plan_items(self, items: Sequence[Item]) -> BatchPlan:
-        """All the patches in order. The model takes those of images and of videos apart."""
-        plans = [item.plan() for item in items]
-        columns, *others = {shape[1] for it in plans for shape in it.shapes.values()}
-        if others:
-            raise ValueError("this model's images and frames differ in patches; batch them apart")
-        placements, rows, per_token = [], [], self.merge**2
-        parts, inputs = collections.defaultdict(list), collections.defaultdict(list)
-        for it, first in zip(plans, starts(it.num_tokens for it in plans), strict=True):
-            start = first * per_token
-            placements += [Placement(own, (start * columns + at,)) for own, (at,) in it.placements]
-            rows += [(first + low, first + high) for low, high in it.rows]
-            parts[next(iter(it.shapes))].append((start, start + it.num_tokens * per_token))
-            for name, value in it.other_inputs.items():
-                inputs[name].append(value)
-        tokens = sum(it.num_tokens for it in plans)
-        return BatchPlan(
-            placements,
-            shapes={next(iter(parts)): (tokens * per_token, columns)},
-            num_tiles=[1] * len(placements),
-            num_tokens=tokens,
-            other_inputs={name: np.concatenate(values) for name, values in inputs.items()},
-            rows=rows,
-            parts=parts if len(parts) > 1 else {},
+        def plan(copies: int) -> Plan:
+            window = Window(patches(target, self.patch, self.merge, slots, copies), table)
+            return Plan(size, (resample(size, target, self.filter, self.like, window),))
+
+        grid = math.ceil(frames / slots), target[1] // self.patch, target[0] // self.patch
+        rows, columns = grid[1] * grid[2], 3 * slots * area
+        return Item(
+            [plan(1)] * (frames - 1) + [plan(grid[0] * slots - frames + 1)],
+            {name: (grid[0] * rows, columns)},
+            [0 if n % slots else rows // self.merge**2 for n in range(frames)],
+            (target[0] // self.factor, target[1] // self.factor),
+            {grid_name: np.array([grid], np.int64)},
+            unit="token",
+            starts=[n // slots * rows * columns + n % slots * area for n in range(frames)],
         )
 
     def sample(self, clip: Clip, num_frames: int | None) -> list[int]:
@@ -151,22 +115,23 @@ class QwenVL(Family):
             return (clip.first + steps).tolist()
         return clip.evenly(num_frames or max(1, usual - usual % self.temporal), centred=False)
 
+    def stock(self, size: Size, video: bool) -> Stock:
+        settings = settings_of(size, self.filter, self.normalisation)
+        settings["size"] = {"shortest_edge": self.min_pixels, "longest_edge": self.max_pixels}
+        settings |= {"patch_size": self.patch, "merge_size": self.merge}
+        settings["temporal_patch_size"] = self.temporal
+        name = f"Qwen{self.generation[0]}VLVideoProcessor" if video else "Qwen2VLImageProcessor"
+        return Stock(name, settings | {"do_sample_frames": False} if video else settings, self)
 
-@functools.lru_cache(maxsize=1024)
-def _plan(model: QwenVL, size: Size, target: Size, copies: int) -> Plan:
-    layout = plan.patches(target, model.patch, model.merge, model.temporal, copies)
-    output = Output(layout, model.normalisation.table(model.like))
-    return Plan(size, (plan.resample(size, target, model.filter, model.like, output),))
 
-
-def preset(generation: str) -> QwenVL:
+def _preset(generation: str) -> QwenVL:
     if generation == "3":
         images = QwenVL("3", 65536, 16777216, patch=16, normalisation=Normalisation(*HALF))
         return replace(images, video=replace(images, min_pixels=4096, max_pixels=25165824))
     return QwenVL(generation, 3136, 12845056, video=QwenVL(generation, 100352, 602112))
 
 
-def from_transformers(config: Config, generation: str, video: bool = False) -> QwenVL:
+def _read(config: Config, generation: str, video: bool) -> QwenVL:
     """With the defaults of transformers' classes. Generation 3 has its own only for video."""
     newer = video and generation == "3"
     least, most = (131072, 786432) if newer else (100352, 602112) if video else (3136, 1003520)
@@ -184,3 +149,23 @@ def from_transformers(config: Config, generation: str, video: bool = False) -> Q
         filter=config.filter("resample", "bicubic"),
         resizes=config.flag("do_resize", True),
     )
+
+
+def _from_transformers(checkpoint: Checkpoint) -> QwenVL:
+    checkpoint.require_model(*_GENERATIONS)
+    video = checkpoint.video or checkpoint.images  # as transformers' video processor falls back
+    is_third = video.text("video_processor_type", "").startswith("Qwen3")
+    generation = _GENERATIONS.get(checkpoint.model_type, "3" if is_third else "2")
+    return replace(
+        _read(checkpoint.images, generation, False), video=_read(video, generation, True)
+    )
+
+
+_OPTIONS = "min_pixels max_pixels patch_size temporal_patch_size merge_size"
+_VIDEO_OPTIONS = f"{_OPTIONS} min_frames max_frames cap_pixels_per_frame max_video_tokens"
+
+PRESETS = {f"qwen{it}-vl": _preset(it) for it in ("2", "2.5", "3")}
+READERS = {
+    **{f"Qwen{it}VLImageProcessor": Reader(_from_transformers, _OPTIONS) for it in ("2", "2_5_")},
+    **{f"Qwen{it}VLVideoProcessor": Reader(_from_transformers, _VIDEO_OPTIONS) for it in "23"},
+}

@@ -1,16 +1,17 @@
 """SmolVLM and Idefics3: scale the longer side, stretch to whole tiles, and add a global view."""
 
-import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyvlpre import plan
-from pyvlpre.families.base import HALF, Clip, Family, UnfitSize, starts
-from pyvlpre.families.config import Config, Normalisation
-from pyvlpre.plan import BatchPlan, Output, Placement, Plan, Size
+from pyvlpre.families.base import HALF, Clip, Family, Reader, Stock, UnfitSize
+from pyvlpre.families.config import Checkpoint, Config, Normalisation, settings_of
+from pyvlpre.plan import Size
+from pyvlpre.plan.items import Item, Mask
+from pyvlpre.plan.layouts import tiles
+from pyvlpre.plan.resampling import resample
+from pyvlpre.plan.stages import Plan, Window
 
 _LONGEST = 4096
 
@@ -64,40 +65,30 @@ class SmolVLM(Family):
         width, height = _with_long_side(scaled, math.ceil(max(scaled) / self.side) * self.side)
         return math.ceil(width / self.side), math.ceil(height / self.side)
 
-    def grid_of(self, size: Size) -> Size:
-        return _plan(self, size)[1]
-
-    def plan_each(self, pictures: Sequence[tuple["SmolVLM", Size]]) -> BatchPlan:
-        side, *others = {model.side for model, _ in pictures}
-        if others:
-            raise ValueError("this model's images and frames differ in size; batch them apart")
-        return replace(self, side=side)._plan_rows([[_plan(*it) for it in pictures]])
-
-    def plan_samples(self, samples: Sequence[Sequence[Size]]) -> BatchPlan:
-        """Each sample's tiles fill one row of the batch; shorter rows end in zeros."""
-        return self._plan_rows([[_plan(self, size) for size in sizes] for sizes in samples])
-
-    def _plan_rows(self, planned: Sequence[Sequence[tuple[Plan, Size]]]) -> BatchPlan:
-        counts = [[math.prod(grid) + (grid != (1, 1)) for _, grid in row] for row in planned]
-        used = [sum(row) for row in counts]
-        most, tile = max(used), 3 * self.side**2
-        mask = (np.arange(most) < np.array(used)[:, None]).astype(np.int64)[..., None, None]
-        return BatchPlan(
-            [
-                Placement(it, ((n * most + start) * tile,))
-                for n, row in enumerate(planned)
-                for (it, _), start in zip(row, starts(counts[n]), strict=True)
-            ],
-            shapes={"pixel_values": (len(planned), most, 3, self.side, self.side)},
-            num_tiles=[count for row in counts for count in row],
-            num_tokens=sum(used) * self.tokens_per_tile,
-            other_inputs={
-                "pixel_attention_mask": np.broadcast_to(
-                    mask, (len(planned), most, self.side, self.side)
-                )
-            },
-            zeros=[((n * most + it) * tile, (n + 1) * most * tile) for n, it in enumerate(used)],
+    def plan(self, size: Size) -> Item:
+        scaled = self.scaled(size)
+        columns, rows = grid = self.grid(scaled)
+        if self.max_tiles and columns * rows > self.max_tiles:
+            return replace(self, longest=(max(grid) - 1) * self.side).plan(size)
+        if 0 in grid:
+            raise UnfitSize(size, "a side would vanish")
+        tile, whole = (self.side, self.side), (columns * self.side, rows * self.side)
+        table, count = self.normalisation.table(self.like), columns * rows + (whole != tile)
+        steps: list[tuple[Size, list[Window]]] = [(scaled, [])] * (scaled not in (size, whole))
+        steps.append((whole, [Window(tiles(whole, tile), table)]))
+        if whole != tile:
+            steps.append((tile, [Window(tiles(tile, tile, first=count - 1), table)]))
+        sources = [size, *(target for target, _ in steps)]
+        stages = (
+            resample(sources[n], target, self.filter, self.like, *windows, input=n - 1)
+            for n, (target, windows) in enumerate(steps)
         )
+        shapes, tokens = {"pixel_values": (count, 3, *tile)}, count * self.tokens_per_tile
+        inputs = {"pixel_attention_mask": Mask((count, *tile), "i8", lambda: np.ones((1, 1, 1)))}
+        return Item([Plan(size, (*stages,))], shapes, [tokens], grid, inputs)
+
+    def samples(self, items: int) -> list[int]:
+        return [items]
 
     def sample(self, clip: Clip, num_frames: int | None) -> list[int]:
         duration = clip.length / clip.fps
@@ -108,31 +99,14 @@ class SmolVLM(Family):
         steps = np.linspace(first, last, count, dtype=int)
         return (clip.first + (steps if num_frames else np.unique(steps))).tolist()
 
-
-@functools.lru_cache(maxsize=1024)
-def _plan(model: SmolVLM, size: Size) -> tuple[Plan, Size]:
-    scaled = model.scaled(size)
-    columns, rows = grid = model.grid(scaled)
-    if model.max_tiles and columns * rows > model.max_tiles:
-        return _plan(replace(model, longest=(max(grid) - 1) * model.side), size)
-    if 0 in grid:
-        raise UnfitSize(size, "a side would vanish")
-    tile, whole = (model.side, model.side), (columns * model.side, rows * model.side)
-    table = model.normalisation.table(model.like)
-    steps = [(whole, (Output(plan.tiles(whole, tile), table),))]
-    if scaled not in (size, whole):
-        steps.insert(0, (scaled, ()))  # type: ignore[arg-type]
-    if whole != tile:
-        steps.append((tile, (Output(plan.tiles(tile, tile), table, 3 * math.prod(whole)),)))
-    sources = [size, *(target for target, _ in steps)]
-    stages = (
-        plan.resample(sources[n], target, model.filter, model.like, *outputs, input=n - 1)
-        for n, (target, outputs) in enumerate(steps)
-    )
-    return Plan(size, tuple(stages)), grid
+    def stock(self, size: Size, video: bool) -> Stock:
+        settings = settings_of(size, self.filter, self.normalisation)
+        settings["size"] = {"longest_edge": max(self.plan(size).plans[0].stages[0].size)}
+        settings |= {"max_image_size": {"longest_edge": self.side}}
+        return Stock("SmolVLMImageProcessor", settings | {"do_image_splitting": self.splits}, self)
 
 
-def from_transformers(config: Config, processor: Config) -> SmolVLM:
+def _read(config: Config, processor: Config) -> SmolVLM:
     config.require("do_pad", True)
     size, sampling = config.section("size"), config.section("video_sampling")
     if size.has("height"):
@@ -147,3 +121,19 @@ def from_transformers(config: Config, processor: Config) -> SmolVLM:
         max_frames=sampling.count("max_frames", None) or config.count("num_frames", 64),
         fps=sampling.number("fps", config.number("fps", 1)),
     )
+
+
+def _from_transformers(checkpoint: Checkpoint) -> SmolVLM:
+    images, processor = checkpoint.images, checkpoint.processor
+    video = checkpoint.video or images  # as transformers' video processor falls back
+    return replace(_read(images, processor), video=_read(video, processor))
+
+
+_OPTIONS = "do_pad do_image_splitting max_image_size return_row_col_info"
+
+PRESETS = {"smolvlm": SmolVLM(), "idefics3": SmolVLM(longest=1456, side=364, tokens_per_tile=169)}
+READERS = {
+    "SmolVLMImageProcessor": Reader(_from_transformers, _OPTIONS),
+    "Idefics3ImageProcessor": Reader(_from_transformers, _OPTIONS),
+    "SmolVLMVideoProcessor": Reader(_from_transformers, "do_pad max_image_size"),
+}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, KeysView, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ import torch
 
 from pyvlpre.backends import backend_for, check_device
 from pyvlpre.backends.tensors import copy, fill
-from pyvlpre.checkpoints import config_reader
-from pyvlpre.execution import execute
 from pyvlpre.families import PRESETS, deepseek_vl
-from pyvlpre.families.config import Config, ConfigError
-from pyvlpre.media.images import AS_STORED, ImageLike, load_all, open_images
-from pyvlpre.plan import Placement
+from pyvlpre.families.checkpoints import open_checkpoint
+from pyvlpre.families.config import Config
+from pyvlpre.media.image.pictures import AS_STORED, ImageLike, open_images
+from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.running import run
+from pyvlpre.plan.items import collate
 
 __all__ = ["VLChatProcessor"]
 
@@ -112,14 +113,11 @@ class VLChatProcessor:
         **tokenizer_options: Any,
     ) -> "VLChatProcessor":
         """From a checkpoint in the original format. Needs transformers, for the tokenizer."""
-        read = config_reader(folder_or_hub_id, revision)
-        if (images := read("preprocessor_config.json")) is None:
-            raise ConfigError(f"{folder_or_hub_id}: there is no preprocessor_config.json")
-        settings = read("processor_config.json") or Config({}, "")
-        family = deepseek_vl.from_original(images, settings)
+        checkpoint = open_checkpoint(folder_or_hub_id, revision)
+        family, settings = deepseek_vl.from_original(checkpoint), checkpoint.processor
         return cls(
             family,
-            _tokenizer(folder_or_hub_id, read, revision=revision, **tokenizer_options),
+            _tokenizer(folder_or_hub_id, checkpoint.read, revision=revision, **tokenizer_options),
             settings.text("image_tag", "<image_placeholder>"),
             family.tokens_per_image,
             settings.flag("add_special_token", False),
@@ -204,7 +202,7 @@ class VLChatProcessor:
 
     def batchify(self, prepare_list: Sequence[Any]) -> Any:
         """Joins results that were made with `force_batchify=False`."""
-        pixels = fill(self._blank([len(it.num_image_tokens) for it in prepare_list]), 0)
+        pixels = self._zeros([len(it.num_image_tokens) for it in prepare_list])
         for row, one in zip(pixels, prepare_list, strict=True):
             if count := len(one.num_image_tokens):
                 copy(row[:count], one.pixel_values.to(row.dtype))
@@ -225,28 +223,18 @@ class VLChatProcessor:
         repeats = np.where(is_tag, self.num_image_tokens + self.add_special_token, 1)
         return torch.from_numpy(ids.repeat(repeats))
 
-    def _blank(self, counts: Sequence[int]) -> torch.Tensor:
-        side = self._family.views[0].side
-        return backend_for(self._device).empty(
-            (len(counts), max(1, *counts), 3, side, side), torch.float32
-        )
+    def _zeros(self, counts: Sequence[int]) -> torch.Tensor:
+        side, backend = self._family.views[0].side, backend_for(self._device)
+        return fill(backend.empty((len(counts), max(1, *counts), 3, side, side), torch.float32), 0)
 
     def _pixels(self, groups: Sequence[Sequence[ImageLike]]) -> torch.Tensor:
-        """[samples, most images, 3, side, side], written in place by one call."""
-        pixels = self._blank([len(group) for group in groups])
-        for row, group in zip(pixels, groups, strict=True):
-            fill(row[len(group) :], 0)
-        if flat := [image for group in groups for image in group]:
-            pictures = open_images(flat, style=AS_STORED)
-            plan = self._family.plan_images([picture.size for picture in pictures])
-            slots = pixels.flatten(0, 1)
-            offsets = (slot * slots[0].numel() for slot in _slots(groups, pixels.shape[1]))
-            placements = [
-                Placement(it.plan, (at,)) for it, at in zip(plan.placements, offsets, strict=True)
-            ]
-            plan = dataclasses.replace(plan, placements=placements, shapes={"": tuple(slots.shape)})
-            execute(plan, load_all(pictures), backend_for(self._device), torch.float32, slots)
-        return pixels
+        """[samples, most images, 3, side, side]"""
+        if not any(counts := [len(group) for group in groups]):
+            return self._zeros(counts)
+        pictures = open_images([image for group in groups for image in group], style=AS_STORED)
+        planned = Recipe(self._family).plan(pictures)
+        planned = planned._replace(plan=collate(planned.plan.items, counts))
+        return run(planned, backend_for(self._device)).tensors[0]
 
     def _batch(self, ones: Sequence[Any], pixels: torch.Tensor) -> _Batched:
         """With numpy; see Note [torch's threads]."""
@@ -291,7 +279,3 @@ def _tokenizer(
         special_tokens=[(it, tokenizer.convert_tokens_to_ids(it)) for it in {*first, *last}],
     )
     return tokenizer
-
-
-def _slots(groups: Sequence[Sequence[Any]], width: int) -> Iterator[int]:
-    return (row * width + n for row, group in enumerate(groups) for n in range(len(group)))

@@ -7,16 +7,18 @@ from collections.abc import Sequence
 
 import torch
 
-from pyvlpre import limits
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.errors import positive_int
-from pyvlpre.execution import execute, execute_video
 from pyvlpre.families.base import Clip
 from pyvlpre.families.internvl import InternVL
-from pyvlpre.media.images import AS_STORED, ImageLike, load_all, open_image
-from pyvlpre.media.index import VideoIndex
-from pyvlpre.media.source import SourceLike, as_source
-from pyvlpre.media.video import check_indices, open_index, with_index
+from pyvlpre.media.image.pictures import AS_STORED, ImageLike, open_image
+from pyvlpre.media.source import SourceLike
+from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.media.video.reading import open_video
+from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.running import run
+from pyvlpre.pipeline.sampling import Sampling
+from pyvlpre.runtime import limits
 
 __all__ = ["load_image", "load_video"]
 
@@ -29,10 +31,8 @@ def _model(input_size: int, max_num: int) -> InternVL:
 
 def load_image(image_file: ImageLike, input_size: int = 448, max_num: int = 12) -> torch.Tensor:
     """Returns the tiles, [tiles, 3, input_size, input_size]."""
-    model = _model(input_size, max_num)
-    picture = open_image(image_file, style=AS_STORED)
-    plan = model.plan_images([picture.size])
-    return execute(plan, load_all([picture]), CpuBackend(), torch.float32)[0]
+    recipe = Recipe(_model(input_size, max_num))
+    return run(recipe.plan([open_image(image_file, style=AS_STORED)]), CpuBackend()).tensors[0]
 
 
 def load_video(
@@ -48,13 +48,11 @@ def load_video(
     limits.check("frames", count, f"num_segments={count}")
     start, end = (bound[0], bound[1]) if bound else (-100000, 100000)
 
-    def read(index: VideoIndex) -> tuple[torch.Tensor, list[int]]:
+    def pick(index: VideoIndex) -> list[int]:
         fps = index.stated_fps or index.fps
         first, last = max(0, round(start * fps)), min(round(end * fps), index.num_frames - 1)
-        frames = model.sample(Clip(first, last, fps), count)
-        check_indices(index, frames)
-        plan = model.plan_images([index.geometry.size] * count)
-        tensors, _ = execute_video(plan, index, frames, CpuBackend(), torch.float32)
-        return tensors[0], list(plan.num_tiles)
+        return model.sample(Clip(first, last, fps), count)
 
-    return with_index(open_index(as_source(video_path, "the video"), as_shown=False), read)
+    recipe = Recipe(model, sampling=Sampling(pick=pick))
+    result = run(recipe.plan(open_video(video_path, as_shown=False)), CpuBackend())
+    return result.tensors[0], list(result.planned.plan.num_tiles)

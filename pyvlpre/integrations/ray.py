@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyvlpre import limits, storage
+from pyvlpre.datasets import storage
 from pyvlpre.datasets.folder import convert
 from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import is_video
 from pyvlpre.errors import MediaError
 from pyvlpre.media.source import Source, path_source
-from pyvlpre.sifting import outcome
-from pyvlpre.threads import set_num_threads
+from pyvlpre.pipeline.bad_inputs import outcome
+from pyvlpre.runtime import limits
+from pyvlpre.runtime.threads import set_num_threads
 
 __all__ = ["Preprocess"]
 

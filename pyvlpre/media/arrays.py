@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pyvlpre import limits
 from pyvlpre.errors import MediaError, one_of
-from pyvlpre.pixels import Pixels, strided_planes
+from pyvlpre.media.pixels import Pixels, strided_planes
+from pyvlpre.runtime import limits
 
 Array = NDArray[Any] | torch.Tensor
 
@@ -81,8 +81,11 @@ def _on_white(rgba: Array) -> Array:
     return blended.byte() if isinstance(rgba, torch.Tensor) else blended.astype(np.uint8)
 
 
-def overlaps(pixels: Pixels, tensor: torch.Tensor) -> bool:
-    """Whether a contiguous tensor lies partly within the span of an array's pixels."""
+def overlaps(pixels: Pixels, tensor: Any) -> bool:
+    """Whether it is a plain, contiguous tensor that lies partly within an array's pixels."""
+    is_plain = isinstance(tensor, torch.Tensor) and tensor.ndim and not tensor.requires_grad
+    if not (is_plain and tensor.is_contiguous()):
+        return False
     memory = pixels.planes[0].memory
     if not isinstance(memory, torch.Tensor):
         return tensor.is_cpu and np.may_share_memory(memory, tensor.view(torch.uint8).numpy())

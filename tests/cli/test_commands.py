@@ -12,9 +12,9 @@ from pyvlpre import Preprocessor, resize
 from pyvlpre.cli import preview, stock
 from pyvlpre.families import PRESETS
 from tests.cli import invoke
-from tests.helpers import assert_same, noise
 from tests.media import field
-from tests.samples import PAGES, blocks, write_media
+from tests.support.helpers import assert_same, noise
+from tests.support.samples import PAGES, blocks, write_media
 
 MODELS = [it for it in PRESETS if not it.startswith("internvl") or it == "internvl2"]
 
@@ -114,6 +114,7 @@ def test_preview_draws_the_grid_over_the_tiles(media):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("file", ["photo.png", "clip.mp4"])
+@pytest.mark.slow
 def test_bench_finds_the_outputs_equal(media, model, file):
     budget = ["--max-tokens", 700] if file == "photo.png" else ["--frames", 2]
     lines = invoke("bench", file, "--model", model, "--rounds", 1, *budget).stdout.splitlines()
@@ -143,7 +144,7 @@ def test_the_commands_in_the_docs(tmp_path, monkeypatch):
     write_media(tmp_path)
     monkeypatch.chdir(tmp_path)
     entries = "".join(it for page in PAGES for it in blocks(page, "console")).split("$ ")[1:]
-    assert len(entries) >= 5
+    assert {it.split()[1] for it in entries} == {"bench", "doctor", "plan", "preview", "run"}
     for entry in entries:
         command, _, shown = entry.partition("\n")
         program, *arguments = shlex.split(command, comments=True)

@@ -16,10 +16,10 @@ import sys
 import torch
 
 from pyvlpre.backends import cuda
-from pyvlpre.media import nvdec
-from pyvlpre.media.dali import pipelines
+from pyvlpre.media.gpu import nvdec
+from pyvlpre.media.gpu.dali import pipelines
 from tests.emulation import streams, tensors
-from tests.helpers import ROOT
+from tests.support.helpers import ROOT
 
 
 def make(target):

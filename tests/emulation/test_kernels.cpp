@@ -1,5 +1,7 @@
 #include <cuda_runtime.h>
 
+#include <algorithm>
+
 #include "cases.h"
 #include "cuda/job.h"
 #include "testing.h"
@@ -62,14 +64,19 @@ TEST(long_sides_equal_the_plain_evaluation) { check_batches(12, 60, 900); }
 TEST(extreme_scales_use_every_kernel) {
   Random random(13);
   int direct = 0, split = 0;
-  for (int n = 0; n < 40; ++n) {
+  for (int n = 0; n < 60; ++n) {
     const int along = random.between(2000, 9000), across = random.between(1, 30);
     Case it = n % 2 ? Case(random, random.element(), along, across, 5)
                     : Case(random, random.element(), across, along, 5);
     const Resident program(it.width, it.height, it.element, it.stages);
-    split += program.steps().size() > it.stages.size();
-    direct += program.compiled(0).kernel == cuda::Kernel::kDirect ||
-              (program.steps().size() > 1 && program.compiled(1).kernel == cuda::Kernel::kDirect);
+    const std::vector<Step>& steps = program.steps();
+    const auto is_read = [](const Step& step) { return step.kept; };
+    const Program given(it.width, it.height, it.element, it.stages);
+    split += std::count_if(steps.begin(), steps.end(), is_read) >
+             std::count_if(given.steps().begin(), given.steps().end(), is_read);
+    for (size_t s = 0; s < steps.size(); ++s) {
+      direct += program.compiled(s).kernel == cuda::Kernel::kDirect && steps[s].width > 0;
+    }
     Bytes tensor = it.blank_tensor();
     run({it.item(program, tensor)});
     CHECK(tensor == it.expected());

@@ -20,8 +20,8 @@ from pathlib import Path
 import torch
 
 import pyvlpre
-from tests.clips import write_clip
-from tests.helpers import encoded, noise_image
+from tests.support.clips import write_clip
+from tests.support.helpers import encoded, noise_image
 
 VIDEOS = {
     "libx264": "mp4 ts mkv avi flv",

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from pyvlpre import MediaError, Preprocessor, probe, read_frames, read_image
-from tests.helpers import assert_same
 from tests.media import field
+from tests.support.helpers import assert_same
 
 TILES = Preprocessor("internvl2", dtype=torch.uint8)
 CAUSES = {"no_index.mp4": "moov", "audio_only.mp4": "no video stream", "cut_short.jpg": "truncated"}

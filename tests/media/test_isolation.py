@@ -6,9 +6,9 @@ import pytest
 from PIL import EpsImagePlugin
 
 from pyvlpre import MediaError, probe, read_image
-from pyvlpre.media.pyav import av
-from tests.clips import write_clip
-from tests.helpers import encoded, noise_image
+from pyvlpre.media.video.pyav import av
+from tests.support.clips import write_clip
+from tests.support.helpers import encoded, noise_image
 
 HLS = "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n"
 PLAYLISTS = {

@@ -18,8 +18,8 @@ import pyvlpre
 from pyvlpre import LimitError, Preprocessor, probe, read_frames, read_image, resize, set_limits
 from pyvlpre.backends import memory
 from pyvlpre.integrations.internvl import load_image, load_video
-from tests.clips import write_clip
-from tests.helpers import FAMILIES, ROOT, encoded, noise, noise_image
+from tests.support.clips import write_clip
+from tests.support.helpers import FAMILIES, ROOT, encoded, noise, noise_image
 
 FLOATS = Preprocessor("internvl2")
 
@@ -110,6 +110,7 @@ def test_sizes_in_a_config(tmp_path):
 
 
 @pytest.mark.parametrize("format", ["JPEG", "TIFF"])
+@pytest.mark.slow
 def test_a_200_megapixel_photo(format):
     data = encoded(Image.new("L", (16320, 12240), 77), format)
     with warnings.catch_warnings():
@@ -139,6 +140,7 @@ LONG_CALLS = {
 
 
 @pytest.mark.parametrize("call", LONG_CALLS)
+@pytest.mark.slow
 def test_ctrl_c_ends_a_call_that_would_take_many_minutes(tmp_path, call):
     def draw(_, width, height):
         return np.zeros((height, width, 3), np.uint8)

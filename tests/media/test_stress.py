@@ -1,6 +1,10 @@
 import json
 
-from tests.helpers import run_python
+import pytest
+
+from tests.support.helpers import run_python
+
+pytestmark = pytest.mark.slow
 
 
 def test_mutated_media_gives_a_result_or_a_media_error():

@@ -64,6 +64,64 @@ Picture one_pass(Picture in, const Stage& stage, bool vertical) {
   return out;
 }
 
+Picture region_of(Picture& whole, Box box) {
+  Picture part(box.width, box.height);
+  part.each([&](int x, int y, int c, uint8_t& it) { it = whole.at(box.left + x, box.top + y, c); });
+  return part;
+}
+
+Box random_box(Random& random, int width, int height) {
+  const int across = random.between(1, width), down = random.between(1, height);
+  return {random.between(0, width - across), random.between(0, height - down), across, down};
+}
+
+int length_of(const Digits& axis) {
+  int length = 1;
+  for (const Digit& digit : axis) length *= digit.count;
+  return length;
+}
+
+// Cuts each axis into digits, and nests these, the channels and the copies in any order and either
+// direction. The values fill the elements from `start` on.
+Layout random_layout(Random& random, int width, int height, int64_t start) {
+  const auto cut = [&](int length) {
+    Digits digits;
+    for (int cuts = random.between(0, 3); cuts > 0; --cuts) {
+      int count = random.between(1, 20);
+      while (length % count) --count;
+      digits.push_back({count, 0});
+      length /= count;
+    }
+    digits.push_back({length, 0});
+    return digits;
+  };
+  Layout layout{cut(width), cut(height), {}, {random.one_in(4) ? 2 : 1, 0}};
+  Digit channels{3, 0};
+  std::vector<Digit*> order = {&channels, &layout.copies};
+  for (Digits* axis : {&layout.x, &layout.y}) {
+    for (Digit& digit : *axis) order.push_back(&digit);
+  }
+  std::shuffle(order.begin(), order.end(), random.engine);
+  const auto put_lowest = [&](Digit* digit) {
+    const auto found = std::find(order.begin(), order.end(), digit);
+    std::rotate(order.begin(), found, found + 1);
+  };
+  // The orders that have code of their own: patches, rows, and either with the channels last.
+  if (random.one_in(2)) put_lowest(&layout.y.front());
+  if (!random.one_in(4)) put_lowest(&layout.x.front());
+  if (random.one_in(3)) put_lowest(&channels);
+  int64_t stride = 1;
+  for (Digit* digit : order) {
+    const bool backwards = random.one_in(8);
+    digit->stride = backwards ? -stride : stride;
+    start += backwards * (digit->count - 1) * stride;
+    stride *= digit->count;
+  }
+  for (int c = 0; c < 3; ++c) layout.channels[c] = start + c * channels.stride;
+  if (random.one_in(2)) std::shuffle(layout.channels.begin(), layout.channels.end(), random.engine);
+  return layout;
+}
+
 Picture source_picture(const Image& image) {
   Picture picture(image.width, image.height);
   const Plane* planes = image.planes;
@@ -101,10 +159,7 @@ void Case::add_shrink(Random& random) {
   stage.width = divided(stages.back().canvas.width);
   stage.height = divided(stages.back().canvas.height);
   stage.canvas = {stage.width, stage.height, 0, 0, {}};
-  const int64_t area = int64_t{stage.width} * stage.height;
-  const Layout layout{{stage.width, 1, 1, 0, 0}, {stage.height, 1, stage.width, 0, 0}, area, 1, 0};
-  stage.outputs.push_back({0, elements, layout, random_table(random)});
-  elements += 3 * area;
+  add_output(random, stage, {0, 0, stage.width, stage.height});
   stages.push_back(stage);
 }
 
@@ -149,39 +204,39 @@ void Case::add_stage(Random& random, int longest_side) {
   stage.input = random.between(kSourceImage, static_cast<int>(stages.size()) - 1);
   stage.width = random.one_in(6) ? width : random_side(random, longest_side);
   stage.height = random.one_in(6) ? height : random_side(random, longest_side);
-  stage.filter = static_cast<Filter>(random.between(0, 2));
+  stage.filter = static_cast<Filter>(random.between(0, int(Filter::kTorchNearestExactFused)));
   stage.precision = static_cast<Precision>(random.between(0, 1));
   stage.vertical_first = random.one_in(2);
+  if (random.one_in(4)) {
+    const Canvas* input = stage.input == kSourceImage ? nullptr : &stages[stage.input].canvas;
+    stage.region = random_box(random, input ? input->width : width, input ? input->height : height);
+    if (random.one_in(3)) stage.width = stage.region->width;
+  }
 
-  // Whole rows, tiles, or groups of patches; the canvas is rounded up to fit them.
-  const int cut = random.between(0, 2), group = cut == 2 ? 2 : 1, copies = group;
-  const int tile = random.one_in(2) ? 32 : random.between(1, 40);
-  const int cell_x = cut ? tile : stage.width, cell_y = cut ? tile : stage.height;
+  // The canvas is rounded up to whole tiles; or it crops the picture, or even misses it.
+  const int tile = random.one_in(3) ? 1 : random.one_in(2) ? 32 : random.between(1, 40);
+  const bool crops = random.one_in(3);
   Canvas& canvas = stage.canvas;
-  canvas.width = round_up(stage.width, cell_x * group);
-  canvas.height = round_up(stage.height, cell_y * group);
-  canvas.left = random.between(0, canvas.width - stage.width);
-  canvas.top = random.between(0, canvas.height - stage.height);
+  const auto place = [&](int length, int& side, int& corner) {
+    side = round_up(crops ? random.between(1, length) : length, tile);
+    corner = crops ? random.between(-length, side / 2) : random.between(0, side - length);
+  };
+  place(stage.width, canvas.width, canvas.left);
+  place(stage.height, canvas.height, canvas.top);
   for (uint8_t& level : canvas.fill) level = random.engine();
 
-  const int64_t plane = int64_t{cell_x} * cell_y, cell = 3 * copies * plane;
-  const int64_t block = group * group * cell, columns = canvas.width / cell_x / group;
-  Output output{0, elements, {}, {}};
-  output.layout = {{cell_x, group, 1, cell, block},
-                   {cell_y, group, cell_x, group * cell, columns * block},
-                   copies * plane,
-                   copies,
-                   plane};
-  output.table = random_table(random);
-  if (element == Element::kUint8 && !cut && random.one_in(2)) {
-    output.layout = {{cell_x, 1, 3, 0, 0}, {cell_y, 1, 3 * cell_x, 0, 0}, 1, 1, 0};
-  }
-  for (int n = stages.empty() ? 1 : random.between(0, 2); n > 0; --n) {
-    output.offset = elements;
-    stage.outputs.push_back(output);
-    elements += int64_t{3} * copies * canvas.width * canvas.height;
+  for (int n = random.between(stages.empty(), 3); n > 0; --n) {
+    const Box whole{0, 0, canvas.width, canvas.height};
+    add_output(random, stage,
+               random.one_in(3) ? random_box(random, whole.width, whole.height) : whole);
   }
   stages.push_back(stage);
+}
+
+void Case::add_output(Random& random, Stage& stage, Box window) {
+  const Layout layout = random_layout(random, window.width, window.height, elements);
+  stage.outputs.push_back({0, window.left, window.top, layout, random_table(random)});
+  elements += int64_t{3} * layout.copies.count * window.width * window.height;
 }
 
 Image Case::image() {
@@ -201,16 +256,19 @@ Bytes Case::expected() {
   std::vector<Picture> canvases;
   for (const Stage& stage : stages) {
     Picture picture = stage.input == kSourceImage ? source : canvases[stage.input];
+    if (stage.region) picture = region_of(picture, *stage.region);
     picture =
         one_pass(one_pass(picture, stage, stage.vertical_first), stage, !stage.vertical_first);
     Picture& canvas = canvases.emplace_back(stage.canvas.width, stage.canvas.height);
-    canvas.each([&](int, int, int c, uint8_t& value) { value = stage.canvas.fill[c]; });
-    picture.each([&](int x, int y, int c, uint8_t value) {
-      canvas.at(x + stage.canvas.left, y + stage.canvas.top, c) = value;
+    canvas.each([&](int x, int y, int c, uint8_t& value) {
+      x -= stage.canvas.left, y -= stage.canvas.top;
+      const bool inside = x >= 0 && x < picture.width && y >= 0 && y < picture.height;
+      value = inside ? picture.at(x, y, c) : stage.canvas.fill[c];
     });
     for (const Output& output : stage.outputs) {
       const Layout& layout = output.layout;
-      canvas.each([&](int x, int y, int c, uint8_t value) {
+      const Box window{output.left, output.top, length_of(layout.x), length_of(layout.y)};
+      region_of(canvas, window).each([&](int x, int y, int c, uint8_t value) {
         const float* values = element == Element::kUint8 ? levels : output.table.values[c].data();
         float result = values[value];
         if (stage.float_shrink) {
@@ -220,9 +278,9 @@ Bytes Case::expected() {
           result = shrink.at({&in.at(0, 0, c), 3, 3 * in.width}, values, x, y);
         }
         const uint32_t bits = to_bits(result, element);
-        for (int copy = 0; copy < layout.copies; ++copy) {
-          const int64_t at = output.offset + layout.x.offset(x) + layout.y.offset(y) +
-                             c * layout.channel_stride + copy * layout.copy_stride;
+        for (int copy = 0; copy < layout.copies.count; ++copy) {
+          const int64_t at = offset_of(layout.x, x) + offset_of(layout.y, y) + layout.channels[c] +
+                             copy * layout.copies.stride;
           std::memcpy(&tensor[at * size_of(element)], &bits, size_of(element));
         }
       });

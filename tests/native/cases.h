@@ -47,6 +47,7 @@ struct Case {
   void make_source(Random& random);
   void add_stage(Random& random, int longest_side);
   void add_shrink(Random& random);
+  void add_output(Random& random, pyvlpre::Stage& stage, pyvlpre::Box window);
 };
 
 // A few cases of one element type, compiled for one back end.

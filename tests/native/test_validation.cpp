@@ -33,13 +33,16 @@ void mutate_one_field(Case& it, Random& random) {
   for (Stage& stage : it.stages) {
     small.insert(small.end(), {&stage.input, &stage.width, &stage.height, &stage.canvas.width,
                                &stage.canvas.height, &stage.canvas.left, &stage.canvas.top});
+    if (auto& box = stage.region) {
+      small.insert(small.end(), {&box->left, &box->top, &box->width, &box->height});
+    }
     for (Output& output : stage.outputs) {
       Layout& layout = output.layout;
-      small.insert(small.end(), {&output.tensor, &layout.copies});
-      large.insert(large.end(), {&output.offset, &layout.channel_stride, &layout.copy_stride});
-      for (AxisLayout* axis : {&layout.x, &layout.y}) {
-        small.insert(small.end(), {&axis->cell, &axis->group});
-        large.insert(large.end(), {&axis->step, &axis->cell_stride, &axis->group_stride});
+      small.insert(small.end(), {&output.tensor, &output.left, &output.top, &layout.copies.count});
+      large.push_back(&layout.copies.stride);
+      for (int64_t& channel : layout.channels) large.push_back(&channel);
+      for (Digits* axis : {&layout.x, &layout.y}) {
+        for (Digit& digit : *axis) small.push_back(&digit.count), large.push_back(&digit.stride);
       }
     }
   }

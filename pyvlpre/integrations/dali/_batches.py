@@ -8,18 +8,19 @@ from typing import Any
 import torch
 
 from pyvlpre.backends.base import Backend
-from pyvlpre.batch import Batch
+from pyvlpre.batch import Batch, contents_of
 from pyvlpre.errors import MediaError
-from pyvlpre.execution import execute, model_inputs, output_bytes
-from pyvlpre.families.base import starts
 from pyvlpre.integrations.dali._entries import Entry, Image, Settings, Video, open_entry
-from pyvlpre.media.dali.pipelines import DaliError, Decoder, Sample
-from pyvlpre.media.seeking import Misprediction
+from pyvlpre.media.gpu.dali.pipelines import DaliError, Decoder, Sample
+from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.source import as_source
-from pyvlpre.media.workers import in_parallel
-from pyvlpre.pixels import Arrivals, Pixels
-from pyvlpre.plan import BatchPlan, Later
-from pyvlpre.sifting import outcome
+from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.pipeline.bad_inputs import outcome
+from pyvlpre.pipeline.recipe import Planned, collated
+from pyvlpre.pipeline.running import Result, execute
+from pyvlpre.plan.items import BatchPlan, Mask, starts
+from pyvlpre.runtime import logger
+from pyvlpre.runtime.workers import in_parallel
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,13 +53,15 @@ class Assembly:
             self._put(position, opened[position])
         if decoder:
             self._decode_with_dali(decoder, backend.device)
-        family, dtype = self._settings.images.family, self._settings.dtype
+        for position, reason in self._fallbacks.items():
+            logger.debug("%s: not decoded by DALI: %s", self._entries[position].name, reason)
+        family, dtype, *_ = self._settings.images
         while entries := dict(self._entries):
-            plan = family.plan_items([it.item for it in entries.values()])
-            tensors = execute(plan, self._arrivals(entries), backend, dtype, name="the batch")
+            plan = collated(family, [item for it in entries.values() for item in it.plan.items])
+            tensors = execute(plan, self._arrivals(entries), backend, dtype, "the batch")
             if entries == self._entries:  # otherwise the layout has changed
                 return self._batch(plan, tensors, backend)
-        plan = _emptied(self._settings.images.any_plan())
+        plan = _emptied(collated(family, [family.plan((448, 448))]))
         return self._batch(plan, [backend.empty(it, dtype) for it in plan.shapes.values()], backend)
 
     def _open(self, position: int) -> Entry | MediaError:
@@ -133,23 +136,18 @@ class Assembly:
                     self._put(at, type(error)(*error.args))
 
     def _batch(self, plan: BatchPlan, tensors: list[torch.Tensor], backend: Backend) -> LoadedBatch:
-        entries = self._entries.values()
-        has_video = any(isinstance(it, Video) for it in entries)
+        entries, recipe = self._entries.values(), self._settings.images
+        planned = Planned(recipe, (), recipe.family, plan)
+        if any(isinstance(it, Video) for it in entries):
+            frames = [frame for it in entries for frame in it.frames]
+            times = [time for it in entries for time in it.times]
+            planned = planned._replace(frames=frames, timestamps=times)
         decoders = {
             "dali" if at in self._decoded else it.own_decoder for at, it in self._entries.items()
         }
         return LoadedBatch(
-            num_tiles=list(plan.num_tiles),
-            num_tokens=plan.num_tokens,
-            num_bytes=output_bytes(plan, self._settings.dtype),
-            frame_indices=[frame for it in entries for frame in it.frames] if has_video else None,
-            timestamps=[time for it in entries for time in it.times] if has_video else None,
-            pixel_values=tensors[0],
-            model_inputs=model_inputs(plan, tensors, backend),
-            backend=backend.name,
-            decoder="+".join(sorted(decoders)),
+            **contents_of(Result(planned, tensors, backend, "+".join(sorted(decoders)))),
             errors=self._errors,
-            _rows=plan.rows,
             sources=[self._sources[at][0] for at in self._entries],
             frames_per_source=[len(it.frames) for it in entries],
             fallbacks=self._fallbacks,
@@ -158,11 +156,8 @@ class Assembly:
 
 def _emptied(plan: BatchPlan) -> BatchPlan:
     """The same inputs, with no rows."""
-    return BatchPlan(
-        [],
-        shapes={name: (0, *shape[1:]) for name, shape in plan.shapes.items()},
-        other_inputs={
-            name: (it.make() if isinstance(it, Later) else it)[:0]
-            for name, it in plan.other_inputs.items()
-        },
-    )
+    shapes = {name: (0, *shape[1:]) for name, shape in plan.shapes.items()}
+    inputs = {
+        key: (it.make() if isinstance(it, Mask) else it)[:0] for key, it in plan.inputs.items()
+    }
+    return BatchPlan((), shapes, inputs, (), (), (), (), (), {}, plan.unit)

@@ -7,26 +7,23 @@ from dataclasses import dataclass
 import torch
 
 from pyvlpre.datasets.kinds import is_video
-from pyvlpre.execution import check_limits
-from pyvlpre.media.dali import images, segments, video
-from pyvlpre.media.dali.pipelines import Sample
 from pyvlpre.media.decoders import by_position
-from pyvlpre.media.images import open_image
-from pyvlpre.media.index import VideoIndex, scan_index
+from pyvlpre.media.gpu.dali import images, segments, video
+from pyvlpre.media.gpu.dali.pipelines import Sample
+from pyvlpre.media.image.pictures import open_image
+from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.source import Source
-from pyvlpre.media.video import load_frames, open_index
-from pyvlpre.pixels import Arrivals, Pixels
-from pyvlpre.planning import Planner
-from pyvlpre.sampling import Sampling
+from pyvlpre.media.video.index import VideoIndex, scan_index
+from pyvlpre.media.video.reading import load_frames, open_video
+from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.running import check_limits
 
 
 @dataclass(frozen=True)
 class Settings:
-    images: Planner
-    frames: Planner
-    sampling: Sampling
-    salvage: bool
-    dtype: torch.dtype
+    images: Recipe
+    videos: Recipe
+    on_damage: str
 
 
 class Image:
@@ -36,8 +33,8 @@ class Image:
 
     def __init__(self, source: Source, settings: Settings) -> None:
         self.name, self.picture = source.name, open_image(source)
-        self.item = settings.images.image_item(self.picture)
-        check_limits([self.item.plan()], settings.dtype, self.name)
+        self.plan = settings.images.plan([self.picture]).plan
+        check_limits(self.plan, settings.images.dtype, self.name)
 
     def obstacle(self, device: torch.device) -> str | None:
         return None if self.picture.jpeg else "of images, it takes only colour and grey JPEG"
@@ -52,9 +49,9 @@ class Image:
 class Video:
     def __init__(self, index: VideoIndex, settings: Settings) -> None:
         self.name, self._index, self._settings = index.source.name, index, settings
-        self.frames, self.item, plan = settings.frames.video_item(index, settings.sampling)
-        check_limits([plan], settings.dtype, self.name)
-        self.times = index.times[self.frames].tolist()
+        *_, self.plan, frames, times = settings.videos.plan(index)
+        check_limits(self.plan, settings.videos.dtype, self.name)
+        self.frames, self.times = frames or [], times or []
         self.own_decoder = index.decoder
         self._wanted, self._clip = sorted(set(self.frames)), video.Clip(index)
 
@@ -88,5 +85,5 @@ Entry = Image | Video
 
 def open_entry(source: Source, settings: Settings) -> Entry:
     if is_video(source):
-        return Video(open_index(source, salvage=settings.salvage), settings)
+        return Video(open_video(source, settings.on_damage), settings)
     return Image(source, settings)

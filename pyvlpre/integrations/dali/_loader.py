@@ -2,24 +2,25 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from pyvlpre import sampling
 from pyvlpre.backends import backend_for
+from pyvlpre.backends.streams import made_aside
+from pyvlpre.batch import values_of
 from pyvlpre.errors import SourceTypeError, int_from, one_of, positive_int
-from pyvlpre.handover import Handover, Made
 from pyvlpre.integrations.dali._batches import Assembly, LoadedBatch
 from pyvlpre.integrations.dali._entries import Settings
-from pyvlpre.lookahead import Prepared, map_ahead
-from pyvlpre.media.dali.pipelines import Decoder, library
+from pyvlpre.media.gpu.dali.pipelines import Decoder, library
 from pyvlpre.media.source import SourceLike, as_source, is_source
-from pyvlpre.media.video import salvages
-from pyvlpre.planning import Planner
+from pyvlpre.media.video.reading import salvages
+from pyvlpre.pipeline import sampling
+from pyvlpre.pipeline.bad_inputs import outcome, reports_errors
+from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.preprocessor import Preprocessor
-from pyvlpre.sifting import outcome, reports_errors
+from pyvlpre.runtime.prefetch import Prepared, map_ahead
 
 
 class Loader:
@@ -69,13 +70,9 @@ class Loader:
         self._shard, self._even = slice(shard_id, None, num_shards), even_shards
         self._shuffle, self._seed, self._epoch = shuffle, int_from(0, "seed", seed), 0
         self._prefetch = positive_int("prefetch", prefetch)
-        self._settings = Settings(
-            Planner.checked(pre._family, max_tiles, max_tokens),
-            Planner.checked(pre._family.for_video(), max_tiles, max_tokens),
-            sampling.Sampling.among(options),
-            salvages(on_damage),
-            pre._dtype,
-        )
+        recipe = functools.partial(Recipe.checked, pre._family, pre._dtype, max_tiles, max_tokens)
+        self._settings = Settings(recipe(), recipe(sampling.Sampling.among(options)), on_damage)
+        salvages(on_damage)
         self._device = backend_for(pre._device).device
         self._decoder, self._process = None, os.getpid()
         if one_of("decoder", decoder, ("dali", "pyav")) == "dali":
@@ -101,17 +98,14 @@ class Loader:
         own, size = order[self._shard], self._batch_size
         cuts = len(self) if self._even else range(size, len(own), size)
         batches = (it.tolist() for it in np.array_split(own, cuts)[: len(self)])
-        handover = Handover(self._device)
 
-        def prepare(positions: list[int]) -> Prepared[Made[LoadedBatch]]:
+        def prepare(positions: list[int]) -> Prepared[Callable[[], LoadedBatch]]:
             files = {it: self._sources[it] for it in positions}
-            assembly, backend = (
-                Assembly(files, self._settings, self._reports),
-                backend_for(self._device),
-            )
-            return 0, lambda: handover.make(lambda: assembly.make(backend, self._decoder))
+            assembly = Assembly(files, self._settings, self._reports)
+            make = functools.partial(assembly.make, backend_for(self._device), self._decoder)
+            return 0, lambda: made_aside(self._device, make, values_of)
 
-        return (handover.take(it) for it in map_ahead(prepare, batches, self._prefetch, 0))
+        return (take() for take in map_ahead(prepare, batches, self._prefetch, 0))
 
 
 def _listed(sources: Iterable[SourceLike], reports: bool) -> list[tuple[Any, Any]]:

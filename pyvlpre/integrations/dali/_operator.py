@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from pyvlpre.errors import one_of
-from pyvlpre.media.dali.pipelines import library
-from pyvlpre.planning import Planner
+from pyvlpre.media.gpu.dali.pipelines import library
+from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.preprocessor import Preprocessor
 
 
@@ -69,8 +69,10 @@ class _Function:
             raise ValueError("DALI has no bfloat16; use float16 or float32 here, or use Loader")
         if isinstance(outputs, str) or (outputs is not None and not outputs):
             raise TypeError(f"outputs must be a sequence of names, not {outputs!r}")
-        any_plan = Planner.checked(pre._family, max_tiles, max_tokens).any_plan()
-        known = [*any_plan.shapes, *any_plan.other_inputs]
+        item = Recipe.checked(pre._family, pre._dtype, max_tiles, max_tokens).family.plan(
+            (448, 448)
+        )
+        known = [*item.shapes, *item.inputs]
         self.names = [one_of("an output", it, known) for it in outputs or known[:1]]
         self._pre = pre
         self._options: dict[str, Any] = {

@@ -1,6 +1,5 @@
 """A URL's content, still encoded. lmdeploy does the fetching, so its URL checks stay in force."""
 
-import hashlib
 from typing import Any
 
 import pybase64
@@ -10,10 +9,8 @@ from lmdeploy.vl.media.video import VideoMediaIO
 from PIL import Image
 
 from pyvlpre.errors import MediaError
-from pyvlpre.media.pillow import pillow_pixels
 from pyvlpre.media.source import Source
-
-Content = Source | list[Source] | Image.Image  # the list is a video given as JPEG frames
+from pyvlpre.serving.media import Content
 
 
 class _Undecoded:
@@ -51,17 +48,3 @@ def fetch(given: Any, is_video: bool, name: str, allowed_domains: Any) -> Conten
         return load_from_url(given, (_Video if is_video else _Image)(name), allowed_domains)
     except (OSError, ValueError, NotImplementedError) as error:
         raise MediaError(f"{name}: {error}") from error
-
-
-def digest(content: Content) -> bytes:
-    hasher = hashlib.sha256()
-    if isinstance(content, Image.Image):
-        hasher.update(repr((content.mode, content.size)).encode())
-        hasher.update(pillow_pixels(content).planes[0].memory)
-    elif isinstance(content, list):
-        hasher.update(b"frames".join(map(digest, content)))
-    else:
-        with content.open() as file:
-            while block := file.read(1 << 20):
-                hasher.update(block)
-    return hasher.digest()

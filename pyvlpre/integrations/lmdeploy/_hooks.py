@@ -13,11 +13,13 @@ from lmdeploy.vl.model.builder import VISION_MODELS
 from PIL import Image
 
 from pyvlpre.backends import backend_for
-from pyvlpre.integrations.lmdeploy._cache import Cache
 from pyvlpre.integrations.lmdeploy._fetching import fetch
-from pyvlpre.integrations.lmdeploy._media import Medium, Piece, compute_pictures
 from pyvlpre.integrations.lmdeploy._messages import Wanted, wanted_media, with_pieces
 from pyvlpre.integrations.lmdeploy._models import MODELS, Served
+from pyvlpre.runtime import logger
+from pyvlpre.serving.admission import admit
+from pyvlpre.serving.cache import Cache
+from pyvlpre.serving.media import Medium, compute
 
 # These mostly wait: for a download, or for pyvlpre's own threads. There are two pools so that a
 # request that waits to compute holds up no other's download.
@@ -28,7 +30,7 @@ _stock_init = VLAsyncEngine.__init__
 _stock_prompt_input = MultimodalProcessor._get_multimodal_prompt_input
 
 device = torch.device("cpu")
-cache: Cache[list[Piece]] = Cache(0)
+cache = Cache(0)
 
 
 def install(new_device: torch.device, cache_bytes: int) -> None:
@@ -54,25 +56,24 @@ def _init(engine: Any, *arguments: Any, **options: Any) -> None:
 async def _prompt_input(processor: Any, messages: Any, *arguments: Any, **options: Any) -> Any:
     model = processor.vl_encoder.model
     wanted = wanted_media(messages, options.get("media_io_kwargs") or {})
-    if not (isinstance(model, Served) and model.is_served and wanted) or _is_for_stock(
-        model, wanted
-    ):
+    if not wanted or _is_for_stock(model, wanted):
         return await _stock_prompt_input(processor, messages, *arguments, **options)
 
     loop = asyncio.get_running_loop()
     open_one = functools.partial(_open, processor, options.get("mm_processor_kwargs") or {})
     media = await asyncio.gather(*(loop.run_in_executor(_fetching, open_one, it) for it in wanted))
-    _check_length(sum(it.tokens for it in media), media, processor.pyvlpre_session_len)
-    if missing := [it for it in media if it.pieces is None]:
+    session_len = processor.pyvlpre_session_len
+    admit(sum(it.tokens for it in media), media, session_len, "session_len")
+    if missing := [it for it in media if not it.pieces]:
         await loop.run_in_executor(_computing, _compute, missing, processor.pyvlpre_keeps_device)
     result = await _stock_prompt_input(
         processor, with_pieces(messages, media), *arguments, **options
     )
-    _check_length(len(result["input_ids"]), media, processor.pyvlpre_session_len)
+    admit(len(result["input_ids"]), media, session_len, "session_len")
     return result
 
 
-def _is_for_stock(model: Served, wanted: Sequence[Wanted]) -> bool:
+def _is_for_stock(model: Any, wanted: Sequence[Wanted]) -> bool:
     """Each model treats other modes of a PIL image in its own way, which the stock code keeps."""
 
     def is_odd(given: Any) -> bool:
@@ -80,8 +81,15 @@ def _is_for_stock(model: Served, wanted: Sequence[Wanted]) -> bool:
             return given.mode != "RGB" or given.has_transparency_data
         return given is not None and not isinstance(given, str)
 
-    images_only = not any(it.is_video for it in wanted)
-    return model.has_stock_path and images_only and any(is_odd(it.given) for it in wanted)
+    if not (isinstance(model, Served) and model.is_served):
+        reason = f"{type(model).__name__} has no native path"
+    elif model.has_stock_path and not any(it.is_video for it in wanted):
+        reason = "an image is not plain RGB" * any(is_odd(it.given) for it in wanted)
+    else:
+        return False
+    if reason:
+        logger.debug("left a request to lmdeploy: %s", reason)
+    return bool(reason)
 
 
 def _open(processor: Any, processor_options: dict[str, Any], wanted: Wanted) -> Medium:
@@ -93,46 +101,15 @@ def _open(processor: Any, processor_options: dict[str, Any], wanted: Wanted) -> 
     except (TypeError, ValueError) as error:
         raise ValueError(f"{wanted.name}: {error}") from error
     content = fetch(wanted.given, wanted.is_video, wanted.name, processor.allowed_media_domains)
-    hashed = cache.max_bytes > 0 or processor.backend == "turbomind"
-    medium = Medium(content, recipe, wanted.name, hashed)
-    medium.pieces = cache.get(medium.key)
-    if medium.pieces is None:
+    hashed = cache.entries.maxsize > 0 or processor.backend == "turbomind"
+    medium = Medium(content, recipe, wanted.name, wanted.is_video and model.takes_clips, hashed)
+    medium.pieces = cache.get(medium.key) or ()
+    if not medium.pieces:
         medium.open()
     return medium
 
 
 def _compute(media: Sequence[Medium], keeps_device: bool) -> None:
-    backend = backend_for(device)
-    compute_pictures([it for it in media if it.is_separate_pictures], backend)
+    compute(media, backend_for(device), keeps_device)
     for medium in media:
-        if medium.pieces is None:
-            medium.compute_video(backend)
-    if (
-        backend.device.type == "cuda"
-    ):  # the engine reads them on a stream that knows nothing of ours
-        torch.cuda.current_stream(backend.device).synchronize()
-    for medium in media:
-        assert medium.pieces
-        if not keeps_device:
-            medium.pieces = [it._replace(pixels=it.pixels.cpu()) for it in medium.pieces]
-        cache.put(medium.key, medium.pieces, sum(it.pixels.nbytes for it in medium.pieces))
-
-
-def _check_length(tokens: int, media: Sequence[Medium], session_len: int) -> None:
-    if tokens < session_len:
-        return
-    shown = sum(it.tokens for it in media)
-    costliest = max(media, key=lambda it: it.tokens)
-    room = session_len - (tokens - costliest.tokens)
-    knobs = (
-        "num_frames, max_tiles or max_tokens"
-        if costliest.recipe.sampling
-        else "max_tiles or max_tokens"
-    )
-    raise ValueError(
-        f"This request needs at least {tokens} tokens, {shown} of them for images and video, but "
-        f"session_len is {session_len}. The costliest is {costliest.name}, with "
-        f"{costliest.tokens}. Lower it by setting {knobs} beside its url"
-        + (f" (max_tokens well under {room}, to leave room for text)" if room > 0 else "")
-        + ", or start the server with a larger --session-len."
-    )
+        cache.put(medium.key, medium.pieces)

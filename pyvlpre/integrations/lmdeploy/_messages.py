@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pyvlpre.integrations.lmdeploy._media import Medium
+from pyvlpre.serving.media import Medium
 
 _IMAGES, _VIDEOS = ("image_url", "image", "image_data"), ("video_url", "video")
 _TOKEN = "<IMAGE_TOKEN>"
@@ -53,7 +53,7 @@ def wanted_media(messages: Sequence[Message], defaults: dict[str, Any]) -> list[
 def with_pieces(messages: Sequence[Message], media: Sequence[Medium]) -> list[Message]:
     """A video of separate frames becomes `Frame1: <image>` and so on. Where the text places the
     images itself, the video's one token becomes those lines."""
-    framed = [it.recipe.sampling is not None and not it.recipe.whole for it in media]
+    framed = [it.recipe.sampling is not None and not it.whole for it in media]
     texts = [
         it["content"]
         for it in messages
@@ -66,9 +66,7 @@ def with_pieces(messages: Sequence[Message], media: Sequence[Medium]) -> list[Me
             f"the text has {placed} of {_TOKEN}; it needs one for each image and video, or none"
         )
     tokens = iter(
-        "".join(f"Frame{n}: {_TOKEN}\n" for n, _ in enumerate(it.pieces or (), 1))
-        if frames
-        else _TOKEN
+        "".join(f"Frame{n}: {_TOKEN}\n" for n, _ in enumerate(it.pieces, 1)) if frames else _TOKEN
         for it, frames in zip(media, framed, strict=True)
     )
     remaining = zip(media, framed, strict=True)
@@ -82,11 +80,11 @@ def with_pieces(messages: Sequence[Message], media: Sequence[Medium]) -> list[Me
             yield {**part, "text": expanded(part["text"])} if placed and "text" in part else part
             return
         medium, frames = next(remaining)
-        for number, piece in enumerate(medium.pieces or (), 1):
+        for number, piece in enumerate(medium.pieces, 1):
             if frames and not placed:
                 yield {"type": "text", "text": f"Frame{number}: "}
             # lmdeploy passes such a part through unread, and its fields override the type.
-            kind = "video" if medium.recipe.whole else "image"
+            kind = "video" if medium.whole else "image"
             yield {"type": "image_data", "image_data": {"data": piece, "type": kind}}
 
     def rewritten(message: Message) -> Message:

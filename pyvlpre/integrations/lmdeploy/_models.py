@@ -16,21 +16,14 @@ from pyvlpre.families.base import Clip, Family
 from pyvlpre.families.internvl import InternVL
 from pyvlpre.families.qwen_vl import QwenVL
 from pyvlpre.integrations.deepseek_vl import VLChatProcessor
-from pyvlpre.integrations.lmdeploy._media import Piece, Recipe
-from pyvlpre.integrations.transformers import _images, _videos
-from pyvlpre.planning import Planner
-from pyvlpre.sampling import Sampling
+from pyvlpre.integrations.transformers._classes import family_of
+from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.sampling import Sampling
+from pyvlpre.serving.media import Piece
 
 Options = Mapping[str, Any]
 
 _DETAILS = {"low": 6, "medium": 12, "high": 24}
-
-
-def _planner(family: Family, options: Options, max_tiles: int | None = None) -> Planner:
-    stated = options.get("max_tiles")
-    return Planner.checked(
-        family, max_tiles if stated is None else stated, options.get("max_tokens")
-    )
 
 
 def _stock_tile_limit(options: Options) -> int | None:
@@ -43,6 +36,8 @@ class Served:
 
     is_served = True
     has_stock_path = True
+    takes_clips = False  # otherwise a video is an image for each frame
+    casts = True  # otherwise the pixels stay float32
     hf_config: Any
     image_token_id: int
     mm_feature_dtype: torch.dtype | None
@@ -53,6 +48,13 @@ class Served:
 
     def video_recipe(self, options: Options, processor_options: Options) -> Recipe:
         raise ValueError("this model takes no video_url in lmdeploy; send frames as images")
+
+    def recipe(
+        self, family: Family, options: Options, tiles: int | None = None, *sampling: Sampling
+    ) -> Recipe:
+        tiles = tiles if options.get("max_tiles") is None else options["max_tiles"]
+        dtype = (self.casts and self.mm_feature_dtype) or torch.float32
+        return Recipe.checked(family, dtype, tiles, options.get("max_tokens"), *sampling)
 
     def item(self, piece: Piece) -> dict[str, Any]:
         counts = {"image_tokens": piece.tokens, "image_token_id": self.image_token_id}
@@ -76,8 +78,9 @@ class _InternVL(Served):
     family: InternVL
 
     def video_recipe(self, options: Options, processor_options: Options) -> Recipe:
-        planner = _planner(self.family.for_video(), options, _stock_tile_limit(options))
-        return Recipe(planner, self.mm_feature_dtype or torch.float32, Sampling.among(options))
+        return self.recipe(
+            self.family, options, _stock_tile_limit(options), Sampling.among(options)
+        )
 
 
 class InternVLVisionModel(_InternVL, internvl.InternVLVisionModel):  # type: ignore[misc]
@@ -95,19 +98,18 @@ class InternVLVisionModel(_InternVL, internvl.InternVLVisionModel):  # type: ign
             )
 
     def image_recipe(self, options: Options, processor_options: Options) -> Recipe:
-        planner = _planner(self.family, options, _stock_tile_limit(options))
-        return Recipe(planner, self.mm_feature_dtype or torch.float32)
+        return self.recipe(self.family, options, _stock_tile_limit(options))
 
 
 class InternVL3VisionModel(_InternVL, internvl3_hf.InternVL3VisionModel):  # type: ignore[misc]
     def build_preprocessor(self, *arguments: Any, **options: Any) -> None:
         super().build_preprocessor(*arguments, **options)
-        family = _images.family_of(self.processor.image_processor, {"crop_to_patches": True})
+        family = family_of(self.processor.image_processor, {"crop_to_patches": True})
         # `original` gives the model card's sampling.
         self.family = replace(family, tokens_per_tile=self.image_tokens_per_patch, original=True)
 
     def image_recipe(self, options: Options, processor_options: Options) -> Recipe:
-        return Recipe(_planner(self.family, options), self.mm_feature_dtype or torch.float32)
+        return self.recipe(self.family, options)
 
     def item(self, piece: Piece) -> dict[str, Any]:
         return {key: it for key, it in super().item(piece).items() if key != "image_size"}
@@ -115,6 +117,7 @@ class InternVL3VisionModel(_InternVL, internvl3_hf.InternVL3VisionModel):  # typ
 
 class DeepSeekVisionModel(Served, deepseek.DeepSeekVisionModel):  # type: ignore[misc]
     has_stock_path = False  # that needs the deepseek_vl package
+    casts = False
 
     def build_preprocessor(self, trust_remote_code: bool = False) -> None:
         processor = VLChatProcessor.from_pretrained(
@@ -123,14 +126,16 @@ class DeepSeekVisionModel(Served, deepseek.DeepSeekVisionModel):  # type: ignore
         self.image_token_id, self.family = processor.image_id, processor._family
 
     def image_recipe(self, options: Options, processor_options: Options) -> Recipe:
-        return Recipe(_planner(self.family, options), torch.float32)
+        return self.recipe(self.family, options)
 
 
 class Qwen2VLModel(Served, qwen2.Qwen2VLModel):  # type: ignore[misc]
+    casts = False
+
     def image_recipe(self, options: Options, processor_options: Options) -> Recipe:
         bounds = {key: options[key] for key in ("min_pixels", "max_pixels") if key in options}
-        family = _images.family_of(self.processor.image_processor, bounds)
-        return Recipe(_planner(family, options), torch.float32)
+        family = family_of(self.processor.image_processor, bounds)
+        return self.recipe(family, options)
 
     def item(self, piece: Piece) -> dict[str, Any]:
         grid = torch.tensor(piece.inputs["image_grid_thw"])
@@ -167,22 +172,21 @@ class _Answering:
 
 
 class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
+    takes_clips = True
+
     def _size(self, part: Any, options: Options | None) -> dict[str, Any]:
         return {"size": size} if (size := get_override_size(part, options)) else {}
 
     def image_recipe(self, options: Options, processor_options: Options) -> Recipe:
         part = self.processor.image_processor
-        family = _images.family_of(part, self._size(part, processor_options.get("image")))
-        return Recipe(_planner(family, options), self.mm_feature_dtype or torch.float32)
+        family = family_of(part, self._size(part, processor_options.get("image")))
+        return self.recipe(family, options)
 
     def video_recipe(self, options: Options, processor_options: Options) -> Recipe:
         part = self.processor.video_processor
-        settings = vars(_videos.family_of(part, self._size(part, processor_options.get("video"))))
+        settings = vars(family_of(part, self._size(part, processor_options.get("video"))))
         family = _SampledAsInLmdeploy(**settings, fps=finite_number("fps", options.get("fps", -1)))
-        sampling = Sampling.among({**options, "fps": None})
-        return Recipe(
-            _planner(family, options), self.mm_feature_dtype or torch.float32, sampling, whole=True
-        )
+        return self.recipe(family, options, None, Sampling.among({**options, "fps": None}))
 
     def preprocess(  # type: ignore[override]
         self, messages: list[Any], input_prompt: Any, mm_processor_kwargs: Any = None

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import torch
 
 from pyvlpre.backends import check_device
-from pyvlpre.errors import MediaError
+from pyvlpre.errors import FallbackWarning, Unsupported
 from pyvlpre.integrations.transformers import _images, _videos
-from pyvlpre.integrations.transformers._options import KINDS, kind_of
+from pyvlpre.integrations.transformers._classes import NAMES, VideoClass, adapter_for
+from pyvlpre.runtime import logger
 
 __all__ = ["accelerate"]
 
@@ -21,21 +22,21 @@ def accelerate(processor: T, device: str | torch.device | None = None) -> T:
     """Returns a copy of a processor, image processor or video processor that gives the same
     outputs sooner. The one that was passed in is left as it is.
 
-    A call that cannot be matched exactly goes to the original code, with one warning.
+    A call that cannot be matched exactly goes to the original code, with one `FallbackWarning`.
 
     Args:
         device: Where to compute and return the pixels. A call's own `device=` overrides it. The
             values are those of the processor on the CPU, on every device.
     """
     name = None if device is None else str(check_device(device))
-    if kind_of(type(processor)):
+    if adapter_for(type(processor)):
         return _accelerated(processor, name)
     parts = {key: getattr(processor, key, None) for key in ("image_processor", "video_processor")}
-    unknown = [type(it) for it in parts.values() if it is not None and not kind_of(type(it))]
+    unknown = [type(it) for it in parts.values() if it is not None and not adapter_for(type(it))]
     if unknown or all(it is None for it in parts.values()):
         raise TypeError(
             f"cannot accelerate {(unknown or [type(processor)])[0].__name__}. Pass one of these, "
-            f"or a processor that holds them: {', '.join(KINDS)}"
+            f"or a processor that holds them: {', '.join(NAMES)}"
         )
     result = copy.copy(processor)
     for key, part in parts.items():
@@ -59,31 +60,29 @@ def _restore(original: type, device: str | None, state: dict[str, Any]) -> Any:
 def _subclass(original: Any, device: str | None) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
     is what the original would."""
-    kind = kind_of(original)
-    assert kind
-    run = _videos.preprocess if "Video" in kind else _images.preprocess
+    is_video = isinstance(adapter := adapter_for(original), VideoClass)
+    run: Any = _videos.preprocess if is_video else _images.preprocess
     reported: set[str] = set()
 
     @functools.wraps(original.preprocess)
     def preprocess(self: Any, *arguments: Any, **options: Any) -> Any:
         try:
-            return run(self, kind, device, *arguments, **options)
-        except MediaError:
-            raise
-        except ValueError as error:
-            reason = str(error)
+            return run(self, adapter, device, *arguments, **options)
+        except Unsupported as error:
+            reason = f"left this call to {original.__name__}: {error}"
+        logger.debug("%s", reason)
         result = original.preprocess(self, *arguments, **options)  # it raises its own errors
-        # A ValueError's message may hold a size, and would then differ in every call.
+        # The message may hold a size, and would then differ in every call.
         if (key := "".join(it for it in reason if not it.isdigit())) not in reported:
             reported.add(key)
-            warnings.warn(f"pyvlpre left this call to {original.__name__}: {reason}", stacklevel=3)
+            warnings.warn(f"pyvlpre {reason}", FallbackWarning, stacklevel=3)
         return result
 
     def reduce(self: Any) -> tuple[Any, ...]:
         return _restore, (original, device, vars(self))
 
     members = {"preprocess": preprocess, "__reduce__": reduce, "_pyvlpre_original": original}
-    if run is _images.preprocess and hasattr(original, "fetch_images"):
+    if not is_video and hasattr(original, "fetch_images"):
         members["fetch_images"] = _images.fetch_in_parallel
     names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
     return type(original)(original.__name__, (original,), members | names)

@@ -9,54 +9,18 @@ from typing import Any
 
 import torch
 
+from pyvlpre.errors import Unsupported
 from pyvlpre.families.config import Config
 
+LANCZOS, BILINEAR, BICUBIC = 1, 2, 3
 _SHARED = "do_resize size resample do_rescale rescale_factor do_normalize image_mean image_std"
-_QWEN = "min_pixels max_pixels patch_size temporal_patch_size merge_size"
-_QWEN_VIDEO = f"{_QWEN} min_frames max_frames cap_pixels_per_frame max_video_tokens"
-_SMOL = "do_pad do_image_splitting max_image_size return_row_col_info"
-_HIGH_RES = "high_res_size high_res_resample high_res_image_mean high_res_image_std"
 _PLUMBING = "do_convert_rgb return_tensors data_format input_data_format device disable_grouping"
-_SAMPLING = "do_sample_frames video_metadata fps num_frames return_metadata"
-
-# The classes, and the options of each that are understood.
-KINDS = {
-    "GotOcr2ImageProcessor": "crop_to_patches min_patches max_patches",
-    "InternVLVideoProcessor": f"{_SAMPLING} initial_shift",
-    "DeepseekVLImageProcessor": "min_size do_pad background_color",
-    "DeepseekVLHybridImageProcessor": f"min_size do_pad background_color {_HIGH_RES}",
-    "Phi4MultimodalImageProcessor": "patch_size dynamic_hd",
-    "Phi4MMImageProcessor": "",
-    "Qwen2VLImageProcessor": _QWEN,
-    "Qwen2VLVideoProcessor": f"{_SAMPLING} {_QWEN_VIDEO}",
-    "Qwen3VLVideoProcessor": f"{_SAMPLING} {_QWEN_VIDEO}",
-    "SmolVLMImageProcessor": _SMOL,
-    "SmolVLMVideoProcessor": f"{_SAMPLING} do_pad max_image_size",
-    "Idefics3ImageProcessor": _SMOL,
-}
-
-
-class Unsupported(ValueError):
-    """The call cannot be matched exactly. The message says why."""
-
-
-def kind_of(cls: type) -> str | None:
-    """Only the classes themselves: a subclass may compute anything."""
-    cls = vars(cls).get("_pyvlpre_original", cls)
-    name = cls.__name__.removesuffix("Fast").removesuffix("Pil")
-    known = cls.__module__.startswith("transformers.") or name == "Phi4MMImageProcessor"
-    return name if known and name in KINDS else None
 
 
 def is_version_4() -> bool:
     import transformers
 
     return transformers.__version__.startswith("4.")
-
-
-def uses_torchvision(processor: Any) -> bool:
-    bases = {it.__name__ for it in type(processor).__mro__}
-    return bool(bases & {"TorchvisionBackend", "BaseImageProcessorFast"})
 
 
 def batch_feature(processor: Any, data: dict[str, Any], tensor_type: str | None) -> Any:
@@ -67,12 +31,13 @@ def batch_feature(processor: Any, data: dict[str, Any], tensor_type: str | None)
     return getattr(module, "BatchFeature", transformers.BatchFeature)(data, tensor_type=tensor_type)
 
 
-def merged(processor: Any, kind: str, options: dict[str, Any]) -> dict[str, Any]:
-    understood = f"{_SHARED} {_PLUMBING} {KINDS[kind]}".split()
+def merged(processor: Any, own: str, options: dict[str, Any], is_remote: bool) -> dict[str, Any]:
+    """`own` has the options that are followed for this class, besides the usual ones."""
+    understood = f"{_SHARED} {_PLUMBING} {own}".split()
     for key, value in options.items():
         if key not in understood and value is not None and value is not False:
             raise Unsupported(f"{key} is not supported")
-    if hasattr(processor, "_further_process_kwargs") and kind != "Phi4MMImageProcessor":
+    if hasattr(processor, "_further_process_kwargs") and not is_remote:
         given = {
             key: getattr(processor, key, None) for key in processor.valid_kwargs.__annotations__
         }
@@ -83,7 +48,7 @@ def merged(processor: Any, kind: str, options: dict[str, Any]) -> dict[str, Any]
             result |= {"min_pixels": None, "max_pixels": None}
     else:
         result = _merged_by_signature(processor, options)
-    if result.get("do_center_crop") or (result.get("do_pad") and "do_pad" not in understood):
+    if any(result.get(it) and it not in understood for it in ("do_center_crop", "do_pad")):
         raise Unsupported("cropping and padding to a size are not supported")
     if result.get("data_format") not in (None, "channels_first"):
         raise Unsupported("data_format must be channels_first")
@@ -122,20 +87,16 @@ def as_config(processor: Any, settings: Mapping[str, Any]) -> Config:
     return Config(values, "the options")
 
 
-def actual_filter(name: str, processor: Any) -> str:
-    """What the torchvision back end really applies when it is asked for this filter."""
-    if not uses_torchvision(processor):
-        return name
+def has_lanczos(processor: Any, filters: list[Any]) -> bool:
+    """Raises unless a torchvision back end resamples as uint8 with these values of `resample`."""
     import torchvision
 
     functional = getattr(sys.modules.get(type(processor).__module__), "F", None)
     if getattr(functional, "__name__", "") == "torchvision.transforms.functional":
         raise Unsupported("this version of the class resamples in floating point")
-    if name == "bilinear" and torch.backends.cpu.get_cpu_capability() in ("DEFAULT", "NO AVX"):
+    if BILINEAR in filters and torch.backends.cpu.get_cpu_capability() in ("DEFAULT", "NO AVX"):
         raise Unsupported("without vector instructions, torchvision's bilinear filter uses floats")
-    is_smol = type(processor).__name__.startswith(("SmolVLM", "Idefics3"))
-    old = tuple(map(int, torchvision.__version__.split(".")[:2])) < (0, 27)
-    return "bicubic" if name == "lanczos" and (old or (is_version_4() and is_smol)) else name
+    return tuple(map(int, torchvision.__version__.split(".")[:2])) >= (0, 27)
 
 
 def target_device(settings: Mapping[str, Any], default: str | None, first: Any) -> torch.device:

@@ -1,0 +1,1 @@
+"""The decoders that can run on a GPU."""

@@ -1,0 +1,67 @@
+"""JPEG files through DALI. Everything else goes to Pillow, as it does without DALI."""
+
+import contextlib
+from collections.abc import Sequence
+
+import torch
+
+from pyvlpre.errors import MediaError
+from pyvlpre.media.arrays import array_pixels
+from pyvlpre.media.gpu.dali import pipelines
+from pyvlpre.media.image.pictures import Picture, load_all
+from pyvlpre.media.pixels import Arrivals, Pixels
+
+
+def decoder_name(pictures: Sequence[Picture]) -> str:
+    used = {"dali" if picture.jpeg else "pillow" for picture in pictures}
+    return "+".join(sorted(used))
+
+
+def load_images(pictures: Sequence[Picture], device: torch.device) -> Arrivals:
+    jpegs = [position for position, picture in enumerate(pictures) if picture.jpeg]
+    for start in range(0, len(jpegs), pipelines.BATCH_SIZE):
+        positions = jpegs[start : start + pipelines.BATCH_SIZE]
+        yield list(zip(positions, _decode([pictures[it] for it in positions], device), strict=True))
+    others = [position for position, picture in enumerate(pictures) if not picture.jpeg]
+    with contextlib.closing(load_all([pictures[it] for it in others])) as groups:
+        for group in groups:
+            yield [(others[number], pixels) for number, pixels in group]
+
+
+def sample_of(picture: Picture) -> pipelines.Sample:
+    assert picture.jpeg
+    source = picture.jpeg[0]
+    with source.open() as file:
+        data = file.read()
+    if data.rfind(b"\xff\xd9") < data.find(b"\xff\xda", _after_metadata(data)):
+        raise source.error("the image data ends early")  # DALI would fill in the rest
+    return pipelines.Sample(data)
+
+
+def pixels_of(picture: Picture, decoded: torch.Tensor) -> Pixels:
+    assert picture.jpeg
+    source, orientation = picture.jpeg
+    pixels = array_pixels(decoded[0], "HWC", source.name).oriented(orientation)
+    if pixels.size != picture.size:
+        raise source.error("the image does not have the size that its header gave")
+    return pixels
+
+
+def _decode(pictures: Sequence[Picture], device: torch.device) -> list[Pixels]:
+    try:
+        decoded = pipelines.run(device, [sample_of(it) for it in pictures])
+    except pipelines.DaliError as error:
+        if len(pictures) == 1:
+            raise MediaError(
+                f"{pictures[0].name}: DALI cannot decode the image: {error}"
+            ) from error
+        return [_decode([picture], device)[0] for picture in pictures]  # finds the one to blame
+    return list(map(pixels_of, pictures, decoded))
+
+
+def _after_metadata(data: bytes) -> int:
+    """Past the leading segments, one of which may hold a whole thumbnail."""
+    at = 2
+    while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] not in (b"\xda", b"\xff"):
+        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+    return at

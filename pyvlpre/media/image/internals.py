@@ -1,0 +1,116 @@
+"""All that pyvlpre needs of Pillow beyond its public calls. No other module may reach in.
+
+The image tests run on the oldest and the newest Pillow for the sake of this file.
+"""
+
+import contextlib
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin
+
+_core: Any = Image.core  # type: ignore[attr-defined]
+_WATCHED = "pyvlpre_watched"
+
+
+def plugins() -> Iterator[tuple[str, Any, Any]]:
+    """Each format's name, its class and its test of a file's start, as `Image.open` tries them."""
+    seen: list[str] = []
+    for register in (Image.preinit, Image.init):
+        register()
+        seen += (new := [it for it in Image.ID if it not in seen])
+        yield from ((name, *Image.OPEN[name]) for name in new)
+
+
+def png_info(file: BinaryIO, chunks: Iterable[tuple[bytes, int, int]]) -> dict[Any, Any]:
+    """What Pillow would put in `info` for these names, offsets and lengths; but for broken ones."""
+    stream = PngImagePlugin.PngStream(file)
+    for name, offset, length in chunks:
+        with contextlib.suppress(ValueError, SyntaxError, OSError):
+            stream.call(name, file.seek(offset), length)
+    return stream.im_info
+
+
+def is_lazy(image: Any) -> bool:
+    return bool(getattr(image, "tile", None))
+
+
+def file_of(image: Any) -> Any:
+    """That of an image that is yet to be decoded, unless it has been closed."""
+    file = getattr(image, "fp", None)
+    return file if is_lazy(image) and not getattr(file, "closed", False) else None
+
+
+def reopened(image: Any) -> Image.Image | None:
+    """An image like one that has not been decoded yet, over a copy of its file, if there is one."""
+    if not (file := file_of(image)) or image.tell():
+        return None
+    with contextlib.suppress(Exception):  # decoding it will tell
+        position, _, data = file.tell(), file.seek(0), file.read()
+        file.seek(position)
+        twin = type(image)(io.BytesIO(data), image.filename)
+        if (twin.size, twin.mode, twin.tile) == (image.size, image.mode, image.tile):
+            twin.info = dict(image.info)
+            return twin
+    return None
+
+
+def allocate(image: Any) -> None:
+    """Gives a lazy image the memory that it will be decoded into."""
+    if image.format == "TIFF":  # or it would apply Pillow's limit
+        size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+        image.im = Image.new(image.mode, size, None).im
+    elif image.format in ("JPEG", "MPO") and image.width * image.height > 1 << 21:
+        # Pillow would spread over 16 MB in blocks, which it cannot export.
+        image.im = _core.new_block(image.mode, image.size)
+
+
+def has_packed_rows(image: Image.Image) -> bool:
+    """Pillow's export takes padded rows for packed, and borrowed memory for its own."""
+    return not image.readonly and _core.get_alignment() == 1
+
+
+def copied(image: Image.Image, step: int) -> Any:
+    """One plain copy with the GIL released, where `np.asarray` makes two and holds it."""
+    memory: Any = np.empty(image.height * image.width * step, np.uint8)
+    mode = "L" if step == 1 else "RGBX"
+    target = Image.frombuffer(mode, image.size, memory, "raw", mode, 0, 1)
+    target.im.paste(image.im, (0, 0, *image.size))
+    return memory
+
+
+class _WatchedDecoder:
+    def __init__(self, mode: str, name: str, args: Any, watched: list[Any], *config: Any) -> None:
+        self._decoder: Any = Image._getdecoder(mode, name, args, config)
+        self.has_succeeded = False
+        watched.append(self)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._decoder, name)
+
+    def decode(self, data: bytes) -> tuple[int, int]:
+        used, error = self._decoder.decode(data)
+        self.has_succeeded = error >= 0 and (used < 0 or self._decoder.pulls_fd)
+        return used, error
+
+
+def load_strictly(image: Any) -> None:
+    """Reports damage that Pillow hides once any library has set its `LOAD_TRUNCATED_IMAGES`.
+
+    The switch cannot be turned off for a moment, since other threads rely on it. Instead, each
+    decoder of the image is wrapped, to see how it ended.
+    """
+    watched: list[_WatchedDecoder] = []
+    # libtiff reads the tile itself, and its errors are never hidden.
+    if ImageFile.LOAD_TRUNCATED_IMAGES and not getattr(image, "use_load_libtiff", False):
+        Image.register_decoder(_WATCHED, _WatchedDecoder)  # type: ignore[arg-type]
+        image.tile = [
+            it._replace(codec_name=_WATCHED, args=(it.codec_name, it.args, watched))
+            for it in image.tile
+        ]
+        image._ended = True  # or the JPEG plugin would make up the missing end
+    image.load()
+    if not all(it.has_succeeded for it in watched):
+        raise OSError("image file is truncated or damaged")

@@ -1,0 +1,213 @@
+"""Images of every accepted kind: the size first, the pixels later and in parallel."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from pyvlpre.errors import MediaError, SourceTypeError
+from pyvlpre.media.arrays import Array, array_pixels, copied
+from pyvlpre.media.image import formats, internals, pillow
+from pyvlpre.media.pixels import UPRIGHT, Arrivals, Orientation, Pixels
+from pyvlpre.media.source import Source, SourceLike, as_source, is_source
+from pyvlpre.plan import Size
+from pyvlpre.runtime import limits
+from pyvlpre.runtime.workers import arrivals
+
+ImageLike = SourceLike | Image.Image | Array
+
+
+class Style(NamedTuple):
+    """Loaders disagree about metadata and transparency, and a drop-in follows its original."""
+
+    exif: bool
+    flatten: Callable[[Image.Image], Image.Image]
+    own: bool = False  # pyvlpre's API, which ignores Pillow's switches and warns of lost pages
+
+
+AS_SHOWN = Style(exif=True, flatten=pillow.as_shown, own=True)
+AS_STORED = Style(exif=False, flatten=lambda image: image)  # Image.open(...).convert("RGB")
+
+
+class Picture(NamedTuple):
+    name: str
+    size: Size
+    load: Callable[[], Pixels]
+    in_memory: bool  # loading costs next to nothing
+    jpeg: tuple[Source, Orientation] | None = None  # for other decoders, where it is a plain one
+    is_stack: bool = False  # see open_images
+
+
+Listed = ImageLike | Picture | MediaError
+
+
+def list_images(
+    values: ImageLike | Iterable[ImageLike],
+    layout: str | None = None,
+    style: Style = AS_SHOWN,
+    sizes_only: bool = False,
+) -> list[Listed]:
+    """One image, several, or an array with a leading batch axis.
+
+    An iterator may change or close an item when it is asked for the next, so each of its items is
+    opened at once, and takes its own copy of the file or the pixels unless `sizes_only`.
+    """
+    several: Any = values
+    if isinstance(values, np.ndarray) and values.dtype.kind in "OTU":  # of paths, say
+        several = values.ravel().tolist()
+    elif isinstance(values, np.ndarray | torch.Tensor):
+        several = values if values.ndim == 4 else [values]
+    elif is_source(values) or not isinstance(values, Iterable):
+        several = [values]
+    elif not isinstance(values, list | tuple):
+        several = (
+            _taken(it, layout, style, f"image {n}", sizes_only) for n, it in enumerate(values)
+        )
+    listed = list(several)
+    if not listed:
+        raise ValueError("there are no images")
+    return listed
+
+
+def _taken(value: Any, layout: str | None, style: Style, label: str, sizes_only: bool) -> Listed:
+    try:
+        if is_source(value):
+            return as_source(value, label)  # type: ignore[return-value]
+        if isinstance(value, np.ndarray | torch.Tensor) and not sizes_only:
+            value = copied(value)
+        if (
+            isinstance(value, Image.Image)
+            and not sizes_only
+            and (twin := internals.reopened(value))
+        ):
+            return open_image(twin, layout, style, label)
+        picture = open_image(value, layout, style, label)
+        if sizes_only or not isinstance(value, Image.Image):
+            return picture
+        memory = (pixels := picture.load()).planes[0].memory
+        own = pixels.moved({id(memory): bytes(memory)})
+        return picture._replace(load=lambda: own, in_memory=True)
+    except MediaError as error:
+        return error
+
+
+def open_images(
+    values: ImageLike | Iterable[ImageLike],
+    layout: str | None = None,
+    style: Style = AS_SHOWN,
+    sizes_only: bool = False,
+) -> list[Picture]:
+    """A batch on a GPU is opened once: the same picture, a stack, stands for each of its images."""
+    if isinstance(values, torch.Tensor) and values.is_cuda and values.ndim == 4 and len(values):
+        stack = array_pixels(values, layout, "image 0", stacked=True)
+        picture = Picture("image 0", stack.size, lambda: stack, in_memory=True, is_stack=True)
+        return [picture] * stack.stack_height
+    listed = list_images(values, layout, style, sizes_only)
+    # An object given twice is opened once: two threads must not load one lazy image.
+    opened: dict[int, Picture] = {}
+    for number, value in enumerate(listed):
+        if id(value) not in opened:
+            opened[id(value)] = open_image(value, layout, style, f"image {number}")
+    return [opened[id(value)] for value in listed]
+
+
+def open_image(
+    value: Listed | Source,
+    layout: str | None = None,
+    style: Style = AS_SHOWN,
+    label: str = "the image",
+) -> Picture:
+    if isinstance(value, MediaError):
+        raise value
+    if isinstance(value, Picture):
+        return value
+    if isinstance(value, np.ndarray | torch.Tensor):
+        pixels = array_pixels(value, layout, label)
+        return Picture(label, pixels.size, lambda: pixels, in_memory=True)
+    if isinstance(value, Image.Image):
+        with pillow.reporting(name := str(getattr(value, "filename", "") or label)):
+            return _from_pillow(value, style, name)
+    if not is_source(value):
+        raise SourceTypeError(
+            f"{label} must be a path, bytes, a binary file, a data URI, a PIL image, an array or a "
+            f"tensor, not {type(value).__name__}"
+        )
+    return _from_source(as_source(value, label), style)
+
+
+def load_all(pictures: Sequence[Picture]) -> Arrivals:
+    """Yields (position, pixels) in groups, as they become ready."""
+    if pictures and pictures[0].is_stack:
+        yield [(0, pictures[0].load())]
+        return
+    positions: dict[Picture, list[int]] = {}
+    for position, picture in enumerate(pictures):
+        positions.setdefault(picture, []).append(position)
+
+    def load(picture: Picture) -> list[list[tuple[int, Pixels]]]:
+        pixels = picture.load()
+        return [[(position, pixels) for position in positions[picture]]]
+
+    if ready := [it for picture in positions if picture.in_memory for it in load(picture)[0]]:
+        yield ready
+    tasks = [functools.partial(load, picture) for picture in positions if not picture.in_memory]
+    if not tasks:
+        return
+    with contextlib.closing(arrivals(tasks, overlap=False)) as groups:
+        for group in groups:
+            yield [it for loaded in group for it in loaded]
+            del group
+
+
+def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
+    if 0 in image.size:
+        raise MediaError(f"{name}: the image is empty: its size is {image.size}")
+    limits.check_size(image.size, name)
+    orientation = pillow.exif_orientation(pillow.opened_elsewhere(image)) if style.exif else UPRIGHT
+
+    failures: list[MediaError] = []  # Pillow reports one only once, and then gives half a picture
+
+    def load() -> Pixels:
+        if failures:
+            raise failures[0]
+        try:
+            with pillow.reporting(name):
+                return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
+        except MediaError as error:
+            if internals.is_lazy(image) and not internals.file_of(image):
+                error.args = (f"{name}: the PIL image was closed before its pixels were loaded",)
+            failures.append(type(error)(*error.args))
+            raise
+
+    plain = image.mode in ("RGB", "L") and not internals.is_lazy(image)
+    one_block = image.width * image.height <= 1 << 22 and not image.readonly
+    return Picture(name, orientation.of_size(image.size), load, in_memory=plain and one_block)
+
+
+def _from_source(source: Source, style: Style) -> Picture:
+    # The file is opened twice, so that a long list of images does not hold as many descriptors.
+    with source.open() as file, pillow.reporting(source.name):
+        header = formats.open_header(file, source)
+        stored_size = header.size
+        orientation = pillow.exif_orientation(header) if style.exif else UPRIGHT
+        is_jpeg = header.format in ("JPEG", "MPO") and header.mode in ("RGB", "L")
+        jpeg = (source, orientation) if is_jpeg else None
+        has_more_pages = style.own and formats.has_more_pages(header)
+    if has_more_pages:
+        warnings.warn(f"{source.name} has several pages; only the first is used", stacklevel=1)
+
+    def load() -> Pixels:
+        with source.open() as file, pillow.reporting(source.name):
+            image = formats.open_header(file, source)
+            internals.allocate(image)
+            internals.load_strictly(image) if style.own else image.load()
+            if image.size != stored_size:
+                raise source.error("the image does not have the size that its header gave")
+            return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
+
+    return Picture(source.name, orientation.of_size(stored_size), load, False, jpeg)

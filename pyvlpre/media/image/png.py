@@ -1,0 +1,100 @@
+"""A PNG's chunks. Pillow refuses a file for faults in metadata that no viewer minds, and finds an
+orientation that is stored after the pixels only by decoding them."""
+
+import bisect
+import io
+import itertools
+import os
+import struct
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from PIL import PngImagePlugin
+
+from pyvlpre.media.image import internals
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+_AFFECTING_PIXELS = (b"tRNS", b"acTL", b"fcTL", b"fdAT")  # of those that a decoder may ignore
+_TEXTS = (b"tEXt", b"zTXt", b"iTXt")
+_KEYWORDS = (b"Raw profile type exif\0", b"XML:com.adobe.xmp\0", b"exif\0")
+
+
+class _Chunk(NamedTuple):
+    name: bytes
+    start: int
+    end: int
+
+
+def _chunks(file: BinaryIO) -> Iterator[_Chunk]:
+    """Up to the end, or to where the chain breaks."""
+    at, length = len(SIGNATURE), file.seek(0, os.SEEK_END)
+    while at + 12 <= length:
+        file.seek(at)
+        size, name = struct.unpack(">I4s", file.read(8))
+        if not name.isalpha() or name == b"IEND" or at + size + 12 > length:
+            return
+        yield _Chunk(name, at, at := at + size + 12)
+
+
+def _metadata(file: BinaryIO) -> list[_Chunk]:
+    optional = (it for it in _chunks(file) if it.name[:1].islower())
+    return [it for it in optional if it.name not in _AFFECTING_PIXELS]
+
+
+def _orientation(file: BinaryIO, chunks: list[_Chunk]) -> dict[Any, Any]:
+    found = []
+    for name, start, end in chunks:
+        file.seek(start + 8)
+        if name == b"eXIf" or (name in _TEXTS and file.read(32).startswith(_KEYWORDS)):
+            found.append((name, start + 8, end - start - 12))
+    return internals.png_info(file, found)
+
+
+def orientation_info(file: BinaryIO) -> dict[Any, Any]:
+    """What Pillow would put in `info` for the chunks that can hold an orientation."""
+    position = file.tell()
+    try:
+        return _orientation(file, _metadata(file))
+    finally:
+        file.seek(position)
+
+
+def opened(file: BinaryIO) -> Any:
+    """Pillow is shown only the chunks that make the pixels."""
+    metadata = _metadata(file)
+    info = _orientation(file, metadata)
+    shown: Any = io.BufferedReader(_Without(file, metadata)) if metadata else file
+    shown.seek(0)
+    image = PngImagePlugin.PngImageFile(shown, "")
+    image.info.update(info)
+    return image
+
+
+class _Without(io.RawIOBase):
+    """A file as if some of its chunks had been cut out."""
+
+    def __init__(self, file: BinaryIO, chunks: list[_Chunk]) -> None:
+        self._file, self._position = file, 0
+        self._lost = list(itertools.accumulate((it.end - it.start for it in chunks), initial=0))
+        self._cuts = [it.start - lost for it, lost in zip(chunks, self._lost, strict=False)]
+        self._cuts.append(file.seek(0, os.SEEK_END) - self._lost[-1])
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._cuts[-1])[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if (passed := bisect.bisect(self._cuts, self._position)) == len(self._cuts):
+            return 0
+        self._file.seek(self._position + self._lost[passed])
+        data = self._file.read(min(len(buffer), self._cuts[passed] - self._position))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

@@ -1,0 +1,93 @@
+"""A decoded picture, described where it lies. Media produces these and back ends read them."""
+
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple
+
+from pyvlpre.plan import Size
+
+
+class Plane(NamedTuple):
+    """One channel. The offset is from the lowest byte of `memory`; strides are in bytes."""
+
+    memory: Any  # anything with the buffer protocol, or a flat uint8 tensor on any device
+    offset: int
+    x_stride: int
+    y_stride: int
+
+
+class YuvMatrix(NamedTuple):
+    """See yuv_to_rgb in csrc/core/pixels.h."""
+
+    black: int
+    luma: int
+    red_v: int
+    green_u: int
+    green_v: int
+    blue_u: int
+
+
+class Orientation(NamedTuple):
+    """How to show stored pixels: first swap the axes, then reverse them."""
+
+    transpose: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
+
+    def of_size(self, size: Size) -> Size:
+        return (size[1], size[0]) if self.transpose else size
+
+
+UPRIGHT = Orientation()
+
+
+class Pixels(NamedTuple):
+    size: Size
+    planes: tuple[Plane, ...]  # R, G, B; or with a matrix Y and, at half the size, U and V
+    matrix: YuvMatrix | None = None
+    stack_height: int = 1  # a stack is several pictures that lie alike, `stack_stride` bytes apart
+    stack_stride: int = 0
+
+    def part(self, first: int, count: int) -> "Pixels":
+        """Some of a stack's pictures."""
+        if count == self.stack_height:
+            return self
+        planes = (it._replace(offset=it.offset + first * self.stack_stride) for it in self.planes)
+        return self._replace(planes=tuple(planes), stack_height=count)
+
+    def moved(self, copies: Mapping[int, Any]) -> "Pixels":
+        """The same in copies of its memory, which are given by the `id` of the original."""
+        planes = (Plane(copies.get(id(it.memory), it.memory), *it[1:]) for it in self.planes)
+        return self._replace(planes=tuple(planes))
+
+    def oriented(self, orientation: Orientation) -> "Pixels":
+        """A view of the same memory."""
+        if orientation == UPRIGHT:
+            return self
+        width, height = orientation.of_size(self.size)
+        planes = []
+        for channel, (memory, offset, x_stride, y_stride) in enumerate(self.planes):
+            subsampling = 2 if self.matrix and channel else 1
+            if orientation.transpose:
+                x_stride, y_stride = y_stride, x_stride
+            if orientation.flip_x:
+                offset, x_stride = offset + (width // subsampling - 1) * x_stride, -x_stride
+            if orientation.flip_y:
+                offset, y_stride = offset + (height // subsampling - 1) * y_stride, -y_stride
+            planes.append(Plane(memory, offset, x_stride, y_stride))
+        return self._replace(size=(width, height), planes=tuple(planes))
+
+
+# Pictures with their numbers, in groups, as they are decoded. A stack has the number of its first.
+Arrivals = Generator[list[tuple[int, Pixels]], None, None]
+
+
+def strided_planes(
+    memory: Any, strides: tuple[int, int, int], offset: int = 0
+) -> tuple[Plane, ...]:
+    """RGB with the given strides between rows, pixels and channels."""
+    y_stride, x_stride, channel_stride = strides
+    return tuple([Plane(memory, offset + c * channel_stride, x_stride, y_stride) for c in range(3)])
+
+
+def strided(memory: Any, size: Size, strides: tuple[int, int, int], offset: int = 0) -> Pixels:
+    return Pixels(size, strided_planes(memory, strides, offset))

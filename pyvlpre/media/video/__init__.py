@@ -1,0 +1,1 @@
+"""Videos through FFmpeg, and animations through Pillow."""

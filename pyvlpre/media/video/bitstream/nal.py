@@ -1,0 +1,52 @@
+"""The units and the picture order counts of H.264 and HEVC."""
+
+from pyvlpre.media.video.bitstream.base import Bits, expect
+
+EPOCH = 1 << 32  # between the places of two IDR pictures, at which the counts start again
+
+
+def delimited(data: bytes | memoryview) -> list[memoryview]:
+    """The units between start codes."""
+    return [memoryview(unit) for unit in bytes(data).split(b"\0\0\1")[1:] if unit]
+
+
+def prefixed(data: memoryview, length_size: int) -> list[memoryview]:
+    """Units that each follow their length."""
+    units, at, size = [], 0, len(data)
+    while at < size:
+        start = at + length_size
+        at = start + int.from_bytes(data[at:start], "big")
+        if at > start:
+            units.append(data[start:at])
+    expect(at == size)
+    return units
+
+
+def split(data: memoryview, length_size: int) -> list[memoryview]:
+    """A packet's units. A stream that has start codes has a `length_size` of 0."""
+    return prefixed(data, length_size) if length_size else delimited(data)
+
+
+def listed(data: memoryview, at: int, count: int) -> tuple[list[memoryview], int]:
+    """The parameter sets in an MP4 configuration record, and where they end."""
+    units = []
+    for _ in range(count):
+        end = at + 2 + (data[at] << 8 | data[at + 1])
+        units.append(data[at + 2 : end])
+        at = end
+    return units, at
+
+
+def unescaped(data: memoryview) -> bytes:
+    return data.tobytes().replace(b"\0\0\3", b"\0\0")
+
+
+def fields(data: memoryview) -> Bits:
+    return Bits(unescaped(data))
+
+
+def nearest_count(low_bits: int, width: int, previous: int) -> int:
+    """The order count with these low bits that is nearest to the previous one."""
+    modulus = 1 << width
+    step = (low_bits - previous) % modulus
+    return previous + (step if step <= modulus // 2 else step - modulus)

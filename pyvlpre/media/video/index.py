@@ -1,0 +1,168 @@
+"""Which frames a video has, and where they lie.
+
+Note [Frame numbers]
+Frame i is the i-th frame of a decode from the start. Usually the packets' timestamps tell which
+packet that is, and reading them costs next to nothing. That is a prediction: it is made only where
+every packet's own header says that it holds one frame and agrees about the order, and decoding
+checks it as it goes. Other streams, and those that fail a check, are decoded from the start, once
+to count the frames and again to fetch them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyvlpre.errors import DamageError
+from pyvlpre.media.source import Source
+from pyvlpre.media.video.container import Container
+from pyvlpre.media.video.frames import FrameFormat, Geometry, geometry_of
+from pyvlpre.media.video.packets import DEEPEST_REORDERING, Integers, PacketMap, predict
+from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.sequential import Salvage, sequential_frames
+from pyvlpre.runtime import limits
+from pyvlpre.runtime.workers import threads_per_task
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Source
+    as_shown: bool = True  # see geometry_of
+    salvage: bool = False  # damage makes frames unreadable, instead of the whole video
+
+
+@dataclass(frozen=True)
+class VideoIndex:
+    request: Request
+    codec: str
+    first: FrameFormat
+    geometry: Geometry
+    times: NDArray[np.float64]  # in seconds from the first frame, never decreasing
+    duration: float
+    stated_fps: float | None  # the header's
+    keyframes: Integers  # frame numbers, starting with 0
+    packets: PacketMap | None = None  # None where frames must be counted from the start
+    readable: Integers | None = None  # frame numbers, where damage was passed over
+    is_animation: bool = False  # an animated image, which Pillow decodes
+
+    @property
+    def decoder(self) -> str:
+        """The name of the one that reads it on the CPU."""
+        return "pillow" if self.is_animation else "pyav" if self.packets else "pyav-sequential"
+
+    def gone(self, frame: int) -> Exception:
+        return self.source.error(
+            f"frame {frame} has gone: the file changed while it was being read"
+        )
+
+    @property
+    def source(self) -> Source:
+        return self.request.source
+
+    @property
+    def num_frames(self) -> int:
+        return len(self.times)
+
+    @property
+    def fps(self) -> float:
+        """The mean rate. The header's is more precise than rounded timestamps, where it fits."""
+        stated = self.stated_fps
+        if stated and abs(stated * self.duration - self.num_frames) < 0.5:
+            return stated
+        return self.num_frames / self.duration
+
+
+def predict_index(request: Request) -> VideoIndex | None:
+    """From timestamps, if they can be believed. See Note [Frame numbers]."""
+    with contextlib.closing(Container(request.source, quick=True)) as container:
+        if not (prediction := predict(container)):
+            return None
+        packets, first, last_duration = prediction
+        ticks = packets.ids[packets.frame_packets, 0]
+        keyframes = packets.packet_frames[packets.keyframes]
+        index = _index(request, container, first, ticks, last_duration, keyframes)
+        return replace(index, packets=packets)
+
+
+def scan_index(request: Request) -> VideoIndex:
+    """By decoding everything. See Note [Noticing damage]."""
+    for threads in dict.fromkeys((threads_per_task(), 1)):
+        try:
+            with contextlib.closing(Container(request.source, quick=False)) as container:
+                return _scan(request, container, sequential_frames(container, threads))
+        except DamageError:
+            if threads == 1 and not request.salvage:
+                raise
+    with contextlib.closing(Container(request.source, quick=False)) as container:
+        salvage = Salvage(container)
+        index = _scan(request, container, salvage.frames())
+        whole = salvage.whole_frames()
+    if not whole:
+        raise request.source.error("the video is damaged, and none of its frames is whole")
+    return replace(index, readable=np.array(whole, np.int64))
+
+
+def _scan(request: Request, container: Container, frames: Iterator[av.VideoFrame]) -> VideoIndex:
+    first = last = next(frames, None)
+    if first is None or last is None:
+        raise request.source.error("the video has no frames that can be decoded")
+    stamps, keyframes = [first.pts], []
+    for last in frames:
+        limits.check_size((last.width, last.height), request.source.name, "the frame size")
+        if last.key_frame:
+            keyframes.append(len(stamps))
+        stamps.append(last.pts)
+    known = None if None in stamps else np.array(stamps, np.int64)
+    ticks = _in_showing_order(known, len(stamps), container)
+    return _index(request, container, first, ticks, last.duration, np.array(keyframes, np.int64))
+
+
+def _nominal_ticks(container: Container) -> float:
+    stream = container.stream
+    return float(1 / ((stream.guessed_rate or stream.average_rate or 25) * container.tick))
+
+
+def _in_showing_order(
+    stamps: Integers | None, count: int, container: Container
+) -> NDArray[np.float64]:
+    """Times that never decrease, from stamps that may be missing, shuffled or restarted."""
+    nominal = _nominal_ticks(container)
+    if stamps is None or stamps.min() == stamps.max():
+        return np.arange(count, dtype=np.float64) * nominal
+    order = np.argsort(stamps, kind="stable")
+    if np.abs(order - np.arange(count)).max() <= DEEPEST_REORDERING:
+        stamps = stamps[order]  # decoding times stood in for showing times
+    steps = np.diff(stamps.astype(np.float64))
+    return np.concatenate([[0.0], np.where(steps < 0, nominal, steps).cumsum()])
+
+
+def _index(
+    request: Request,
+    container: Container,
+    first: av.VideoFrame,
+    ticks: Integers | NDArray[np.float64],
+    last_duration: int,
+    keyframes: Integers,
+) -> VideoIndex:
+    stream, tick = container.stream, container.tick
+    elapsed = ticks.astype(np.float64) - float(ticks[0])
+    if last_duration <= 0:
+        mean = elapsed[-1] / (len(ticks) - 1) if elapsed[-1] else _nominal_ticks(container)
+        last_duration = max(1, round(mean))
+    pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
+    geometry = geometry_of(first, pixel_aspect, request.as_shown)
+    limits.check_size(geometry.size, request.source.name, "the frame size")
+    return VideoIndex(
+        request=request,
+        codec=stream.codec_context.codec.canonical_name,
+        first=FrameFormat.of(first),
+        geometry=geometry,
+        times=elapsed * tick.numerator / tick.denominator,
+        duration=float((elapsed[-1] + last_duration) * tick.numerator / tick.denominator),
+        stated_fps=float(stream.average_rate) if stream.average_rate else None,
+        keyframes=np.append(0, keyframes[keyframes > 0]),
+    )

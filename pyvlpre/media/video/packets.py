@@ -1,0 +1,116 @@
+"""Which packet holds which frame, from timestamps and headers. See Note [Frame numbers]."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyvlpre.media.video.bitstream import READERS
+from pyvlpre.media.video.bitstream.base import UNREADABLE, Headers, Irregular, expect
+from pyvlpre.media.video.container import Container, Packet, showing_time
+from pyvlpre.media.video.pyav import av
+from pyvlpre.runtime import logger
+
+DEEPEST_REORDERING = 16
+_NO_TIME = -(2**63)
+
+Integers = NDArray[np.int64]
+
+
+def identity(packet: Packet) -> list[int]:
+    """Enough to recognise a packet after a seek: its showing time, its size and its position."""
+    time = showing_time(packet)
+    return [_NO_TIME if time is None else time, packet.size, packet.pos or 0]
+
+
+@dataclass(frozen=True)
+class PacketMap:
+    """Packets are numbered in the order in which they are stored."""
+
+    ids: Integers  # by packet: its identity
+    seek_times: Integers  # by packet: the earlier of its two timestamps
+    keyframes: Integers  # packet numbers
+    frame_packets: Integers  # by frame: its packet
+    packet_frames: Integers  # by packet: its frame, or -1 where an edit list hides it
+    reorder_depth: int
+    may_skip: bool  # unwanted frames that no other refers to can be left out
+
+    def keyframe_for(self, frames: Sequence[int]) -> Integers:
+        """The packets from which the frames are decoded. A frame that is stored after a keyframe
+        but shown before it belongs to an open group, and needs the keyframe before."""
+        pts = self.ids[:, 0]
+        found = np.searchsorted(pts[self.keyframes], pts[self.frame_packets[frames]], side="right")
+        return self.keyframes[found - 1]
+
+
+class Prediction(NamedTuple):
+    packets: PacketMap
+    first_frame: av.VideoFrame
+    last_duration: int
+
+
+def predict(container: Container) -> Prediction | None:
+    """None unless the timestamps and the packets' own headers agree."""
+    decoder = container.decoder(threads=1)
+    first_frame, rows = None, array.array("q")
+    try:
+        codec = decoder.codec.canonical_name
+        expect(codec in READERS, f"the headers of {codec} are not read")
+        headers = READERS[codec](decoder.extradata or b"")
+        for packet in container.packets():
+            pts, dts = showing_time(packet), packet.dts
+            if pts is None:
+                raise Irregular("a packet has no timestamp")
+            expect(not (rows and _changes_the_decoder(packet)), "the stream's parameters change")
+            expect(not (packet.is_corrupt or container.has_hole(packet)), "a packet is damaged")
+            headers.add(memoryview(packet), packet.is_keyframe)
+            first_frame = first_frame or _decode_alone(decoder, packet)
+            seek_time = pts if dts is None or pts < dts else dts
+            hidden, duration = packet.is_discard, packet.duration or 0
+            rows.extend((pts, packet.size, packet.pos or 0, seek_time, hidden, duration))
+        if first_frame is None or first_frame.interlaced_frame:  # a packet may be one field
+            raise Irregular("it is interlaced, or has no frames")
+        expect(not container.lost_before(None), "a part of the file is lost")
+        table = np.frombuffer(rows, np.int64).reshape(-1, 6)
+        packets = _map_packets(table[:, :3], table[:, 3], table[:, 4] != 0, headers)
+    except (*UNREADABLE, av.FFmpegError) as error:
+        logger.debug("%s: decoding from the start, since %s", container.source.name, error)
+        return None
+    return Prediction(packets, first_frame, int(table[packets.frame_packets[-1], 5]))
+
+
+def _changes_the_decoder(packet: Packet) -> bool:
+    return packet.has_sidedata("new_extradata") or packet.has_sidedata("palette")
+
+
+def _decode_alone(decoder: av.VideoCodecContext, packet: Packet) -> av.VideoFrame:
+    expect(packet.is_keyframe, "it does not start with a keyframe")
+    if packet.is_discard:  # the decoder would swallow it
+        packet = av.Packet(bytes(packet))
+    (frame,) = decoder.decode(packet) + decoder.decode(None)
+    expect(not frame.is_corrupt)
+    return frame
+
+
+def _map_packets(
+    ids: Integers, seek_times: Integers, is_hidden: NDArray[np.bool_], headers: Headers
+) -> PacketMap:
+    pts, places = ids[:, 0], np.frombuffer(headers.order, np.int64)
+    keyframes = np.array(headers.keyframes(), np.int64)
+    order = np.argsort(pts, kind="stable")
+    depth = int((order - np.arange(len(pts))).max())
+    frame_packets = order[~is_hidden[order]]
+    expect(len(frame_packets) and order[0] == keyframes[0] == 0 and depth <= DEEPEST_REORDERING)
+    for times in (pts[order], places[order]):
+        expect((times[1:] > times[:-1]).all(), "its timestamps and its headers disagree")
+    expect((np.maximum.accumulate(pts)[keyframes] == pts[keyframes]).all())
+    packet_frames = np.full(len(pts), -1, np.int64)
+    packet_frames[frame_packets] = np.arange(len(frame_packets))
+    return PacketMap(
+        ids, seek_times, keyframes, frame_packets, packet_frames, depth, headers.may_skip
+    )

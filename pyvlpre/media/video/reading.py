@@ -1,0 +1,101 @@
+"""Videos: the index first, then the wanted frames, in parallel."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from pyvlpre.errors import one_of
+from pyvlpre.media.pixels import Arrivals, Pixels
+from pyvlpre.media.source import as_source
+from pyvlpre.media.video import animation
+from pyvlpre.media.video.container import Container
+from pyvlpre.media.video.frames import frame_pixels
+from pyvlpre.media.video.index import Request, VideoIndex, predict_index, scan_index
+from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.seeking import RunDecoder, runs_for
+from pyvlpre.media.video.sequential import Salvage, sequential_frames
+from pyvlpre.runtime import limits
+from pyvlpre.runtime.workers import Task, arrivals, threads_per_task
+
+Numbered: TypeAlias = "tuple[int, av.VideoFrame]"
+
+
+class Hardware(Protocol):
+    def settings(self) -> Any: ...
+    def decoder(self, container: Container) -> contextlib.AbstractContextManager[Any]: ...
+    def pixels(self, frame: av.VideoFrame) -> Pixels: ...
+
+
+def salvages(on_damage: str) -> bool:
+    return one_of("on_damage", on_damage, ("raise", "skip")) == "skip"
+
+
+def open_video(source: Any, on_damage: str = "raise", as_shown: bool = True) -> VideoIndex:
+    request = Request(as_source(source, "the video"), as_shown, salvage := salvages(on_damage))
+    if animated := animation.index_of(request):
+        return animated
+    predicted = predict_index(request)
+    if predicted and not salvage:
+        return predicted
+    # A frame that is lost moves the numbers of all later ones, and only decoding can tell.
+    scanned = scan_index(request)
+    is_sound = predicted and scanned.readable is None and scanned.num_frames == predicted.num_frames
+    return predicted if predicted and is_sound else scanned
+
+
+def load_frames(
+    index: VideoIndex, wanted: Sequence[int], nvdec: Hardware | None = None, most: int | None = None
+) -> Arrivals:
+    """Yields (frame number, pixels) in groups, as they become ready. `wanted` ascends."""
+    if index.is_animation:
+        yield from arrivals([functools.partial(animation.load_frames, index, wanted)])
+        return
+    hwaccel = nvdec.settings if nvdec else lambda: None
+
+    def load(decode: Task[Numbered]) -> Iterator[tuple[int, Pixels]]:
+        for number, frame in decode():
+            limits.check_size((frame.width, frame.height), index.source.name, "the frame size")
+            try:
+                yield number, nvdec.pixels(frame) if nvdec else frame_pixels(frame, index.geometry)
+            except av.FFmpegError as error:
+                cause = f"frame {number} cannot be converted to RGB: {error.strerror}"
+                raise index.source.error(cause) from error
+
+    with contextlib.ExitStack() as stack:
+        decodes: list[Task[Numbered]]
+        if index.packets:
+            decoder = RunDecoder(index.source, index.packets)
+            stack.callback(decoder.close)
+            decodes = [
+                functools.partial(decoder.decode_in_hardware, nvdec.decoder, run)
+                if nvdec
+                else functools.partial(decoder.decode, run)
+                for run in runs_for(index.packets, wanted)
+            ]
+        else:
+            decodes = [functools.partial(_count_forward, index, wanted, hwaccel)]
+        tasks = [functools.partial(load, decode) for decode in decodes]
+        yield from arrivals(tasks, most=most)
+
+
+def _count_forward(
+    index: VideoIndex, wanted: Sequence[int], hwaccel: Callable[[], Any]
+) -> Iterator[Numbered]:
+    source, remaining = index.source, set(wanted)
+    if not remaining:
+        return
+    with contextlib.closing(Container(source, quick=False, hwaccel=hwaccel())) as container:
+        if index.readable is None:
+            frames = sequential_frames(container, threads_per_task(), strict=False)
+        else:
+            frames = Salvage(container).frames()
+        for number, frame in enumerate(frames):
+            if number in remaining:
+                remaining.remove(number)
+                yield number, frame
+            if not remaining:
+                return
+    raise index.gone(min(remaining))

@@ -1,0 +1,165 @@
+"""Decoding only what the wanted frames need, and checking the index on the way."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyvlpre.errors import DamageError
+from pyvlpre.media.source import Source
+from pyvlpre.media.video.container import Container, HardwareError, Packet
+from pyvlpre.media.video.packets import PacketMap, identity
+from pyvlpre.media.video.pyav import av
+from pyvlpre.runtime.workers import threads_per_task
+
+
+class Misprediction(Exception):
+    """The decoder did not do what the timestamps said. See Note [Frame numbers]."""
+
+
+class Run(NamedTuple):
+    """Frames that are decoded from one keyframe."""
+
+    keyframe: int  # a packet number
+    frames: tuple[int, ...]  # ascending
+
+
+def runs_for(packets: PacketMap, frames: Sequence[int]) -> list[Run]:
+    """Longest first, so that the threads finish together. `frames` ascend."""
+    pairs = zip(packets.keyframe_for(frames).tolist(), frames, strict=True)
+    runs = [
+        Run(keyframe, tuple(frame for _, frame in group))
+        for keyframe, group in itertools.groupby(pairs, key=lambda pair: pair[0])
+    ]
+    return sorted(runs, key=lambda run: run.keyframe - int(packets.frame_packets[run.frames[-1]]))
+
+
+class RunDecoder:
+    """Decodes runs on any number of threads. Open files pass from one run to the next."""
+
+    def __init__(self, source: Source, packets: PacketMap) -> None:
+        self._source = source
+        self._map = packets
+        self._idle: list[Container] = []
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def decode(self, run: Run) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Frames come twice if the run is tried again. See Note [Noticing damage]."""
+        for again in (False, True):
+            container, packets = self._open_at(run.keyframe, fresh=again)
+            decoder = container.decoder(1 if again else threads_per_task())
+            if decoder.name == "h264" and not decoder.is_open:  # a wrong guess would drop frames
+                decoder.reorder_depth = max(decoder.reorder_depth, self._map.reorder_depth)
+            with contextlib.ExitStack() as failure:
+                failure.callback(container.close)  # a decoder that has failed is not used again
+                try:
+                    yield from _decode_run(decoder, packets, self._map, run)
+                except (Misprediction, DamageError) as error:
+                    if decoder.thread_count > 1:
+                        continue
+                    raise Misprediction from error
+                failure.pop_all()
+            self._idle.append(container)
+            return
+
+    def decode_in_hardware(
+        self, borrow: Callable[[Container], contextlib.AbstractContextManager[Any]], run: Run
+    ) -> Iterator[tuple[int, av.VideoFrame]]:
+        container, packets = self._open_at(run.keyframe)
+        try:
+            with borrow(container) as decoder:
+                yield from _decode_run(decoder, packets, self._map, run)
+        except (Misprediction, DamageError) as error:
+            if isinstance(error, Misprediction) and isinstance(error.__cause__, av.FFmpegError):
+                raise HardwareError(self._source.name, error) from error
+            raise Misprediction from error
+        finally:
+            self._idle.append(container)
+
+    def read(self, keyframe: int, end: int) -> Iterator[Packet]:
+        """Packets from a keyframe up to `end`, not decoded."""
+        container, packets = self._open_at(keyframe)
+        self._idle.append(container)
+        return itertools.islice(packets, end - keyframe)
+
+    def _open(self) -> Container:
+        return Container(self._source, quick=True)
+
+    def _open_at(self, keyframe: int, fresh: bool = False) -> tuple[Container, Iterator[Packet]]:
+        """Containers seek by one timestamp or the other, and some land late. Failing both, the
+        packets are read from the start, which is still far cheaper than decoding them."""
+        if keyframe:
+            try:
+                container = self._open() if fresh else self._idle.pop()
+            except IndexError:
+                container = self._open()
+            earlier = self._map.keyframes[np.searchsorted(self._map.keyframes, keyframe) - 1]
+            times = self._map.ids[keyframe, 0], *self._map.seek_times[[keyframe, earlier]]
+            with contextlib.ExitStack() as failure:
+                failure.callback(container.close)
+                for time in dict.fromkeys(times):
+                    container.seek(int(time))
+                    if packets := self._find(container, keyframe):
+                        container.stream.codec_context.flush_buffers()
+                        failure.pop_all()
+                        return container, packets
+        container = self._open()
+        return container, itertools.islice(container.packets(), keyframe, None)
+
+    def _find(self, container: Container, keyframe: int) -> Iterator[Packet] | None:
+        wanted = self._map.ids[keyframe].tolist()
+        packets = container.packets()
+        with contextlib.suppress(DamageError):  # a bad index may lead into the middle of a packet
+            for packet in packets:
+                found = identity(packet)
+                if found == wanted:
+                    return itertools.chain([packet], packets)
+                if found[0] >= wanted[0]:
+                    break
+        return None
+
+
+def _decode_run(
+    decoder: av.VideoCodecContext, stored: Iterator[Packet], packets: PacketMap, run: Run
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Ends only when the decoder is drained, since a frame that it holds back may turn out to be
+    damaged, and those already yielded may refer to it."""
+    pts, wanted = packets.ids[:, 0], set(run.frames)
+    numbers = range(run.keyframe, int(packets.frame_packets[list(run.frames)].max()) + 1)
+    owed, previous = set(wanted), -1
+
+    for number, packet in itertools.chain(zip(numbers, stored, strict=False), [(-1, None)]):
+        if packet is not None:
+            if identity(packet) != packets.ids[number].tolist():
+                raise Misprediction
+            shown_as = int(packets.packet_frames[number])
+            if packets.may_skip:
+                decoder.skip_frame = "DEFAULT" if shown_as in wanted else "NONREF"
+            elif shown_as >= 0 and pts[number] >= pts[run.keyframe]:
+                owed.add(shown_as)
+            packet.pts = number  # the frame will tell which packet it came from
+        try:
+            frames = decoder.decode(packet)
+        except av.FFmpegError as error:
+            raise Misprediction(error.strerror) from error
+        for frame in frames:
+            if frame.pts is None or frame.pts not in numbers:
+                raise Misprediction
+            if pts[frame.pts] < pts[run.keyframe]:
+                continue  # it leads an open group, whose references this run does not have
+            index = int(packets.packet_frames[frame.pts])
+            if frame.is_corrupt or index <= previous:
+                raise Misprediction
+            previous = index
+            owed.discard(index)
+            if index in wanted:
+                yield index, frame
+    if owed:
+        raise Misprediction

@@ -1,0 +1,1 @@
+"""The one way from a source to its tensors: open it, `Recipe.plan` it, and `run` the plan."""

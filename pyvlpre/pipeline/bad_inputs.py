@@ -1,0 +1,73 @@
+"""Going on past bad inputs."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from pyvlpre.backends.base import Backend
+from pyvlpre.errors import MediaError, one_of
+from pyvlpre.media.decoders import decode
+from pyvlpre.media.image.pictures import Picture, open_image
+from pyvlpre.pipeline.budget import BudgetError
+from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.running import Result, run
+from pyvlpre.runtime.workers import in_parallel
+
+T = TypeVar("T")
+
+
+def reports_errors(on_error: str) -> bool:
+    return one_of("on_error", on_error, ("raise", "report")) == "report"
+
+
+def outcome(work: Callable[[], T], name: str) -> T | MediaError:
+    """The error comes without its traceback, which would keep half-made tensors alive."""
+    try:
+        return work()
+    except MediaError as error:
+        return type(error)(*error.args)
+    except BudgetError as error:
+        return MediaError(f"{name}: {error}")
+
+
+def run_readable(
+    images: Sequence[Any],
+    layout: str | None,
+    recipe: Recipe,
+    backend: Backend,
+    decoder: str,
+    out: torch.Tensor | None,
+) -> tuple[Result, dict[int, MediaError]]:
+    """Runs the good images, and returns the others' errors by position. One that fails only when
+    it is decoded costs a second try, since it changes the batch's layout."""
+
+    def opened(position: int) -> Picture:
+        picture = open_image(images[position], layout, label=f"image {position}")
+        Recipe(recipe.family).plan([picture])
+        return picture
+
+    def tried(position: int) -> Picture | MediaError:
+        picture = pictures[position]
+        result = outcome(lambda: list(decode([picture], (), decoder, backend.device)[0]), "")
+        return result if isinstance(result, MediaError) else picture
+
+    # As in open_images, an object given twice is opened once.
+    firsts = {id(image): position for position, image in reversed(list(enumerate(images)))}
+    found = {it: outcome(functools.partial(opened, it), "") for it in firsts.values()}
+
+    def attempt() -> tuple[Result, dict[int, MediaError]]:
+        results = [found[firsts[id(image)]] for image in images]
+        errors = {n: it for n, it in enumerate(results) if isinstance(it, MediaError)}
+        if len(errors) == len(results):
+            raise MediaError(f"none of the images can be read; the first: {errors[0]}")
+        planned = recipe.plan([it for it in results if isinstance(it, Picture)])
+        return run(planned, backend, decoder, out), errors
+
+    with contextlib.suppress(MediaError):
+        return attempt()
+    pictures = {n: it for n, it in found.items() if isinstance(it, Picture)}
+    found.update(in_parallel(tried, pictures, overlap=True))
+    return attempt()

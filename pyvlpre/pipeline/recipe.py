@@ -1,0 +1,117 @@
+"""From a call's options and its media's sizes to a plan. Estimates and results share it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from pyvlpre.errors import MediaError, UnfitError, positive_int
+from pyvlpre.families.base import Family, UnfitSize, plan_image
+from pyvlpre.media.image.pictures import Picture
+from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.pipeline.budget import BudgetError, largest_fitting, within
+from pyvlpre.pipeline.sampling import Sampling
+from pyvlpre.plan import Size
+from pyvlpre.plan.items import BatchPlan, Item, collate
+from pyvlpre.runtime import limits
+
+Media = Sequence[Picture] | VideoIndex
+
+
+class Recipe(NamedTuple):
+    """With the media, it determines the tensors."""
+
+    family: Family
+    dtype: torch.dtype = torch.float32
+    max_tokens: int | None = None
+    sampling: Sampling | None = None  # for video; pictures then count as the sampled frames
+
+    @staticmethod
+    def checked(
+        family: Family,
+        dtype: torch.dtype,
+        max_tiles: int | None,
+        max_tokens: int | None,
+        sampling: Sampling | None = None,
+    ) -> "Recipe":
+        family = family.for_video() if sampling else family
+        if max_tiles is not None:
+            family = family.with_max_tiles(positive_int("max_tiles", max_tiles))
+        most = getattr(family, "max_tiles", None) or 1  # the search for a grid grows with it
+        limits.check("tiles", most, f"a grid of up to {most} tiles")
+        budget = None if max_tokens is None else positive_int("max_tokens", max_tokens)
+        return Recipe(family, dtype, budget, sampling)
+
+    def plan(self, media: Media) -> "Planned":
+        try:
+            if isinstance(media, VideoIndex):
+                return self._plan_video(media)
+            sizes = tuple([picture.size for picture in media])
+            if not self.sampling:
+                return Planned(self, media, *_plan_images(self.family, self.max_tokens, sizes))
+            if len(set(sizes)) > 1:
+                raise MediaError(f"{media[0].name}: the video's frames differ in size")
+            family, plan = _fitted(
+                self.family, lambda it: it.plan_video(sizes[0], len(sizes), 1), self.max_tokens
+            )
+            return Planned(self, media, family, plan)
+        except UnfitSize as error:
+            unfit = (
+                media.source if isinstance(media, VideoIndex) else media[sizes.index(error.size)]
+            )
+            raise UnfitError(f"{unfit.name}: {error}") from None
+
+    def _plan_video(self, index: VideoIndex) -> "Planned":
+        sampling = self.sampling
+        assert sampling
+
+        def items(family: Family, count: int) -> list[Item]:
+            return family.plan_video(index.geometry.size, count, count / sampling.seconds(index))
+
+        def fitted(frames: list[int]) -> Planned:
+            family, plan = _fitted(self.family, lambda it: items(it, len(frames)), self.max_tokens)
+            return Planned(self, index, family, plan, frames, index.times[frames].tolist())
+
+        frames = sampling.frames(index, self.family)
+        try:
+            return fitted(frames)
+        except BudgetError as error:
+            most, least, _ = error.args
+            if sampling.fixes_count:
+                raise BudgetError(most, least, ", or ask for fewer frames") from None
+        count = largest_fitting(
+            len(frames), functools.partial(items, self.family.with_detail(1)), most
+        )
+        return fitted(sampling.with_count(count).frames(index, self.family))
+
+
+class Planned(NamedTuple):
+    recipe: Recipe
+    media: Media
+    family: Family  # with the detail that the budget allows
+    plan: BatchPlan
+    frames: list[int] | None = None
+    timestamps: list[float] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.plan.nbytes(self.recipe.dtype.itemsize)
+
+
+def collated(family: Family, items: Sequence[Item]) -> BatchPlan:
+    return collate(items, family.samples(len(items)))
+
+
+def _fitted(
+    family: Family, plan: Callable[[Family], list[Item]], max_tokens: int | None
+) -> tuple[Family, BatchPlan]:
+    family = within(family, plan, max_tokens)
+    return family, collated(family, plan(family))
+
+
+@functools.lru_cache(maxsize=8)
+def _plan_images(
+    family: Family, most: int | None, sizes: tuple[Size, ...]
+) -> tuple[Family, BatchPlan]:
+    return _fitted(family, lambda it: [plan_image(it, size) for size in sizes], most)

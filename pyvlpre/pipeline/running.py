@@ -1,0 +1,148 @@
+"""Fills a batch's tensors with pixels as they are decoded."""
+
+import contextlib
+import itertools
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pyvlpre.backends import memory
+from pyvlpre.backends.base import Backend, Stack
+from pyvlpre.backends.tensors import copy, joined, write_fill
+from pyvlpre.media.arrays import overlaps
+from pyvlpre.media.decoders import decode
+from pyvlpre.media.pixels import Arrivals, Pixels
+from pyvlpre.media.video.index import VideoIndex, scan_index
+from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.plan.items import BatchPlan, Mask, Placement, collate
+from pyvlpre.runtime import limits, logger
+
+
+class Result(NamedTuple):
+    planned: Planned  # decoding may have corrected it
+    tensors: list[torch.Tensor]  # one for each of the plan's shapes
+    backend: Backend
+    decoder: str
+
+    def model_inputs(self, on_host: Collection[str] = ()) -> dict[str, Any]:
+        plan, first = self.planned.plan, self.tensors[0]
+        inputs: dict[str, Any] = dict(zip(plan.shapes, self.tensors, strict=True))
+        inputs |= {name: joined([first[it] for it in rows]) for name, rows in plan.parts.items()}
+        for name, value in plan.inputs.items():
+            if isinstance(value, list):
+                inputs[name] = list(value)  # plans are shared
+            else:  # a large mask is a broadcast of a small one, and only that has to travel
+                small = torch.from_numpy(
+                    value.make() if isinstance(value, Mask) else np.array(value)
+                )
+                where = memory if name in on_host else self.backend
+                inputs[name] = copy(where.empty(value.shape, small.dtype), small)
+        return inputs
+
+
+def run(
+    planned: Planned,
+    backend: Backend,
+    decoder: str = "auto",
+    out: torch.Tensor | None = None,
+    apart: bool = False,
+) -> Result:
+    """With `apart`, each item gets tensors of its own, which follow each other in the result."""
+    media = planned.media
+    if isinstance(media, VideoIndex):
+        name = media.source.name
+    else:
+        name = media[0].name if len(media) == 1 else f"{len(media)} images"
+        for picture in dict.fromkeys(media) if out is not None else ():
+            if picture.in_memory and overlaps(picture.load(), out):
+                raise ValueError(f"out overlaps the memory of {picture.name}")
+    arrivals, ran = decode(media, planned.frames or (), decoder, backend.device)
+    logger.debug("%s: decoding with %s, for decoder=%r", name, ran, decoder)
+    with contextlib.suppress(Misprediction):
+        tensors = execute(planned.plan, arrivals, backend, planned.recipe.dtype, name, out, apart)
+        return Result(planned, tensors, backend, ran)
+    assert isinstance(media, VideoIndex)
+    logger.debug("%s: decoding from the start, since its timestamps proved wrong", name)
+    return run(planned.recipe.plan(scan_index(media.request)), backend, decoder, out, apart)
+
+
+def execute(
+    plan: BatchPlan,
+    arrivals: Arrivals,
+    backend: Backend,
+    dtype: torch.dtype,
+    name: str,
+    out: torch.Tensor | None = None,
+    apart: bool = False,
+) -> list[torch.Tensor]:
+    """`out` serves as the first tensor."""
+    check_limits(plan, dtype, name)
+    logger.debug("%s: computing with the %s kernels, %s", name, backend.name, backend.reason)
+    plans = [collate([it]) for it in plan.items] if apart else [plan]
+    targets = [_allocated(it, backend, dtype, out) for it in plans]
+    owners = [n for n, it in enumerate(plans) for _ in it.placements]
+    placements = [placement for it in plans for placement in it.placements]
+    with contextlib.closing(arrivals):
+        for group in arrivals:
+            _write(group, placements, owners, targets, backend)
+            del group  # free these pixels while the next are awaited
+    return [tensor for it in targets for tensor in it]
+
+
+def _write(
+    group: list[tuple[int, Pixels]],
+    placements: Sequence[Placement],
+    owners: Sequence[int],
+    targets: Sequence[list[torch.Tensor]],
+    backend: Backend,
+) -> None:
+    """A stack of pixels stays whole for as long as its pictures share a plan."""
+    work: dict[int, list[Stack]] = {}
+    for position, pixels in group:
+        first, own = 0, placements[position : position + pixels.stack_height]
+        for plan, alike in itertools.groupby(own, operator.itemgetter(0)):
+            offsets = [it.offsets for it in alike]
+            stack = Stack(plan, pixels.part(first, len(offsets)), offsets)
+            work.setdefault(owners[position], []).append(stack)
+            first += len(offsets)
+    for owner, stacks in work.items():
+        backend.run(stacks, targets[owner])
+
+
+def check_limits(plan: BatchPlan, dtype: torch.dtype, name: str) -> None:
+    tiles, size = sum(plan.num_tiles), plan.nbytes(dtype.itemsize)
+    limits.check("tiles", tiles, f"{name}: a batch of {tiles:,} tiles")
+    limits.check("output_bytes", size, f"{name}: an output of {size:,} bytes")
+    for picture in plan.pictures:
+        limits.check_size(picture, name, "a resized picture of")
+
+
+def _allocated(
+    plan: BatchPlan, backend: Backend, dtype: torch.dtype, out: torch.Tensor | None
+) -> list[torch.Tensor]:
+    first, *others = plan.shapes.values()
+    tensors = [backend.empty(first, dtype) if out is None else _fit(out, first, dtype, backend)]
+    tensors += [backend.empty(shape, dtype) for shape in others]
+    for fill in plan.fills:
+        write_fill(tensors[fill.tensor], fill)
+    return tensors
+
+
+def _fit(
+    out: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype, backend: Backend
+) -> torch.Tensor:
+    if not isinstance(out, torch.Tensor):
+        raise TypeError(f"out must be a tensor, not {type(out).__name__}")
+    if out.dtype != dtype or out.device != backend.device:
+        raise ValueError(
+            f"out must be {dtype} on {backend.device}, not {out.dtype} on {out.device}"
+        )
+    if out.shape[1:] != shape[1:] or len(out) < shape[0]:
+        raise ValueError(f"out must have the shape {shape}, or more rows; not {tuple(out.shape)}")
+    if not out.is_contiguous() or out.requires_grad:
+        raise ValueError("out must be contiguous and must not require a gradient")
+    return out if len(out) == shape[0] else out[: shape[0]]

@@ -1,0 +1,60 @@
+"""How each library resizes, as settings of the kernels."""
+
+import PIL
+import torch
+
+from pyvlpre.errors import Unsupported
+from pyvlpre.plan import Size
+from pyvlpre.plan.stages import SOURCE, Box, Canvas, Stage, Window
+
+FILTERS = ("bicubic", "bilinear", "lanczos", "box", "hamming", "nearest", "nearest-exact")
+LIKES = ("pillow", "pillow-12.1", "pillow-12.2", "pillow-13", "torchvision")
+
+
+def installed_pillow() -> str:
+    version = tuple(int(part) for part in PIL.__version__.split(".")[:2])
+    if version >= (13, 0):
+        return "pillow-13"
+    return "pillow-12.2" if version >= (12, 2) else "pillow-12.1"
+
+
+def _vertical_first(like: str, source: Size, target: Size) -> bool:
+    (width, height), (new_width, new_height) = source, target
+    like = installed_pillow() if like == "pillow" else like
+    if like == "pillow-13":
+        return height > new_height and height - new_height > 2 * (width - new_width)
+    return like == "pillow-12.2" and height > new_height and height > 100 * width
+
+
+def _kernel(filter: str, like: str, antialias: bool, target: Size) -> str:
+    """The filter's name in csrc/bindings/convert.h."""
+    if filter == "nearest-exact" and like == "torchvision":
+        # For all but small results, torch's vector code fuses a product and a sum.
+        fused = sum(target) > 128 and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        return "nearest-exact-fused" if fused else filter
+    if filter.startswith("nearest"):
+        return filter if like == "torchvision" else "pillow-nearest"
+    if like == "torchvision" and filter in ("box", "hamming"):
+        raise Unsupported(f"torchvision has no {filter} filter")
+    if not antialias and (like != "torchvision" or filter == "lanczos"):
+        raise Unsupported("only torchvision's bilinear and bicubic filters can skip antialiasing")
+    return filter if antialias else f"aliased-{filter}"
+
+
+def resample(
+    source: Size,
+    target: Size,
+    filter: str,
+    like: str,
+    *windows: Window,
+    input: int = SOURCE,
+    region: Box | None = None,
+    canvas: Canvas | None = None,
+    antialias: bool = True,
+) -> Stage:
+    """The stage that resizes as the library named by `like` does. `source` is a region's size."""
+    precision = "torchvision" if like == "torchvision" else "pillow"
+    drops_rows = filter.startswith("nearest") and target[1] < source[1]  # then any order will do
+    order = drops_rows or _vertical_first(like, source, target)
+    kernel = _kernel(filter, like, antialias, target)
+    return Stage(input, region, target, kernel, precision, order, canvas or Canvas(target), windows)

@@ -1,0 +1,58 @@
+"""What is done with one picture.
+
+It is resampled as uint8, in one stage or several. Each stage puts its result on a canvas, which
+pads or crops it. Windows of the canvas go through a table to the tensors, and later stages may
+read the canvas.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pyvlpre.plan import Size
+from pyvlpre.plan.layouts import Layout
+from pyvlpre.plan.tables import LEVELS, Table
+
+SOURCE = -1  # as a stage's input: the picture itself
+
+Box = tuple[int, int, int, int]  # left, top, width, height
+
+
+class Window(NamedTuple):
+    """Windows may overlap on their canvas, but not in a tensor."""
+
+    layout: Layout
+    table: Table = LEVELS  # uint8 tensors take the pixels as they are
+    corner: tuple[int, int] = (0, 0)  # its left and top on the canvas
+    tensor: int = 0
+
+
+class Canvas(NamedTuple):
+    size: Size
+    corner: tuple[int, int] = (0, 0)  # the picture's left and top; negative ones crop it
+    fill: tuple[int, int, int] = (0, 0, 0)  # levels, which go through the table
+
+
+class Stage(NamedTuple):
+    input: int  # SOURCE, or the number of an earlier stage
+    region: Box | None  # the part of the input that is resampled, if not all
+    size: Size
+    filter: str
+    precision: str
+    vertical_first: bool
+    canvas: Canvas
+    windows: tuple[Window, ...]
+    float_shrink: bool = False  # see Note [Float shrink] in csrc/core/shrink.h
+
+
+class Plan(NamedTuple):
+    """What to do with any picture of one size."""
+
+    size: Size
+    stages: tuple[Stage, ...]
+
+    def pictures(self) -> Iterator[Size]:
+        """The size of each picture that is made on the way, between two passes too."""
+        for stage in self.stages:
+            source = self.size if stage.input == SOURCE else self.stages[stage.input].canvas.size
+            yield from (stage.size, stage.canvas.size)
+            yield (source[0], stage.size[1]) if stage.vertical_first else (stage.size[0], source[1])

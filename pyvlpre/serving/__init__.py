@@ -1,0 +1,1 @@
+"""What any server needs, whichever engine it runs."""

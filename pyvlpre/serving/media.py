@@ -1,0 +1,111 @@
+"""One image or video of a request: first its cost, then its pixels."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+
+from pyvlpre.backends.base import Backend
+from pyvlpre.media.image import pillow
+from pyvlpre.media.image.pictures import AS_STORED, open_image
+from pyvlpre.media.source import Source
+from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.media.video.reading import open_video
+from pyvlpre.pipeline.recipe import Planned, Recipe
+from pyvlpre.pipeline.running import run
+from pyvlpre.plan import Size
+from pyvlpre.plan.items import collate
+
+Content = Source | list[Source] | Image.Image  # the list is a video given as frames
+
+
+class Piece(NamedTuple):
+    """What becomes one of the engine's items. Its pixels have a storage of their own."""
+
+    pixels: torch.Tensor
+    tokens: int
+    size: Size
+    inputs: dict[str, Any]  # the model's others, and a video's metadata
+    fingerprint: bytes
+
+
+class Medium:
+    """A `whole` video is one piece. Any other is an image for each frame."""
+
+    planned: Planned
+
+    def __init__(
+        self, content: Content, recipe: Recipe, name: str, whole: bool, hashed: bool
+    ) -> None:
+        self.recipe, self.name, self.whole, self._content = recipe, name, whole, content
+        self.key = _sha256(_digest(content), repr(recipe).encode()) if hashed else b""
+        self.pieces: Sequence[Piece] = ()
+
+    @property
+    def tokens(self) -> int:
+        return sum(it.tokens for it in self.pieces) or sum(self.planned.plan.tokens)
+
+    def open(self) -> None:
+        """Reads headers or the index, which is enough to know the tokens."""
+        content, recipe = self._content, self.recipe
+        if recipe.sampling and isinstance(content, Source):
+            self.planned = recipe.plan(open_video(content))
+            return
+        listed: Sequence[Source | Image.Image] = content if isinstance(content, list) else [content]
+        pictures = [open_image(it, style=AS_STORED, label=self.name) for it in listed]
+        self.planned = (recipe if self.whole else recipe._replace(sampling=None)).plan(pictures)
+
+    def _finish(self, planned: Planned, tensors: Sequence[torch.Tensor]) -> None:
+        index, pieces, more = planned.media, [], {}
+        if self.whole:
+            total, fps = (
+                (len(index), 2) if isinstance(index, Sequence) else (index.num_frames, index.fps)
+            )
+            known = {"total_num_frames": total, "fps": fps, "duration": total / fps}
+            more["video_metadata"] = known | {"frames_indices": planned.frames or [*range(total)]}
+        for n, (item, pixels) in enumerate(zip(planned.plan.items, tensors, strict=True)):
+            own = self.key and _sha256(self.key, n.to_bytes(8, "big"))
+            inputs = {**item.inputs, **more}
+            pieces.append(Piece(pixels, sum(item.tokens), item.plans[0].size, inputs, own))
+        self.pieces = pieces
+
+
+def compute(media: Sequence[Medium], backend: Backend, keeps_device: bool) -> None:
+    """Gives the media their pieces. They share their model, and so their type."""
+
+    def tensors_of(planned: Planned) -> tuple[Planned, list[torch.Tensor]]:
+        planned, tensors, *_ = run(planned, backend, apart=True)
+        return planned, tensors if keeps_device else [it.cpu() for it in tensors]
+
+    stills = [it for it in media if not (it.whole or isinstance(it.planned.media, VideoIndex))]
+    if stills:  # all in one go, so that they decode in parallel
+        pictures = [picture for it in stills for picture in it.planned.media]  # type: ignore[union-attr]
+        plan = collate([item for it in stills for item in it.planned.plan.items])
+        tensors = iter(tensors_of(stills[0].planned._replace(media=pictures, plan=plan))[1])
+        for it in stills:
+            it._finish(it.planned, [next(tensors) for _ in it.planned.plan.items])
+    for it in media:
+        if not it.pieces:
+            it._finish(*tensors_of(it.planned))
+    if backend.device.type == "cuda":  # an engine reads them on a stream that knows nothing of ours
+        torch.cuda.current_stream(backend.device).synchronize()
+
+
+def _sha256(*parts: Any) -> bytes:
+    return hashlib.sha256(b"".join(parts)).digest()
+
+
+def _digest(content: Content) -> bytes:
+    hasher = hashlib.sha256()
+    if isinstance(content, Image.Image):
+        hasher.update(repr((content.mode, content.size)).encode())
+        hasher.update(pillow.pillow_pixels(content).planes[0].memory)
+    elif isinstance(content, list):
+        hasher.update(b"frames".join(map(_digest, content)))
+    else:
+        with content.open() as file:
+            while block := file.read(1 << 20):
+                hasher.update(block)
+    return hasher.digest()

@@ -1,0 +1,56 @@
+"""Model folders with settings and a tokenizer, and no weights."""
+
+import json
+
+from tests.integrations.transformers import test_processors
+from tests.support.processors import byte_tokenizer
+
+CHAT = (
+    "{% for m in messages %}{{ m.role }}: {% if m.content is string %}{{ m.content }}{% else %}"
+    "{% for part in m.content %}{% if part.type == 'text' %}{{ part.text }}{% else %}"
+    "<|vision_start|><|{{ part.type }}_pad|><|vision_end|>{% endif %}{% endfor %}{% endif %}\n"
+    "{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+)
+TEXT = {**test_processors.TEXT, "model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+ARCHITECTURES = {
+    "internvl": "InternVLForConditionalGeneration",
+    "qwen2": "Qwen2VLForConditionalGeneration",
+    "qwen2.5": "Qwen2_5_VLForConditionalGeneration",
+    "qwen3": "Qwen3VLForConditionalGeneration",
+}
+INTERNVL2 = {
+    "architectures": ["InternVLChatModel"],
+    "model_type": "internvl_chat",
+    "llm_config": TEXT,
+    "vision_config": {"image_size": 448, "patch_size": 14},
+    "force_image_size": 448,
+    "downsample_ratio": 0.5,
+    "dynamic_image_size": True,
+    "use_thumbnail": True,
+    "min_dynamic_patch": 1,
+    "max_dynamic_patch": 12,
+}
+DEEPSEEK = {
+    "architectures": ["MultiModalityCausalLM"],
+    "model_type": "multi_modality",
+    "language_config": TEXT,
+}
+DEEPSEEK_IMAGES = {"image_size": 384, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+
+
+def write(folder, name):
+    folder.mkdir(parents=True, exist_ok=True)
+    if name in ARCHITECTURES:
+        processor, config = test_processors.MODELS[name]()
+        processor.chat_template = processor.tokenizer.chat_template = CHAT
+        config.architectures = [ARCHITECTURES[name]]
+        processor.save_pretrained(folder)
+        config.save_pretrained(folder)
+        return folder
+    tokenizer = byte_tokenizer("<img>", "</img>", "<IMG_CONTEXT>", "<image_placeholder>")
+    tokenizer.chat_template = CHAT
+    tokenizer.save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(INTERNVL2 if name == "internvl2" else DEEPSEEK))
+    if name == "deepseek":
+        (folder / "preprocessor_config.json").write_text(json.dumps(DEEPSEEK_IMAGES))
+    return folder

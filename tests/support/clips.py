@@ -1,0 +1,96 @@
+"""Small videos in which every frame differs, and the plain decode that defines their frames."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from pyvlpre.media.video.pyav import av
+from tests.support.helpers import noise_image
+
+RATE = 25
+B_FRAMES = "bframes=3:b-adapt=0:scenecut=0"
+X265 = f"{B_FRAMES}:pools=none:log-level=none"
+ENCODERS = {
+    "libx264": {"preset": "veryfast", "x264-params": B_FRAMES},
+    "libx265": {"preset": "ultrafast", "x265-params": f"{X265}:open-gop=0"},
+    "libvpx": {"cpu-used": "8"},
+    "libvpx-vp9": {"cpu-used": "8"},
+    "libsvtav1": {"preset": "11", "svtav1-params": "lp=1"},
+}
+# FFmpeg's number for each matrix, by the name that PyAV converts with.
+MATRICES = {"ITU601": 6, "ITU709": 1, "FCC": 4, "SMPTE240M": 7, "BT2020": 9}
+
+
+def picture(number, width, height):
+    """A pan over blurred noise, which gives the encoder real motion to predict."""
+    world = np.asarray(noise_image(width // 8 + 2, height // 8 + 2).resize((width, height)))
+    frame = np.roll(world, (number, 2 * number), (0, 1))
+    frame[: height // 4, : width // 4] = number * 37 % 256, number * 11 % 256, number // 7 % 256
+    return frame
+
+
+def write_clip(
+    path,
+    codec="libx264",
+    *,
+    ticks=range(40),
+    size=(96, 64),
+    group=12,
+    pix_fmt="yuv420p",
+    matrix=None,
+    full_range=False,
+    encoder=None,
+    muxer=None,
+    prepare=None,
+    edit=None,
+    draw=picture,
+):
+    """`ticks` are showing times in frames. `prepare` may change the container and the stream before
+    encoding, and `edit` the list of packets after it."""
+    options = {**ENCODERS.get(codec, {}), **(encoder or {})}
+    if codec == "libx264":  # with AVX-512, its output would differ from one run to the next
+        options["x264-params"] = f"cpu-independent=1:{options['x264-params']}"
+    with av.open(str(path), "w", options=muxer or {}) as container:
+        stream = container.add_stream(codec, RATE, options)
+        context = stream.codec_context
+        context.width, context.height = size
+        context.pix_fmt, context.gop_size, context.thread_count = pix_fmt, group, 1
+        conversion = {}
+        if matrix:
+            context.colorspace, context.color_range = MATRICES[matrix], 1 + full_range
+            conversion = {"dst_colorspace": matrix, "dst_color_range": 1 + full_range}
+        packets = list(prepare(container, stream) or []) if prepare else []
+        for number, tick in enumerate(ticks):
+            frame = av.VideoFrame.from_ndarray(draw(number, *size), "rgb24")
+            frame = frame.reformat(format=pix_fmt, threads=1, **conversion)
+            frame.pts, frame.time_base = tick, Fraction(1, RATE)
+            packets += stream.encode(frame)
+        packets += stream.encode()
+        container.mux(edit(packets) if edit else packets)
+    return path
+
+
+def _as_one_picture(frame):
+    """PyAV would convert an interlaced frame's fields apart, unlike other decoders."""
+    if not frame.interlaced_frame:
+        return frame
+    graph = av.filter.Graph()
+    shape = {"width": frame.width, "height": frame.height, "format": frame.format}
+    source = graph.add_buffer(**shape, time_base=Fraction(1, RATE))
+    graph.link_nodes(source, graph.add("setfield", "prog"), graph.add("buffersink")).configure()
+    graph.push(frame)
+    return graph.pull()
+
+
+def decode_all(path, stream=0):
+    """Every frame from the start, as PyAV's rgb24."""
+    frames = []
+    with av.open(str(path)) as container:
+        container.streams.video[stream].thread_count = 1
+        for packet in container.demux(video=stream):
+            try:
+                decoded = map(_as_one_picture, packet.decode())
+                frames += [it.to_ndarray(format="rgb24", threads=1) for it in decoded]
+            except av.InvalidDataError:
+                continue
+    return frames
