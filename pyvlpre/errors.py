@@ -30,10 +30,7 @@ class UnfitError(MediaError, Unsupported):
 
 
 class DamageError(MediaError):
-    """Part of a video cannot be decoded."""
-
-    def __init__(self, name: str, where_and_why: str) -> None:
-        super().__init__(name, where_and_why)
+    """Part of a video cannot be decoded. It takes the name, and where and why."""
 
     def __str__(self) -> str:
         name, where_and_why = self.args

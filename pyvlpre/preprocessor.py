@@ -71,16 +71,9 @@ class Preprocessor:
         return cls._of(load_family(folder_or_hub_id, revision), device, dtype, like, decoder)
 
     @classmethod
-    def _of(
-        cls,
-        family: Family,
-        device: str | torch.device,
-        dtype: torch.dtype,
-        like: str | None = None,
-        decoder: str = "auto",
-    ) -> "Preprocessor":
+    def _of(cls, family: Family, *settings: Any) -> "Preprocessor":
         self = cls.__new__(cls)
-        self._configure(family, device, dtype, like, decoder)
+        self._configure(family, *settings)
         return self
 
     def _configure(
@@ -88,8 +81,8 @@ class Preprocessor:
         family: Any,
         device: str | torch.device,
         dtype: torch.dtype,
-        like: str | None,
-        decoder: str,
+        like: str | None = None,
+        decoder: str = "auto",
     ) -> None:
         if dtype not in DTYPES:
             raise ValueError(f"dtype must be one of {', '.join(map(str, DTYPES))}, not {dtype!r}")

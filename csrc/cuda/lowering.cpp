@@ -74,7 +74,8 @@ Program lowered(int width, int height, Element element, std::vector<Stage> stage
   Program program(width, height, element, stages);
   rewrite(program, stages, separate_windows);
   rewrite(program, stages, [&](Stage& stage, const Step& step, std::vector<Stage>& before) {
-    if (step.x_taps && step.y_taps && !Axes(step).tiling(shared_bytes)) {
+    const bool is_used = step.kept || !step.outputs.empty();
+    if (is_used && step.x_taps && step.y_taps && !Axes(step).tiling(shared_bytes)) {
       separate_passes(stage, step, before);
     }
   });

@@ -132,6 +132,7 @@ Target target_of(const Step& step, const PlacedOutput& output, Element element, 
 }
 
 void add_constants(const Step& step, Element element, CompiledStep& compiled, ConstantWriter& out) {
+  if (!step.kept && step.outputs.empty()) return;  // it is never launched
   Task& task = compiled.task;
   if (compiled.kernel == Kernel::kTiled) {
     const Axes axes(step);

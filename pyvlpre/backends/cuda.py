@@ -23,9 +23,7 @@ _BYTES_IN_FLIGHT = 512 << 20
 
 _tested: set[torch.device] = set()
 # For each device, oldest first: an event after which an upload has been used, and its size.
-_uploads: dict[torch.device, collections.deque[tuple[Any, int]]] = collections.defaultdict(
-    collections.deque
-)
+_uploads = collections.defaultdict[torch.device, collections.deque[Any]](collections.deque)
 _uploads_lock = threading.Lock()
 
 
@@ -131,9 +129,8 @@ class CudaBackend:
         work = list(zip([it.program for it in residents], staged.pictures, offsets, strict=True))
         size = sum([resident.scratch_bytes * len(places) for resident, _, places in chunk])
         scratch = self.empty((size,), torch.uint8) if size else None  # freed in stream order
-        self.launches += _extension().run(
-            work, tensors, scratch, self.device.index, stream.cuda_stream
-        )
+        number, handle = self.device.index, stream.cuda_stream
+        self.launches += _extension().run(work, tensors, scratch, number, handle)
         streams.keep_until_used([*staged.tensors, *tensors], stream)
         if staged.uploaded_bytes:
             self._keep_pace(stream.record_event(), staged.uploaded_bytes)

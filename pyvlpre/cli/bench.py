@@ -22,8 +22,9 @@ def bench(job: Job, file: str, rounds: int) -> None:
     if job.dtype == torch.uint8:
         raise click.UsageError("the stock code has no uint8 output")
     require_device(job)
-    *_, family, plan, frames, _ = job.run(job.plan(source := source_of(file))).planned
-    reference = stock.stock_for(family, plan.placements[0].plan.size, video := bool(frames))
+    planned = job.run(job.plan(source := source_of(file))).planned
+    frames, first = planned.frames, planned.plan.placements[0].plan
+    reference = stock.stock_for(planned.family, first.size, video := bool(frames))
     job = dataclasses.replace(job, family=reference.family)
 
     def theirs() -> torch.Tensor:
@@ -35,9 +36,7 @@ def bench(job: Job, file: str, rounds: int) -> None:
     def ours() -> torch.Tensor:
         return job.batch(source, video).pixel_values
 
-    tolerance = (
-        max(1e-6, torch.finfo(job.dtype).eps) * plan.placements[0].plan.stages[-1].float_shrink
-    )
+    tolerance = max(1e-6, torch.finfo(job.dtype).eps) if first.stages[-1].float_shrink else 0
     difference = _difference(ours(), theirs(), tolerance)
     times = [(_seconds(theirs), _seconds(ours)) for _ in range(rounds)]
     slow, fast = (statistics.median(it) for it in zip(*times, strict=True))

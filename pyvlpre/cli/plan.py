@@ -42,12 +42,13 @@ def _report(job: Job, file: str) -> dict[str, Any]:
         counts = {"tiles": sum(it.plan.num_tiles), "num_tokens": sum(it.plan.tokens)}
         return {"grid": it.plan.items[0].grid, **counts, "bytes": it.nbytes}
 
-    recipe, media, _, plan, frames, times = chosen = job.plan(source_of(file))
+    chosen = job.plan(source_of(file))
+    recipe, media, plan = chosen.recipe, chosen.media, chosen.plan
     width, height = plan.placements[0].plan.size
     report = {"file": file, "width": width, "height": height}
     if isinstance(media, VideoIndex):
         report |= {"total_frames": media.num_frames, "duration": media.duration}
-        report |= {"frame_indices": frames, "timestamps": times}
+        report |= {"frame_indices": chosen.frames, "timestamps": chosen.timestamps}
     cheaper: dict[int, dict[str, Any]] = {}
     for most in range(1, min(math.prod(plan.items[0].grid), 64) if plan.unit == "tile" else 1):
         with contextlib.suppress(ValueError):  # the model refuses a strip at some limits
@@ -66,8 +67,6 @@ def _text(report: dict[str, Any]) -> str:
 
     title = f"{click.format_filename(report['file'])}: {report['width']}x{report['height']}"
     if "duration" in report:
-        title += (
-            f", {report['duration']:.1f} s; {report['frames']} of {report['total_frames']} frames"
-        )
+        title += ", {duration:.1f} s; {frames} of {total_frames} frames".format_map(report)
     lower = [f"  with --max-tiles {it['max_tiles']}: {cost(it)}" for it in report["lower_limits"]]
     return "\n".join([title, f"  {cost(report)}", *lower])

@@ -35,16 +35,16 @@ def preview(job: Job, file: str, output: Path) -> None:
         raise click.UsageError("--output must have an image's suffix, such as .png")
     if output.exists() and output.samefile(file):
         raise click.UsageError("--output would overwrite the input")
-    (*_, plan, frames, times), (tensor, *_), *_ = job.run(planned)
-    levels, captions = tensor.cpu().numpy().reshape(-1), ["image"]
+    result = job.run(planned)
+    plan, frames, times = result.planned.plan, result.planned.frames, result.planned.timestamps
+    levels, captions = result.tensors[0].cpu().numpy().reshape(-1), ["image"]
     if frames and times:
         captions = [f"frame {n}, {t:.2f} s" for n, t in zip(frames, times, strict=True)]
     tiles = f"{sum(plan.num_tiles):,} tiles, " if plan.unit == "tile" else ""
     title = f"{job.model}: {tiles}{sum(plan.tokens):,} tokens"
-    grid = plan.items[0].grid
-    sheet = _sheet([_views(levels, it, grid) for it in plan.placements], captions, title)
+    pictures = [_views(levels, it, plan.items[0].grid) for it in plan.placements]
     with writing(output):
-        sheet.save(output)
+        _sheet(pictures, captions, title).save(output)
 
 
 def _offsets(axis: tuple[Digit, ...]) -> NDArray[Any]:

@@ -23,9 +23,8 @@ class Reference(NamedTuple):
 
 
 def decoder_name(indices: list[int] | None) -> str:
-    return (
-        "Pillow" if indices is None else "decord" if importlib.util.find_spec("decord") else "PyAV"
-    )
+    for_video = "decord" if importlib.util.find_spec("decord") else "PyAV"
+    return "Pillow" if indices is None else for_video
 
 
 def decode(file: str, indices: list[int] | None) -> list[Image.Image]:
@@ -40,10 +39,8 @@ def decode(file: str, indices: list[int] | None) -> list[Image.Image]:
             return [Image.fromarray(reader[index].asnumpy()) for index in indices]
         with av.open(data, "r") as container:
             container.streams.video[0].thread_type = "AUTO"
-            frames = itertools.islice(container.decode(video=0), max(indices) + 1)
-            found = {
-                n: it.to_ndarray(format="rgb24") for n, it in enumerate(frames) if n in indices
-            }
+            frames = enumerate(itertools.islice(container.decode(video=0), max(indices) + 1))
+            found = {n: it.to_ndarray(format="rgb24") for n, it in frames if n in indices}
     return [Image.fromarray(found[index]) for index in indices]
 
 

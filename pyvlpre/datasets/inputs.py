@@ -52,10 +52,8 @@ def _walk(folder: str) -> Iterator[str]:
 def _listed(data: bytes, base: Path, name: str) -> Iterator[str]:
     """A path on each line, from the list's own folder or else from the current one. A line that
     names no file as it stands may be blank, a # comment, padded or quoted."""
-    try:  # bytes that are not UTF-8 name a file as they are
-        text = data.decode(json.detect_encoding(data), "surrogateescape")
-    except UnicodeError:
-        text = "\0"
+    encoding = json.detect_encoding(data)  # in UTF-8, other bytes name a file as they are
+    text = data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "replace")
     if "\0" in text:
         raise ValueError(f"{name}: not a text file with a path on each line")
     for line in text.replace("\r", "\n").split("\n"):

@@ -1,5 +1,6 @@
 """A model and one set of options, for images and videos alike."""
 
+import functools
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -69,17 +70,13 @@ class Job:
             **{key: it for key, it in self.options.items() if video or key in _SHARED},
         }
 
-    def recipe(self, video: bool) -> Recipe:
-        tiles, tokens = map(self.options.get, _SHARED)
-        frames = sampling.Sampling.among(self.options) if video else None
-        return Recipe.checked(self.family, self.dtype, tiles, tokens, frames)
-
     def plan(self, source: Source, video: bool | None = None) -> Planned:
-        video = is_video(source) if video is None else video
-        on_damage = self.options.get("on_damage", "raise")
-        return self.recipe(video).plan(
-            open_video(source, on_damage) if video else [open_image(source)]
-        )
+        tiles, tokens = map(self.options.get, _SHARED)
+        checked = functools.partial(Recipe.checked, self.family, self.dtype, tiles, tokens)
+        if not (is_video(source) if video is None else video):
+            return checked().plan([open_image(source)])
+        recipe = checked(sampling.Sampling.among(self.options))
+        return recipe.plan(open_video(source, self.options.get("on_damage", "raise")))
 
     def run(self, planned: Planned) -> Result:
         return run(planned, backend_for(self.device))

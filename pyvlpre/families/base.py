@@ -30,9 +30,8 @@ class Clip(NamedTuple):
     def evenly(self, count: int, centred: bool) -> list[int]:
         """As transformers spreads frames, in float32; but never more than `count`."""
         gap = self.length / count
-        steps = torch.arange(
-            gap / 2 * centred, self.length + gap, gap, dtype=torch.float32, device="cpu"
-        )
+        start, end = gap / 2 * centred, self.length + gap
+        steps = torch.arange(start, end, gap, dtype=torch.float32, device="cpu")
         return [min(self.first + step, self.last) for step in steps[:count].int().tolist()]
 
 

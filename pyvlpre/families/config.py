@@ -97,7 +97,9 @@ class Config:
         return int(red), int(green), int(blue)
 
     def filter(self, key: str, default: str) -> str:
-        code = self._get(key, None, lambda it: _is_number(it) and it in range(6), "0 to 5")
+        code = self._get(
+            key, None, lambda it: repr(it) == "0" or (_is_count(it) and it < 6), "0 to 5"
+        )
         return default if code is None else _FILTERS[int(code)]
 
     def triple(self, key: str, default: Triple) -> Triple:

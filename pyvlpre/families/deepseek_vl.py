@@ -50,9 +50,8 @@ class DeepSeekVL(Family):
             canvas = Canvas((side, side), ((side - width) // 2, (side - height) // 2), view.fill)
             table, tensor = view.normalisation.table(self.like), len(self.views) - 1 - n
             window = Window(tiles(canvas.size, canvas.size), table, tensor=tensor)
-            stages.append(
-                resample(source, fitted, view.filter, self.like, window, input=n - 1, canvas=canvas)
-            )
+            stage = resample(source, fitted, view.filter, self.like, window, canvas=canvas)
+            stages.append(stage._replace(input=n - 1))
             shapes, source = {view.name: (1, 3, side, side), **shapes}, canvas.size
         return Item([Plan(size, (*stages,))], shapes, [self.tokens_per_image])
 
@@ -67,18 +66,12 @@ class DeepSeekVL(Family):
 
 
 def from_original(checkpoint: Checkpoint) -> DeepSeekVL:
+    checkpoint.require_model("multi_modality")
     images, processor = checkpoint.images, checkpoint.processor
-    fill = mean_colour(images.triple("image_mean", CLIP[0]))
-    view = View(
-        "pixel_values", images.count("image_size"), "bicubic", fill, images.normalisation(*CLIP)
-    )
+    side, fill = images.count("image_size"), mean_colour(images.triple("image_mean", CLIP[0]))
+    view = View("pixel_values", side, "bicubic", fill, images.normalisation(*CLIP))
     tokens = processor.count("num_image_tokens", 576)
     return DeepSeekVL((view,), min_side=images.count("min_size", 14), tokens_per_image=tokens)
-
-
-def _from_checkpoint(checkpoint: Checkpoint) -> DeepSeekVL:
-    checkpoint.require_model("multi_modality")
-    return from_original(checkpoint)
 
 
 def _from_transformers(checkpoint: Checkpoint, hybrid: bool = False) -> DeepSeekVL:
@@ -112,7 +105,7 @@ _OPTIONS = "min_size do_pad background_color"
 
 PRESETS = {"deepseek-vl-1.3b": DeepSeekVL((_SMALL,)), "deepseek-vl-7b": DeepSeekVL((_LARGE,))}
 READERS = {
-    "VLMImageProcessor": Reader(_from_checkpoint),
+    "VLMImageProcessor": Reader(from_original),
     "DeepseekVLImageProcessor": Reader(_from_transformers, _OPTIONS),
     "DeepseekVLHybridImageProcessor": Reader(
         functools.partial(_from_transformers, hybrid=True),

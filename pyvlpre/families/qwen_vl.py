@@ -82,9 +82,8 @@ class QwenVL(Family):
         target = self.fit(size, num_frames)
         item = self._item(size, target, num_frames, "pixel_values_videos", "video_grid_thw")
         seconds = {"second_per_grid_ts": np.array([self.temporal / rate], np.float32)}
-        return [
-            item._replace(inputs={**item.inputs, **seconds}) if self.generation == "2.5" else item
-        ]
+        more = seconds if self.generation == "2.5" else {}
+        return [item._replace(inputs={**item.inputs, **more})]
 
     def _item(self, size: Size, target: Size, frames: int, name: str, grid_name: str) -> Item:
         """Frames go in pairs, and the last one fills what is left of its pair."""
@@ -107,9 +106,8 @@ class QwenVL(Family):
         )
 
     def sample(self, clip: Clip, num_frames: int | None) -> list[int]:
-        usual = int(
-            min(max(clip.length / clip.fps * _DEFAULT_FPS, _MIN_FRAMES), _MAX_FRAMES, clip.length)
-        )
+        wanted = clip.length / clip.fps * _DEFAULT_FPS
+        usual = int(min(max(wanted, _MIN_FRAMES), _MAX_FRAMES, clip.length))
         if self.generation == "3":
             steps = np.linspace(0, clip.length - 1, num_frames or usual).round().astype(int)
             return (clip.first + steps).tolist()
@@ -154,11 +152,10 @@ def _read(config: Config, generation: str, video: bool) -> QwenVL:
 def _from_transformers(checkpoint: Checkpoint) -> QwenVL:
     checkpoint.require_model(*_GENERATIONS)
     video = checkpoint.video or checkpoint.images  # as transformers' video processor falls back
-    is_third = video.text("video_processor_type", "").startswith("Qwen3")
+    is_third = checkpoint.video and video.text("video_processor_type", "").startswith("Qwen3")
     generation = _GENERATIONS.get(checkpoint.model_type, "3" if is_third else "2")
-    return replace(
-        _read(checkpoint.images, generation, False), video=_read(video, generation, True)
-    )
+    images = _read(checkpoint.images, generation, video=False)
+    return replace(images, video=_read(video, generation, video=True))
 
 
 _OPTIONS = "min_pixels max_pixels patch_size temporal_patch_size merge_size"

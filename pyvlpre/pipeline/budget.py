@@ -4,7 +4,7 @@ import bisect
 import contextlib
 from collections.abc import Callable, Sequence
 
-from pyvlpre.families.base import Family, UnfitSize
+from pyvlpre.families.base import UnfitSize
 from pyvlpre.plan.items import Item
 
 _FEW = 64
@@ -35,11 +35,3 @@ def largest_fitting(most: int, plan: Callable[[int], Sequence[Item]], max_tokens
     if fitting := [(cost, it) for it, cost in costs.items() if cost <= max_tokens]:
         return max(fitting)[1]
     raise BudgetError(max_tokens, min(costs.values()))
-
-
-def within(family: Family, plan: Callable[[Family], Sequence[Item]], most: int | None) -> Family:
-    """With the most detail that fits `most` tokens."""
-    if most is None:
-        return family
-    detail = largest_fitting(family.detail, lambda it: plan(family.with_detail(it)), most)
-    return family.with_detail(detail)

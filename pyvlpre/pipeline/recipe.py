@@ -10,7 +10,7 @@ from pyvlpre.errors import MediaError, UnfitError, positive_int
 from pyvlpre.families.base import Family, UnfitSize, plan_image
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.video.index import VideoIndex
-from pyvlpre.pipeline.budget import BudgetError, largest_fitting, within
+from pyvlpre.pipeline.budget import BudgetError, largest_fitting
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import BatchPlan, Item, collate
@@ -45,26 +45,24 @@ class Recipe(NamedTuple):
 
     def plan(self, media: Media) -> "Planned":
         try:
-            if isinstance(media, VideoIndex):
-                return self._plan_video(media)
-            sizes = tuple([picture.size for picture in media])
-            if not self.sampling:
-                return Planned(self, media, *_plan_images(self.family, self.max_tokens, sizes))
-            if len(set(sizes)) > 1:
-                raise MediaError(f"{media[0].name}: the video's frames differ in size")
-            family, plan = _fitted(
-                self.family, lambda it: it.plan_video(sizes[0], len(sizes), 1), self.max_tokens
-            )
-            return Planned(self, media, family, plan)
+            return self._video(media) if isinstance(media, VideoIndex) else self._pictures(media)
         except UnfitSize as error:
-            unfit = (
-                media.source if isinstance(media, VideoIndex) else media[sizes.index(error.size)]
-            )
-            raise UnfitError(f"{unfit.name}: {error}") from None
+            if isinstance(media, VideoIndex):
+                raise UnfitError(f"{media.source.name}: {error}") from None
+            name = next(it.name for it in media if it.size == error.size)
+            raise UnfitError(f"{name}: {error}") from None
 
-    def _plan_video(self, index: VideoIndex) -> "Planned":
-        sampling = self.sampling
-        assert sampling
+    def _pictures(self, pictures: Sequence[Picture]) -> "Planned":
+        sizes, most = tuple([picture.size for picture in pictures]), self.max_tokens
+        if not self.sampling:
+            return Planned(self, pictures, *_plan_images(self.family, most, sizes))
+        if len(set(sizes)) > 1:
+            raise MediaError(f"{pictures[0].name}: the video's frames differ in size")
+        clip = _fitted(self.family, lambda it: it.plan_video(sizes[0], len(sizes), 1), most)
+        return Planned(self, pictures, *clip)
+
+    def _video(self, index: VideoIndex) -> "Planned":
+        sampling = self.sampling or Sampling()
 
         def items(family: Family, count: int) -> list[Item]:
             return family.plan_video(index.geometry.size, count, count / sampling.seconds(index))
@@ -80,9 +78,8 @@ class Recipe(NamedTuple):
             most, least, _ = error.args
             if sampling.fixes_count:
                 raise BudgetError(most, least, ", or ask for fewer frames") from None
-        count = largest_fitting(
-            len(frames), functools.partial(items, self.family.with_detail(1)), most
-        )
+        coarsest = functools.partial(items, self.family.with_detail(1))
+        count = largest_fitting(len(frames), coarsest, most)
         return fitted(sampling.with_count(count).frames(index, self.family))
 
 
@@ -106,7 +103,10 @@ def collated(family: Family, items: Sequence[Item]) -> BatchPlan:
 def _fitted(
     family: Family, plan: Callable[[Family], list[Item]], max_tokens: int | None
 ) -> tuple[Family, BatchPlan]:
-    family = within(family, plan, max_tokens)
+    """With the most detail that fits."""
+    if max_tokens:
+        at = family.with_detail
+        family = at(largest_fitting(family.detail, lambda it: plan(at(it)), max_tokens))
     return family, collated(family, plan(family))
 
 

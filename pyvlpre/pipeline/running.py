@@ -6,7 +6,6 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from pyvlpre.backends import memory
@@ -36,9 +35,7 @@ class Result(NamedTuple):
             if isinstance(value, list):
                 inputs[name] = list(value)  # plans are shared
             else:  # a large mask is a broadcast of a small one, and only that has to travel
-                small = torch.from_numpy(
-                    value.make() if isinstance(value, Mask) else np.array(value)
-                )
+                small = torch.from_numpy(value.make() if isinstance(value, Mask) else value.copy())
                 where = memory if name in on_host else self.backend
                 inputs[name] = copy(where.empty(value.shape, small.dtype), small)
         return inputs
@@ -84,8 +81,8 @@ def execute(
     logger.debug("%s: computing with the %s kernels, %s", name, backend.name, backend.reason)
     plans = [collate([it]) for it in plan.items] if apart else [plan]
     targets = [_allocated(it, backend, dtype, out) for it in plans]
-    owners = [n for n, it in enumerate(plans) for _ in it.placements]
-    placements = [placement for it in plans for placement in it.placements]
+    owners = [n for n, it in enumerate(plans) for _ in it.placements] if apart else ()
+    placements = [it for own in plans for it in own.placements] if apart else plan.placements
     with contextlib.closing(arrivals):
         for group in arrivals:
             _write(group, placements, owners, targets, backend)
@@ -107,7 +104,7 @@ def _write(
         for plan, alike in itertools.groupby(own, operator.itemgetter(0)):
             offsets = [it.offsets for it in alike]
             stack = Stack(plan, pixels.part(first, len(offsets)), offsets)
-            work.setdefault(owners[position], []).append(stack)
+            work.setdefault(owners[position] if owners else 0, []).append(stack)
             first += len(offsets)
     for owner, stacks in work.items():
         backend.run(stacks, targets[owner])

@@ -80,15 +80,23 @@ class BatchPlan:
         distinct = {id(it.plan): it.plan for it in self.placements}
         return {size for plan in distinct.values() for size in plan.pictures()}
 
-    def nbytes(self, itemsize: int) -> int:
-        size = itemsize * sum(map(math.prod, self.shapes.values()))
+    @functools.cached_property
+    def _amounts(self) -> tuple[int, int]:
         arrays = [it for it in self.inputs.values() if not isinstance(it, list)]
-        return size + sum([math.prod(it.shape) * np.dtype(it.dtype).itemsize for it in arrays])
+        other_bytes = sum(math.prod(it.shape) * np.dtype(it.dtype).itemsize for it in arrays)
+        return sum(map(math.prod, self.shapes.values())), other_bytes
+
+    def nbytes(self, itemsize: int) -> int:
+        return self._amounts[0] * itemsize + self._amounts[1]
 
 
 def starts(lengths: Iterable[int]) -> list[int]:
     """Where each begins when they are laid end to end."""
     return list(itertools.accumulate(lengths, initial=0))[:-1]
+
+
+def grouped(values: Sequence[Any], counts: Sequence[int]) -> list[Sequence[Any]]:
+    return [values[first : first + n] for first, n in zip(starts(counts), counts, strict=True)]
 
 
 def collate(items: Sequence[Item], samples: Sequence[int] | None = None) -> BatchPlan:
@@ -98,8 +106,7 @@ def collate(items: Sequence[Item], samples: Sequence[int] | None = None) -> Batc
     if len(shapes) > 1:
         raise Unsupported("these images or frames come out in different sizes; batch them apart")
     sizes, rows = [math.prod(it) for it in shapes.pop()], [it.rows for it in items]
-    counts = samples or [len(items)]
-    groups = [rows[first : first + n] for first, n in zip(starts(counts), counts, strict=True)]
+    groups = grouped(rows, samples or [len(items)])
     most = max(map(sum, groups))
     lead = (len(groups), most) if samples else (most,)
     firsts = [n * most + start for n, group in enumerate(groups) for start in starts(group)]

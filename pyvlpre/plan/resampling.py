@@ -1,5 +1,7 @@
 """How each library resizes, as settings of the kernels."""
 
+import platform
+
 import PIL
 import torch
 
@@ -29,6 +31,8 @@ def _vertical_first(like: str, source: Size, target: Size) -> bool:
 def _kernel(filter: str, like: str, antialias: bool, target: Size) -> str:
     """The filter's name in csrc/bindings/convert.h."""
     if filter == "nearest-exact" and like == "torchvision":
+        if platform.machine() != "x86_64":
+            raise Unsupported("how torch rounds in nearest-exact is known only for x86-64")
         # For all but small results, torch's vector code fuses a product and a sum.
         fused = sum(target) > 128 and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         return "nearest-exact-fused" if fused else filter

@@ -1,5 +1,6 @@
 """What each level of each channel becomes in a tensor."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,7 @@ class Table:
             raise Unsupported("the normalised values would not be finite")
 
 
+@functools.lru_cache(maxsize=64)
 def normalisation(mean: Triple, std: Triple, like: str, scale: float = 1 / 255) -> Table:
     """(level * scale - mean) / std, rounded at the same points as the reference rounds it."""
     mean32, std32 = np.array([mean, std], np.float32)

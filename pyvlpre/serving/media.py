@@ -1,7 +1,7 @@
 """One image or video of a request: first its cost, then its pixels."""
 
-import hashlib
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import torch
@@ -40,7 +40,7 @@ class Medium:
         self, content: Content, recipe: Recipe, name: str, whole: bool, hashed: bool
     ) -> None:
         self.recipe, self.name, self.whole, self._content = recipe, name, whole, content
-        self.key = _sha256(_digest(content), repr(recipe).encode()) if hashed else b""
+        self.key = sha256(_digest(content) + repr(recipe).encode()).digest() if hashed else b""
         self.pieces: Sequence[Piece] = ()
 
     @property
@@ -58,15 +58,9 @@ class Medium:
         self.planned = (recipe if self.whole else recipe._replace(sampling=None)).plan(pictures)
 
     def _finish(self, planned: Planned, tensors: Sequence[torch.Tensor]) -> None:
-        index, pieces, more = planned.media, [], {}
-        if self.whole:
-            total, fps = (
-                (len(index), 2) if isinstance(index, Sequence) else (index.num_frames, index.fps)
-            )
-            known = {"total_num_frames": total, "fps": fps, "duration": total / fps}
-            more["video_metadata"] = known | {"frames_indices": planned.frames or [*range(total)]}
+        pieces, more = [], {"video_metadata": _metadata(planned)} if self.whole else {}
         for n, (item, pixels) in enumerate(zip(planned.plan.items, tensors, strict=True)):
-            own = self.key and _sha256(self.key, n.to_bytes(8, "big"))
+            own = self.key and sha256(self.key + n.to_bytes(8, "big")).digest()
             inputs = {**item.inputs, **more}
             pieces.append(Piece(pixels, sum(item.tokens), item.plans[0].size, inputs, own))
         self.pieces = pieces
@@ -76,8 +70,8 @@ def compute(media: Sequence[Medium], backend: Backend, keeps_device: bool) -> No
     """Gives the media their pieces. They share their model, and so their type."""
 
     def tensors_of(planned: Planned) -> tuple[Planned, list[torch.Tensor]]:
-        planned, tensors, *_ = run(planned, backend, apart=True)
-        return planned, tensors if keeps_device else [it.cpu() for it in tensors]
+        result = run(planned, backend, apart=True)
+        return result.planned, [it if keeps_device else it.cpu() for it in result.tensors]
 
     stills = [it for it in media if not (it.whole or isinstance(it.planned.media, VideoIndex))]
     if stills:  # all in one go, so that they decode in parallel
@@ -93,12 +87,15 @@ def compute(media: Sequence[Medium], backend: Backend, keeps_device: bool) -> No
         torch.cuda.current_stream(backend.device).synchronize()
 
 
-def _sha256(*parts: Any) -> bytes:
-    return hashlib.sha256(b"".join(parts)).digest()
+def _metadata(planned: Planned) -> dict[str, Any]:
+    media = planned.media
+    total, fps = (media.num_frames, media.fps) if isinstance(media, VideoIndex) else (len(media), 2)
+    frames = {"frames_indices": planned.frames or list(range(total))}
+    return {"total_num_frames": total, "fps": fps, "duration": total / fps} | frames
 
 
 def _digest(content: Content) -> bytes:
-    hasher = hashlib.sha256()
+    hasher = sha256()
     if isinstance(content, Image.Image):
         hasher.update(repr((content.mode, content.size)).encode())
         hasher.update(pillow.pillow_pixels(content).planes[0].memory)

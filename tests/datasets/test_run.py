@@ -137,6 +137,8 @@ def test_a_list_may_hold_names_that_are_not_utf_8_but_must_be_text(media):
     shutil.copy("photo.png", name := os.fsdecode(b"caf\xe9.png"))
     Path("list.txt").write_bytes(b"caf\xe9.png\n")
     assert gather(["list.txt"]) == [str(media / name)]
+    Path("list.txt").write_bytes("photo.png\n".encode("utf-16") + b"#")  # cut within a character
+    assert gather(["list.txt"])[0] == str(media / "photo.png")
     for binary in ("clip.mp4", "photo.png"):
         with pytest.raises(ValueError, match=r"list\.txt: not a text file"):
             gather([shutil.copy(binary, "list.txt")])

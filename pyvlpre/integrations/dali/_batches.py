@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from pyvlpre.backends.base import Backend
@@ -18,7 +19,7 @@ from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.bad_inputs import outcome
 from pyvlpre.pipeline.recipe import Planned, collated
 from pyvlpre.pipeline.running import Result, execute
-from pyvlpre.plan.items import BatchPlan, Mask, starts
+from pyvlpre.plan.items import BatchPlan, starts
 from pyvlpre.runtime import logger
 from pyvlpre.runtime.workers import in_parallel
 
@@ -55,7 +56,7 @@ class Assembly:
             self._decode_with_dali(decoder, backend.device)
         for position, reason in self._fallbacks.items():
             logger.debug("%s: not decoded by DALI: %s", self._entries[position].name, reason)
-        family, dtype, *_ = self._settings.images
+        family, dtype = self._settings.images.family, self._settings.images.dtype
         while entries := dict(self._entries):
             plan = collated(family, [item for it in entries.values() for item in it.plan.items])
             tensors = execute(plan, self._arrivals(entries), backend, dtype, "the batch")
@@ -142,9 +143,8 @@ class Assembly:
             frames = [frame for it in entries for frame in it.frames]
             times = [time for it in entries for time in it.times]
             planned = planned._replace(frames=frames, timestamps=times)
-        decoders = {
-            "dali" if at in self._decoded else it.own_decoder for at, it in self._entries.items()
-        }
+        own = {it.own_decoder for at, it in self._entries.items() if at not in self._decoded}
+        decoders = own | {"dali"} if self._decoded else own
         return LoadedBatch(
             **contents_of(Result(planned, tensors, backend, "+".join(sorted(decoders)))),
             errors=self._errors,
@@ -157,7 +157,8 @@ class Assembly:
 def _emptied(plan: BatchPlan) -> BatchPlan:
     """The same inputs, with no rows."""
     shapes = {name: (0, *shape[1:]) for name, shape in plan.shapes.items()}
-    inputs = {
-        key: (it.make() if isinstance(it, Mask) else it)[:0] for key, it in plan.inputs.items()
+    inputs: dict[str, Any] = {
+        key: [] if isinstance(it, list) else np.empty((0, *it.shape[1:]), it.dtype)
+        for key, it in plan.inputs.items()
     }
     return BatchPlan((), shapes, inputs, (), (), (), (), (), {}, plan.unit)

@@ -49,9 +49,10 @@ class Image:
 class Video:
     def __init__(self, index: VideoIndex, settings: Settings) -> None:
         self.name, self._index, self._settings = index.source.name, index, settings
-        *_, self.plan, frames, times = settings.videos.plan(index)
-        check_limits(self.plan, settings.videos.dtype, self.name)
-        self.frames, self.times = frames or [], times or []
+        planned = settings.videos.plan(index)
+        check_limits(planned.plan, settings.videos.dtype, self.name)
+        self.plan, self.frames = planned.plan, planned.frames or []
+        self.times = planned.timestamps or []
         self.own_decoder = index.decoder
         self._wanted, self._clip = sorted(set(self.frames)), video.Clip(index)
 

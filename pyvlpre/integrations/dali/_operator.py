@@ -69,9 +69,8 @@ class _Function:
             raise ValueError("DALI has no bfloat16; use float16 or float32 here, or use Loader")
         if isinstance(outputs, str) or (outputs is not None and not outputs):
             raise TypeError(f"outputs must be a sequence of names, not {outputs!r}")
-        item = Recipe.checked(pre._family, pre._dtype, max_tiles, max_tokens).family.plan(
-            (448, 448)
-        )
+        Recipe.checked(pre._family, pre._dtype, max_tiles, max_tokens)
+        item = pre._family.plan((448, 448))
         known = [*item.shapes, *item.inputs]
         self.names = [one_of("an output", it, known) for it in outputs or known[:1]]
         self._pre = pre

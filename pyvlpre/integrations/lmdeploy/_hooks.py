@@ -56,7 +56,8 @@ def _init(engine: Any, *arguments: Any, **options: Any) -> None:
 async def _prompt_input(processor: Any, messages: Any, *arguments: Any, **options: Any) -> Any:
     model = processor.vl_encoder.model
     wanted = wanted_media(messages, options.get("media_io_kwargs") or {})
-    if not wanted or _is_for_stock(model, wanted):
+    if not wanted or (reason := _obstacle(model, wanted)):
+        logger.debug("left a request to lmdeploy: %s", reason if wanted else "it has no media")
         return await _stock_prompt_input(processor, messages, *arguments, **options)
 
     loop = asyncio.get_running_loop()
@@ -66,14 +67,13 @@ async def _prompt_input(processor: Any, messages: Any, *arguments: Any, **option
     admit(sum(it.tokens for it in media), media, session_len, "session_len")
     if missing := [it for it in media if not it.pieces]:
         await loop.run_in_executor(_computing, _compute, missing, processor.pyvlpre_keeps_device)
-    result = await _stock_prompt_input(
-        processor, with_pieces(messages, media), *arguments, **options
-    )
+    messages = with_pieces(messages, media)
+    result = await _stock_prompt_input(processor, messages, *arguments, **options)
     admit(len(result["input_ids"]), media, session_len, "session_len")
     return result
 
 
-def _is_for_stock(model: Any, wanted: Sequence[Wanted]) -> bool:
+def _obstacle(model: Any, wanted: Sequence[Wanted]) -> str | None:
     """Each model treats other modes of a PIL image in its own way, which the stock code keeps."""
 
     def is_odd(given: Any) -> bool:
@@ -82,22 +82,16 @@ def _is_for_stock(model: Any, wanted: Sequence[Wanted]) -> bool:
         return given is not None and not isinstance(given, str)
 
     if not (isinstance(model, Served) and model.is_served):
-        reason = f"{type(model).__name__} has no native path"
-    elif model.has_stock_path and not any(it.is_video for it in wanted):
-        reason = "an image is not plain RGB" * any(is_odd(it.given) for it in wanted)
-    else:
-        return False
-    if reason:
-        logger.debug("left a request to lmdeploy: %s", reason)
-    return bool(reason)
+        return f"{type(model).__name__} has no native path"
+    may_go = model.has_stock_path and not any(it.is_video for it in wanted)
+    return "an image is not RGB" if may_go and any(is_odd(it.given) for it in wanted) else None
 
 
 def _open(processor: Any, processor_options: dict[str, Any], wanted: Wanted) -> Medium:
     model = processor.vl_encoder.model
     try:
-        recipe = (model.video_recipe if wanted.is_video else model.image_recipe)(
-            wanted.options, processor_options
-        )
+        recipe_for = model.video_recipe if wanted.is_video else model.image_recipe
+        recipe = recipe_for(wanted.options, processor_options)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{wanted.name}: {error}") from error
     content = fetch(wanted.given, wanted.is_video, wanted.name, processor.allowed_media_domains)

@@ -38,23 +38,24 @@ class Served:
     has_stock_path = True
     takes_clips = False  # otherwise a video is an image for each frame
     casts = True  # otherwise the pixels stay float32
+    family: Any
     hf_config: Any
     image_token_id: int
     mm_feature_dtype: torch.dtype | None
     processor: Any
 
     def image_recipe(self, options: Options, processor_options: Options) -> Recipe:
-        raise NotImplementedError
+        return self.recipe(self.family, options)
 
     def video_recipe(self, options: Options, processor_options: Options) -> Recipe:
         raise ValueError("this model takes no video_url in lmdeploy; send frames as images")
 
     def recipe(
-        self, family: Family, options: Options, tiles: int | None = None, *sampling: Sampling
+        self, family: Family, options: Options, tiles: Any = None, frames: Sampling | None = None
     ) -> Recipe:
         tiles = tiles if options.get("max_tiles") is None else options["max_tiles"]
         dtype = (self.casts and self.mm_feature_dtype) or torch.float32
-        return Recipe.checked(family, dtype, tiles, options.get("max_tokens"), *sampling)
+        return Recipe.checked(family, dtype, tiles, options.get("max_tokens"), frames)
 
     def item(self, piece: Piece) -> dict[str, Any]:
         counts = {"image_tokens": piece.tokens, "image_token_id": self.image_token_id}
@@ -75,12 +76,9 @@ class Served:
 
 
 class _InternVL(Served):
-    family: InternVL
-
     def video_recipe(self, options: Options, processor_options: Options) -> Recipe:
-        return self.recipe(
-            self.family, options, _stock_tile_limit(options), Sampling.among(options)
-        )
+        tiles = _stock_tile_limit(options)
+        return self.recipe(self.family, options, tiles, Sampling.among(options))
 
 
 class InternVLVisionModel(_InternVL, internvl.InternVLVisionModel):  # type: ignore[misc]
@@ -108,9 +106,6 @@ class InternVL3VisionModel(_InternVL, internvl3_hf.InternVL3VisionModel):  # typ
         # `original` gives the model card's sampling.
         self.family = replace(family, tokens_per_tile=self.image_tokens_per_patch, original=True)
 
-    def image_recipe(self, options: Options, processor_options: Options) -> Recipe:
-        return self.recipe(self.family, options)
-
     def item(self, piece: Piece) -> dict[str, Any]:
         return {key: it for key, it in super().item(piece).items() if key != "image_size"}
 
@@ -124,9 +119,6 @@ class DeepSeekVisionModel(Served, deepseek.DeepSeekVisionModel):  # type: ignore
             self.model_path, trust_remote_code=trust_remote_code
         )
         self.image_token_id, self.family = processor.image_id, processor._family
-
-    def image_recipe(self, options: Options, processor_options: Options) -> Recipe:
-        return self.recipe(self.family, options)
 
 
 class Qwen2VLModel(Served, qwen2.Qwen2VLModel):  # type: ignore[misc]
@@ -225,12 +217,10 @@ class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
 
         metadata = [VideoMetadata(**copy.deepcopy(it.inputs["video_metadata"])) for it in videos]
         processor = copy.copy(self.processor)
-        processor.image_processor = _Answering(
-            processor.image_processor, result(images, "pixel_values", "image_grid_thw")
-        )
-        clips = result(videos, "pixel_values_videos", "video_grid_thw") | {
-            "video_metadata": metadata
-        }
+        stills = result(images, "pixel_values", "image_grid_thw")
+        processor.image_processor = _Answering(processor.image_processor, stills)
+        clips = result(videos, "pixel_values_videos", "video_grid_thw")
+        clips["video_metadata"] = metadata
         processor.video_processor = _Answering(processor.video_processor, clips)
         return processor
 

@@ -14,22 +14,22 @@ from pyvlpre.families import READERS
 from pyvlpre.families.checkpoints import class_name
 from pyvlpre.families.config import Checkpoint, Config
 from pyvlpre.integrations.transformers import _options
-from pyvlpre.integrations.transformers._options import is_version_4
-from pyvlpre.plan.items import BatchPlan, starts
+from pyvlpre.integrations.transformers._options import BICUBIC, BILINEAR, LANCZOS, is_version_4
+from pyvlpre.plan.items import BatchPlan, grouped
 
 Data = dict[str, Any]
+_TORCHVISION = {"TorchvisionBackend", "BaseImageProcessorFast", "BaseVideoProcessor"}
 
 
 class _Class:
     is_remote = False  # it comes with a checkpoint
     lacks_lanczos_in_4 = False
     options = ""
+    files: tuple[str, ...] = ("preprocessor_config.json",)  # those that its settings stand for
 
     def __init__(self, cls: type) -> None:
         self.name, bases = class_name(cls.__name__), {it.__name__ for it in cls.__mro__}
-        self.uses_torchvision = bool(
-            bases & {"TorchvisionBackend", "BaseImageProcessorFast", "BaseVideoProcessor"}
-        )
+        self.uses_torchvision = bool(bases & _TORCHVISION)
         self.is_old_pillow = is_version_4() and not self.uses_torchvision
 
     def merged(self, processor: Any, options: Data) -> Data:
@@ -37,17 +37,14 @@ class _Class:
         return _options.merged(processor, own, options, self.is_remote)
 
     def family(self, processor: Any, settings: Data) -> Any:
-        config = _options.as_config(processor, settings | {"video_processor_type": self.name})
+        values = _options.as_values(processor, settings) | {"video_processor_type": self.name}
         if self.uses_torchvision:
-            filters = {key: it for key, it in config.values.items() if key.endswith("resample")}
+            filters = {key: it for key, it in values.items() if key.endswith("resample")}
             works = _options.has_lanczos(processor, list(filters.values()))
             if not works or (self.lacks_lanczos_in_4 and is_version_4()):
-                lost = [key for key, it in filters.items() if it == _options.LANCZOS]
-                config = Config(
-                    {**config.values, **dict.fromkeys(lost, _options.BICUBIC)}, config.origin
-                )
-        files = {"preprocessor_config.json": config}
-        family: Any = READERS[self.name].read(Checkpoint(config.origin, files.get))
+                values |= {key: BICUBIC for key, it in filters.items() if it == LANCZOS}
+        files = dict.fromkeys(self.files, Config(values, "the options"))
+        family: Any = READERS[self.name].read(Checkpoint("the options", files.get))
         return replace(family, like="torchvision" if self.uses_torchvision else "pillow")
 
 
@@ -73,9 +70,8 @@ class ImageClass(_Class):
 
     def packed(self, data: Data, plan: BatchPlan, tensor_type: str | None) -> Data:
         """What the class hands to `BatchFeature`."""
-        return data | {
-            it: list(data[it]) for it in plan.shapes if self.gives_lists and not tensor_type
-        }
+        listed = plan.shapes if self.gives_lists and not tensor_type else ()
+        return data | {it: list(data[it]) for it in listed}
 
     def notes(self, settings: Data, plan: BatchPlan, counts: list[int]) -> Data:
         """What it adds afterwards."""
@@ -114,7 +110,7 @@ class _DeepSeek(ImageClass):
 
 class _Phi4(ImageClass):
     def family(self, processor: Any, settings: Data) -> Any:
-        _options.has_lanczos(processor, [_options.BILINEAR])  # for its tiles, whatever it is told
+        _options.has_lanczos(processor, [BILINEAR])  # for its tiles, whatever it is told
         return super().family(processor, settings)
 
 
@@ -134,15 +130,14 @@ class _SmolVLM(ImageClass):
 
     def notes(self, settings: Data, plan: BatchPlan, counts: list[int]) -> Data:
         grids = [(0, 0) if it.grid == (1, 1) else it.grid for it in plan.items]
-        samples = [
-            grids[first : first + n] for first, n in zip(starts(counts), counts, strict=True)
-        ]
+        samples = grouped(grids, counts)
         axes = {"rows": 1, "cols": 0} if settings.get("return_row_col_info") else {}
         return {key: [[it[n] for it in sample] for sample in samples] for key, n in axes.items()}
 
 
 class VideoClass(_Class):
     options = "do_sample_frames video_metadata fps num_frames return_metadata"
+    files = ("preprocessor_config.json", "video_preprocessor_config.json")
 
     def family(self, processor: Any, settings: Data) -> Any:
         return super().family(processor, settings).for_video()

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from pyvlpre.errors import Unsupported
-from pyvlpre.families.config import Config
 
 LANCZOS, BILINEAR, BICUBIC = 1, 2, 3
 _SHARED = "do_resize size resample do_rescale rescale_factor do_normalize image_mean image_std"
@@ -38,10 +37,8 @@ def merged(processor: Any, own: str, options: dict[str, Any], is_remote: bool) -
         if key not in understood and value is not None and value is not False:
             raise Unsupported(f"{key} is not supported")
     if hasattr(processor, "_further_process_kwargs") and not is_remote:
-        given = {
-            key: getattr(processor, key, None) for key in processor.valid_kwargs.__annotations__
-        }
-        given |= options
+        names = processor.valid_kwargs.__annotations__
+        given = {key: getattr(processor, key, None) for key in names} | options
         standardise = getattr(processor, "_standardize_kwargs", processor._further_process_kwargs)
         result = given | standardise(**given)
         if "min_pixels" in result:  # they have been folded into the size
@@ -74,17 +71,19 @@ def _plain(value: Any) -> Any:
     return value.value if isinstance(value, enum.Enum) else value
 
 
-def as_config(processor: Any, settings: Mapping[str, Any]) -> Config:
+def as_values(processor: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     """In transformers a switch that is None is off."""
     values = {key: _plain(value) for key, value in settings.items()}
     values |= {key: False for key, it in values.items() if key.startswith("do_") and it is None}
+    if arrays := [key for key, it in values.items() if getattr(it, "ndim", 0)]:
+        raise Unsupported(f"{arrays[0]} is an array")
     for key in ("background_color", "high_res_background_color"):
         values[key] = values.get(key) or getattr(processor, key, None)
     if "resample" in values and values["resample"] is None:
         raise Unsupported("resample is None")
     if values.get("do_rescale") is values.get("do_normalize") is False:
         raise Unsupported("neither rescaling nor normalising is asked for")
-    return Config(values, "the options")
+    return values
 
 
 def has_lanczos(processor: Any, filters: list[Any]) -> bool:
@@ -111,9 +110,8 @@ def target_device(settings: Mapping[str, Any], default: str | None, first: Any) 
 def layout_of(shape: tuple[int, ...], dtype: Any, settings: Mapping[str, Any]) -> str:
     """How transformers reads the last three axes."""
     stated = settings.get("input_data_format")
-    layout = (
-        "CHW" if stated == "channels_first" or (not stated and shape[0] in (1, 3, 4)) else "HWC"
-    )
+    is_first = stated == "channels_first" if stated else shape[0] in (1, 3, 4)
+    layout = "CHW" if is_first else "HWC"
     if str(dtype).removeprefix("torch.") != "uint8" or shape[layout.index("C")] != 3:
         raise Unsupported("arrays must be uint8 with three channels")
     return layout

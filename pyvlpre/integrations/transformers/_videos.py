@@ -60,8 +60,8 @@ def preprocess(
         return run(planned, backend).model_inputs(on_host=("video_grid_thw",))
 
     def opened(frames: Any) -> Media:
-        if getattr(frames, "ndim", 0) != 4:
-            raise Unsupported("a video must be an array with four axes")
+        if getattr(frames, "ndim", 0) != 4 or not len(frames):
+            raise Unsupported("a video must be an array with four axes, and have frames")
         return open_images(frames, _options.layout_of(frames.shape[1:], frames.dtype, settings))
 
     if all(isinstance(it, str) and os.path.isfile(it) for it in batched):  # noqa: PTH113

@@ -128,13 +128,10 @@ class Nvdec:
             level = av.logging.get_level()
             av.logging.set_level(av.logging.ERROR)
             try:
-                with (
-                    contextlib.suppress(MediaError, av.FFmpegError),
-                    contextlib.closing(
-                        Container(self._index.source, quick=True, hwaccel=self.settings())
-                    ) as container,
-                ):
-                    container.decoder(1).decode(next(container.packets()))
+                with contextlib.suppress(MediaError, av.FFmpegError):
+                    container = Container(self._index.source, quick=True, hwaccel=self.settings())
+                    with contextlib.closing(container):
+                        container.decoder(1).decode(next(container.packets()))
             finally:
                 av.logging.set_level(level)
         reasons = dict.fromkeys(message.strip() for _, _, message in log)

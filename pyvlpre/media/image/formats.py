@@ -20,6 +20,7 @@ from pyvlpre.runtime import limits
 # Those that Pillow only identifies, or hands to Ghostscript or to another plugin.
 _LEFT_OUT = ("BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_NOT_ITS_FORMAT = (SyntaxError, IndexError, TypeError, struct.error)
 _SUBFILE_TYPE, _SUB_FILES, _DNG_VERSION = 254, 330, 50706
 
 
@@ -41,9 +42,7 @@ def _identified(file: BinaryIO, source: Source, only: Collection[str] | None) ->
     for name, plugin, accepts in internals.plugins():
         if name in _LEFT_OUT or (only and name not in only):
             continue
-        with contextlib.suppress(
-            SyntaxError, IndexError, TypeError, struct.error
-        ):  # not its format
+        with contextlib.suppress(*_NOT_ITS_FORMAT):
             if (verdict := not accepts or accepts(head)) and not isinstance(verdict, str):
                 file.seek(0)
                 return png.opened(file) if name == "PNG" else plugin(file, "")

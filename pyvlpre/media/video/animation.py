@@ -92,9 +92,8 @@ def load_frames(index: VideoIndex, wanted: Sequence[int]) -> Iterator[tuple[int,
             if number in remaining:
                 remaining.remove(number)
                 with pillow.reporting(source.name):
-                    own = (
-                        (pillow.as_shown(frame) if on_white else frame).convert("RGB").resize(size)
-                    )
+                    flat = pillow.as_shown(frame) if on_white else frame
+                    own = flat.convert("RGB").resize(size)
                 yield number, pillow.pillow_pixels(own).oriented(orientation)
     if remaining:
         raise index.gone(min(remaining))

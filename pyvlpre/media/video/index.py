@@ -55,9 +55,7 @@ class VideoIndex:
         return "pillow" if self.is_animation else "pyav" if self.packets else "pyav-sequential"
 
     def gone(self, frame: int) -> Exception:
-        return self.source.error(
-            f"frame {frame} has gone: the file changed while it was being read"
-        )
+        return self.source.error(f"frame {frame} has gone: the file changed while it was read")
 
     @property
     def source(self) -> Source:

@@ -80,9 +80,8 @@ class Salvage:
                 if bytes(memoryview(packet)[-4:]) == bytes(4):
                     self._ending_in_zeros.add(number)
             if container.lost_before(packet):  # the loss may have begun within the packet before
-                damaged.update(
-                    [number] if packet is None else [number - 1, number - packet.is_keyframe]
-                )
+                lost = [number] if packet is None else [number - 1, number - packet.is_keyframe]
+                damaged.update(lost)
             try:
                 frames = decoder.decode(packet)
             except av.FFmpegError:

@@ -149,6 +149,8 @@ def test_a_batch_without_a_good_file_has_the_usual_inputs(model):
     assert {name: len(it) for name, it in empty.model_inputs.items()} == dict.fromkeys(
         whole.model_inputs, 0
     )
+    for name, value in whole.model_inputs.items():  # but for a sample's number of tiles
+        assert np.shape(empty.model_inputs[name])[2:] == np.shape(value)[2:]
     assert (empty.sources, list(empty.errors), empty.num_tokens) == ([], [0], 0)
 
 

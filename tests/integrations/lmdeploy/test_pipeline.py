@@ -80,7 +80,7 @@ def test_images_equal_stock(pipelines, monkeypatch, tmp_path, name, front_end):
     result = handed_over(ours, messages, **extra)
     assert_same_request(result, handed_over(stock, messages, **extra))
     if front_end == "turbomind":
-        assert len({it["fingerprint"] for it in result[1]}) >= 3
+        assert len({it["fingerprint"] for it in result[1]}) == len(result[1])
         assert {len(it["fingerprint"]) for it in result[1]} == {32}
 
 

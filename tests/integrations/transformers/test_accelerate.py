@@ -192,6 +192,7 @@ def test_video_files_equal_torchcodecs(name, sampling, tmp_path, monkeypatch):
     [
         (IMAGES, {"do_resize": False, "crop_to_patches": False}, "do_resize is false"),
         ([noise(60, 60).astype(np.float32)], {}, "arrays must be uint8"),
+        (IMAGES, {"image_std": np.array([0.1, 0.2, 0.3])}, "image_std is an array"),
         (IMAGES, {"do_rescale": False, "do_normalize": False}, "neither rescaling nor"),
     ],
 )
@@ -209,6 +210,12 @@ def test_deepseeks_pillow_class_ignores_a_call_for_the_nearest_filter():
     stock = image_processor("DeepseekVL", "pil")
     with pytest.warns(FallbackWarning, match="resample=0"):
         assert_same_output(accelerate(stock)(IMAGES, resample=0), stock(IMAGES, resample=0))
+
+
+def test_a_video_without_frames_goes_to_the_original():
+    stock, empty = video_processor("InternVL"), [np.zeros((0, 40, 70, 3), np.uint8)]
+    with pytest.warns(FallbackWarning, match="have frames"):
+        assert_same_output(accelerate(stock)(empty), stock(empty))
 
 
 def test_a_fault_of_ours_is_not_taken_for_a_reason_to_fall_back(monkeypatch):

@@ -60,11 +60,8 @@ def _remux(template: Container, packets: Iterator[Packet], ranks: list[int], del
         stream = output.add_stream_from_template(template.stream, opaque=True)
         for number, (original, rank) in enumerate(zip(packets, ranks, strict=True)):
             packet = av.Packet(bytes(original))  # without the mark of an edit list
-            packet.stream, packet.time_base, packet.is_keyframe = (
-                stream,
-                _TICK,
-                original.is_keyframe,
-            )
+            packet.stream, packet.time_base = stream, _TICK
+            packet.is_keyframe = original.is_keyframe
             packet.pts, packet.dts, packet.duration = rank, number - delay, 1
             output.mux(packet)
     return buffer.getvalue()

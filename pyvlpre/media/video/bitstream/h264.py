@@ -71,9 +71,8 @@ class H264(Headers):
         bits = nal.fields(unit[1:20])
         bits.take(1)
         is_intra = bits.golomb() % 5 == 2
-        number_bits, count_bits, may_have_fields = self._sequences[
-            self._sequence_ids[bits.golomb()]
-        ]
+        sequence = self._sequence_ids[bits.golomb()]
+        number_bits, count_bits, may_have_fields = self._sequences[sequence]
         number = bits.take(number_bits)
         expect(not (may_have_fields and bits.take(1)))
         if unit[0] & 31 == _IDR:

@@ -13,9 +13,8 @@ class IntraOnly(Headers):
 
 class Mjpeg(IntraOnly):
     def _read(self, data: memoryview) -> tuple[int, bool]:
-        expect(
-            bytes(data[:2]) == b"\xff\xd8" and re.search(b"\xff\xda", data)
-        )  # or it gives no frame
+        has_scan = bytes(data[:2]) == b"\xff\xd8" and re.search(b"\xff\xda", data)
+        expect(has_scan, "a packet holds no picture")
         return super()._read(data)
 
 
