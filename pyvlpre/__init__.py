@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pyvlpre.datasets.storage import load_batch
     from pyvlpre.errors import FallbackWarning, LimitError, MediaError
     from pyvlpre.functions import VideoInfo, probe, read_frames, read_image, resize
-    from pyvlpre.integrations.transformers import accelerate
+    from pyvlpre.integrations.transformers import accelerate, count_tokens
     from pyvlpre.preprocessor import Preprocessor
     from pyvlpre.runtime.limits import Limits, set_limits
     from pyvlpre.runtime.threads import set_num_threads
@@ -25,7 +25,7 @@ else:
         "serving.encoder": ("encode_tiles",),
         "errors": ("FallbackWarning", "LimitError", "MediaError"),
         "functions": ("VideoInfo", "probe", "read_frames", "read_image", "resize"),
-        "integrations.transformers": ("accelerate",),
+        "integrations.transformers": ("accelerate", "count_tokens"),
         "runtime.limits": ("Limits", "set_limits"),
         "preprocessor": ("Preprocessor",),
         "datasets.storage": ("load_batch",),
@@ -58,6 +58,7 @@ __all__ = [
     "Preprocessor",
     "VideoInfo",
     "accelerate",
+    "count_tokens",
     "encode_tiles",
     "integrations",
     "load_batch",

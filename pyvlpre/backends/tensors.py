@@ -32,7 +32,8 @@ def copy(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
 def fill(target: torch.Tensor, value: float) -> torch.Tensor:
     if not target.is_cpu:
         return target.fill_(value)
-    return copy(target, torch.tensor(value, dtype=torch.float32, device="cpu").to(target.dtype))
+    wide = torch.float32 if target.dtype in (torch.float16, torch.bfloat16) else target.dtype
+    return copy(target, torch.tensor(value, dtype=wide, device="cpu").to(target.dtype))
 
 
 def write_fill(tensor: torch.Tensor, it: Fill) -> None:

@@ -10,7 +10,7 @@ from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size, Triple, tables
 
 _REQUIRED: Any = object()
-_FILTERS = ("nearest-exact", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by `resample`
+FILTER_CODES = ("nearest-exact", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
 
 class ConfigError(Unsupported):
@@ -100,7 +100,7 @@ class Config:
         code = self._get(
             key, None, lambda it: repr(it) == "0" or (_is_count(it) and it < 6), "0 to 5"
         )
-        return default if code is None else _FILTERS[int(code)]
+        return default if code is None else FILTER_CODES[int(code)]
 
     def triple(self, key: str, default: Triple) -> Triple:
         def fits(value: Any) -> bool:
@@ -127,7 +127,10 @@ class Config:
 
 def settings_of(size: Size, filter: str, levels: Normalisation, prefix: str = "") -> dict[str, Any]:
     """The fields that transformers' image processors share."""
-    settings = {"size": {"width": size[0], "height": size[1]}, "resample": _FILTERS.index(filter)}
+    settings = {
+        "size": {"width": size[0], "height": size[1]},
+        "resample": FILTER_CODES.index(filter),
+    }
     settings |= {"image_mean": levels.mean or (0, 0, 0), "image_std": levels.std or (1, 1, 1)}
     flags = {"do_normalize": levels.mean is not None, "rescale_factor": levels.scale}
     return {prefix + key: it for key, it in settings.items()} | flags

@@ -64,7 +64,7 @@ def byte_tokenizer(*special, **named):
 
 def assert_same_output(actual, expected, path="output"):
     """Equal in type and value, all the way down. Phi's global views may differ by 1e-6."""
-    if path.endswith(".fps"):
+    if path.endswith(".fps") and expected is not None:
         actual, expected = float(actual), float(expected)
     kind = torch.Tensor if isinstance(actual, torch.Tensor) else type(actual)  # or the emulator's
     assert kind is type(expected), (path, type(actual), type(expected))

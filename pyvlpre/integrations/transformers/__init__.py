@@ -1,88 +1,158 @@
-"""The drop-in for transformers' processors. Use it through `pyvlpre.accelerate`."""
+"""The drop-in for transformers' processors: `pyvlpre.accelerate` and `pyvlpre.count_tokens`."""
 
 import copy
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
 from pyvlpre.backends import check_device
-from pyvlpre.errors import FallbackWarning, Unsupported
-from pyvlpre.integrations.transformers import _images, _videos
-from pyvlpre.integrations.transformers._classes import NAMES, VideoClass, adapter_for
+from pyvlpre.errors import FallbackWarning, MediaError, Unsupported
+from pyvlpre.integrations.transformers import _call, _hooks, _presets, _resize
 from pyvlpre.runtime import logger
 
-__all__ = ["accelerate"]
+__all__ = ["accelerate", "count_tokens"]
 
 T = TypeVar("T")
 
+_PARTS = {"ImageProcessingMixin", "VideoProcessorMixin"}
+_ON_TORCH = {"TorchvisionBackend", "BaseImageProcessorFast"}
+_GENERIC = ("transformers.image_processing", "transformers.video_processing")
 
-def accelerate(processor: T, device: str | torch.device | None = None) -> T:
+
+def accelerate(
+    processor: T, device: str | torch.device | None = None, *, strict: bool = False
+) -> T:
     """Returns a copy of a processor, image processor or video processor that gives the same
     outputs sooner. The one that was passed in is left as it is.
 
-    A call that cannot be matched exactly goes to the original code, with one `FallbackWarning`.
+    Whatever cannot be done natively is left to the original code, with a `FallbackWarning`.
 
     Args:
         device: Where to compute and return the pixels. A call's own `device=` overrides it. The
             values are those of the processor on the CPU, on every device.
+        strict: Raises the `FallbackWarning` instead.
     """
     name = None if device is None else str(check_device(device))
-    if adapter_for(type(processor)):
-        return _accelerated(processor, name)
-    parts = {key: getattr(processor, key, None) for key in ("image_processor", "video_processor")}
-    unknown = [type(it) for it in parts.values() if it is not None and not adapter_for(type(it))]
-    if unknown or all(it is None for it in parts.values()):
+
+    def accelerated(part: Any) -> Any:
+        original = vars(type(part)).get("_pyvlpre_original", type(part))
+        return _restore(original, name, copy.deepcopy(vars(part)), bool(strict))
+
+    if _is(processor, _PARTS):
+        return accelerated(processor)
+    held = getattr(processor, "__dict__", {})
+    if not (parts := {key: accelerated(it) for key, it in held.items() if _is(it, _PARTS)}):
         raise TypeError(
-            f"cannot accelerate {(unknown or [type(processor)])[0].__name__}. Pass one of these, "
-            f"or a processor that holds them: {', '.join(NAMES)}"
+            f"cannot accelerate {type(processor).__name__}. Pass one of transformers' image or "
+            "video processors, or a processor that holds them"
         )
-    result = copy.copy(processor)
-    for key, part in parts.items():
-        if part is not None:
-            setattr(result, key, _accelerated(part, name))
+    vars(result := copy.copy(processor)).update(parts)
     return result
 
 
-def _accelerated(part: Any, device: str | None) -> Any:
-    original = getattr(part, "_pyvlpre_original", type(part))
-    return _restore(original, device, copy.deepcopy(vars(part)))
+def count_tokens(processor: Any, messages: Any, **options: Any) -> int:
+    """The length of the `input_ids` that `processor.apply_chat_template` gives for a conversation.
+
+    Images and videos are decoded only if the processor looks at their pixels to decide it.
+    """
+    fast = accelerate(processor)
+
+    def count() -> int:
+        always = {"tokenize": True, "return_dict": True}
+        rows = fast.apply_chat_template(copy.copy(messages), **options | always)["input_ids"]
+        if len(rows) != 1:
+            raise MediaError(f"count_tokens takes one conversation, not {len(rows)}")
+        return len(rows[0])
+
+    with _call.setting(_call.is_quiet, True):
+        try:
+            with _call.setting(_call.counting, True):
+                return count()
+        except MediaError:
+            raise
+        except Exception as error:  # for want of values, the stock code may raise anything
+            logger.debug("decoding in order to count tokens, since %r", error)
+        return count()
 
 
-def _restore(original: type, device: str | None, state: dict[str, Any]) -> Any:
-    result = object.__new__(_subclass(original, device))
+def _is(value: Any, bases: set[str]) -> bool:
+    return any(it.__name__ in bases for it in type(value).__mro__)
+
+
+def _restore(
+    original: type, device: str | None, state: dict[str, Any], strict: bool = False
+) -> Any:
+    result = object.__new__(_subclass(original, device, strict))
     vars(result).update(state)
     return result
 
 
 @functools.cache
-def _subclass(original: Any, device: str | None) -> Any:
+def _subclass(original: Any, device: str | None, strict: bool) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
     is what the original would."""
-    is_video = isinstance(adapter := adapter_for(original), VideoClass)
-    run: Any = _videos.preprocess if is_video else _images.preprocess
-    reported: set[str] = set()
+    on_torch = any(it.__name__ in _ON_TORCH for it in original.__mro__)
+    run = _call.traced if on_torch else _presets.caller_for(original)
 
-    @functools.wraps(original.preprocess)
-    def preprocess(self: Any, *arguments: Any, **options: Any) -> Any:
-        try:
-            return run(self, adapter, device, *arguments, **options)
-        except Unsupported as error:
-            reason = f"left this call to {original.__name__}: {error}"
-        logger.debug("%s", reason)
-        result = original.preprocess(self, *arguments, **options)  # it raises its own errors
-        # The message may hold a size, and would then differ in every call.
-        if (key := "".join(it for it in reason if not it.isdigit())) not in reported:
-            reported.add(key)
-            warnings.warn(f"pyvlpre {reason}", FallbackWarning, stacklevel=3)
-        return result
+    def entry(stock: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(stock)
+        def call(self: Any, /, *args: Any, **options: Any) -> Any:
+            if _call.is_inside.get():
+                return stock(self, *args, **options)
+            with _call.setting(_call.is_inside, True):
+                try:
+                    result, obstacles = run(self, stock, device, args, options)
+                except Unsupported as error:
+                    result, obstacles = stock(self, *args, **options), [str(error)]
+            if obstacles:
+                _report(f"left this call to {original.__name__}: {obstacles[0]}", strict)
+            return result
+
+        return call
 
     def reduce(self: Any) -> tuple[Any, ...]:
-        return _restore, (original, device, vars(self))
+        return _restore, (original, device, vars(self), *[True] * strict)
 
-    members = {"preprocess": preprocess, "__reduce__": reduce, "_pyvlpre_original": original}
-    if not is_video and hasattr(original, "fetch_images"):
-        members["fetch_images"] = _images.fetch_in_parallel
-    names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
-    return type(original)(original.__name__, (original,), members | names)
+    # The hooks go behind the model's own overrides, which must see the inputs as they were given.
+    base = next(it for it in original.__mro__ if it.__module__.startswith(_GENERIC))
+    hooks = _hooks.FOR_ALL | (_hooks.FOR_TORCH if on_torch else {})
+    behind = {
+        name: _hooked(getattr(base, name), it) for name, it in hooks.items() if hasattr(base, name)
+    }
+    members = {name: it for name, it in behind.items() if not callable(getattr(original, name))}
+    if not on_torch:
+        behind |= _resize.with_our_resize(base)
+        for cls in original.__mro__[: original.__mro__.index(base)]:
+            twins = _resize.with_our_resize(cls).items()
+            members |= {
+                name: it for name, it in twins if getattr(original, name) is vars(cls)[name]
+            }
+    for name in ("preprocess", "__call__"):
+        if callable(stock := members.get(name) or getattr(original, name, None)) and (
+            name == "preprocess" or stock is not base.__call__
+        ):
+            members[name] = entry(stock)
+    members |= {"__reduce__": reduce, "_pyvlpre_original": original}
+    members |= {"__module__": original.__module__, "__qualname__": original.__qualname__}
+    hooked = type(base)("Hooked", (base,), behind)
+    return type(original)(original.__name__, (original, hooked)[original is base :], members)
+
+
+def _hooked(stock: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def method(self: Any, /, *args: Any, **options: Any) -> Any:
+        return hook(functools.partial(stock, self), *args, **options)
+
+    return method
+
+
+def _report(message: str, strict: bool) -> None:
+    logger.debug("%s", message)
+    if _call.is_quiet.get():
+        return
+    if strict:
+        raise FallbackWarning(f"pyvlpre {message}")
+    warnings.warn(f"pyvlpre {message}", FallbackWarning, stacklevel=4)

@@ -11,7 +11,6 @@ import torch
 
 from pyvlpre.errors import Unsupported
 
-LANCZOS, BILINEAR, BICUBIC = 1, 2, 3
 _SHARED = "do_resize size resample do_rescale rescale_factor do_normalize image_mean image_std"
 _PLUMBING = "do_convert_rgb return_tensors data_format input_data_format device disable_grouping"
 
@@ -84,18 +83,6 @@ def as_values(processor: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     if values.get("do_rescale") is values.get("do_normalize") is False:
         raise Unsupported("neither rescaling nor normalising is asked for")
     return values
-
-
-def has_lanczos(processor: Any, filters: list[Any]) -> bool:
-    """Raises unless a torchvision back end resamples as uint8 with these values of `resample`."""
-    import torchvision
-
-    functional = getattr(sys.modules.get(type(processor).__module__), "F", None)
-    if getattr(functional, "__name__", "") == "torchvision.transforms.functional":
-        raise Unsupported("this version of the class resamples in floating point")
-    if BILINEAR in filters and torch.backends.cpu.get_cpu_capability() in ("DEFAULT", "NO AVX"):
-        raise Unsupported("without vector instructions, torchvision's bilinear filter uses floats")
-    return tuple(map(int, torchvision.__version__.split(".")[:2])) >= (0, 27)
 
 
 def target_device(settings: Mapping[str, Any], default: str | None, first: Any) -> torch.device:

@@ -5,7 +5,7 @@ The image tests run on the oldest and the newest Pillow for the sake of this fil
 
 import contextlib
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -79,6 +79,20 @@ def copied(image: Image.Image, step: int) -> Any:
     target = Image.frombuffer(mode, image.size, memory, "raw", mode, 0, 1)
     target.im.paste(image.im, (0, 0, *image.size))
     return memory
+
+
+class Deferred(Image.Image):
+    """An RGB image whose pixels are made when they are first read."""
+
+    def __init__(self, size: tuple[int, int], make: Callable[[], Image.Image]) -> None:
+        super().__init__()
+        self._mode, self._size, self._make = "RGB", size, [make]
+
+    def load(self) -> Any:
+        if self._make:
+            (made := self._make.pop()()).load()
+            self.im = made.im
+        return super().load()
 
 
 class _WatchedDecoder:

@@ -59,7 +59,7 @@ def test_the_samples_in_the_docs(served, folder, tmp_path, monkeypatch):
     monkeypatch.setattr("lmdeploy.archs.autoget_backend", lambda *_, **__: "pytorch")
     names = run_samples("docs/serving.md", tmp_path, monkeypatch)
     names["pipe"].close()
-    assert names["reply"].usage.prompt_tokens == 0
+    assert names["reply"].usage.prompt_tokens == 6452
     assert len(engine.requests.pop()[1]) == 24
 
 

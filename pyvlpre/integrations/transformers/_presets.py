@@ -1,8 +1,7 @@
-"""An image processor's call."""
+"""A call of a class that computes with Pillow and numpy, and that one of our families matches."""
 
-import functools
 import inspect
-import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,12 +10,12 @@ from PIL import Image
 from pyvlpre.backends import backend_for
 from pyvlpre.errors import Unsupported
 from pyvlpre.integrations.transformers import _options
-from pyvlpre.integrations.transformers._classes import ImageClass
+from pyvlpre.integrations.transformers._call import counting
+from pyvlpre.integrations.transformers._families import ImageClass, adapter_for
 from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image
 from pyvlpre.pipeline.recipe import Recipe
-from pyvlpre.pipeline.running import run
+from pyvlpre.pipeline.running import Result, run
 from pyvlpre.plan.items import collate
-from pyvlpre.runtime.workers import in_parallel
 
 
 def _picture(image: Any, adapter: ImageClass, settings: dict[str, Any], name: str) -> Picture:
@@ -28,8 +27,7 @@ def _picture(image: Any, adapter: ImageClass, settings: dict[str, Any], name: st
         return open_image(image, _options.layout_of(image.shape, image.dtype, settings), label=name)
     if adapter.is_remote:
         return open_image(image, style=AS_STORED, label=name)
-    old = _options.is_version_4()
-    if old and (image.height in (1, 3, 4) or settings.get("input_data_format")):
+    if adapter.is_old_pillow and (image.height in (1, 3, 4) or settings.get("input_data_format")):
         raise Unsupported("this version would guess a PIL image's channel axis")
     if image.mode == "RGB" and not image.has_transparency_data:
         return open_image(image, style=AS_STORED, label=name)
@@ -44,7 +42,18 @@ def _picture(image: Any, adapter: ImageClass, settings: dict[str, Any], name: st
     return open_image(image, style=AS_STORED._replace(flatten=flatten), label=name)
 
 
-def preprocess(
+def caller_for(cls: type) -> Callable[..., tuple[Any, list[str]]]:
+    adapter = adapter_for(cls)
+
+    def call(processor: Any, stock: Any, device: str | None, args: Any, options: Any) -> Any:
+        if not adapter:
+            raise Unsupported("it computes with numpy, so at most its resizing is native")
+        return _preprocess(processor, adapter, device, *args, **options), []
+
+    return call
+
+
+def _preprocess(
     processor: Any,
     adapter: ImageClass,
     device: str | None,
@@ -72,31 +81,16 @@ def preprocess(
         planned = planned._replace(plan=collate(planned.plan.items, counts))
 
     wanted = settings.get("return_tensors")
-    as_torch = wanted == "pt" or (not wanted and (adapter.uses_torchvision or adapter.is_remote))
+    as_torch = wanted == "pt" or (not wanted and adapter.is_remote)
     backend = backend_for(_options.target_device(settings, device, flat[0]) if as_torch else "cpu")
-    data = run(planned, backend).model_inputs(on_host=("image_grid_thw", "image_sizes"))
+    if counting.get():
+        blanks = [torch.zeros(()).expand(it) for it in planned.plan.shapes.values()]
+        done = Result(planned, blanks, backend_for("cpu"), "")
+    else:
+        done = run(planned, backend)
+    data = done.model_inputs(on_host=("image_grid_thw", "image_sizes"))
     if not as_torch:
         data = {key: it.numpy() if isinstance(it, torch.Tensor) else it for key, it in data.items()}
     result = _options.batch_feature(processor, adapter.packed(data, planned.plan, wanted), wanted)
     result.update(adapter.notes(settings, planned.plan, counts))
     return result
-
-
-def fetch_in_parallel(processor: Any, images: Any) -> Any:
-    """transformers' own loader, so every quirk stays; but local files load side by side."""
-    fetch = functools.partial(processor._pyvlpre_original.fetch_images, processor)
-
-    def paths(value: Any) -> list[str]:
-        if isinstance(value, list | tuple):
-            return [path for it in value for path in paths(it)]
-        return [value] if isinstance(value, str) and os.path.isfile(value) else []  # noqa: PTH113
-
-    def replaced(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [replaced(it) for it in value]
-        return loaded[value] if isinstance(value, str) and value in loaded else fetch(value)
-
-    if len(local := dict.fromkeys(paths(images))) < 2:
-        return fetch(images)
-    loaded = dict(in_parallel(fetch, local))
-    return replaced(images)

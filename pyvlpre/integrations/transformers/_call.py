@@ -1,0 +1,206 @@
+"""One call of a processor that computes with torch: its own code, run on lazy tensors."""
+
+import contextlib
+import contextvars
+import copy
+import enum
+import threading
+import weakref
+from collections import UserDict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple
+
+import cachetools
+import numpy as np
+import torch
+from PIL import Image
+
+from pyvlpre.backends import backend_for
+from pyvlpre.errors import Unsupported
+from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.pipeline.traced import Media, Recording, run_lowered
+from pyvlpre.tracing.lazy import Lazy
+from pyvlpre.tracing.lowering import Lowered, lower
+from pyvlpre.tracing.pieces import Root, View
+
+current: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("call", default=None)
+counting = contextvars.ContextVar("counting", default=False)  # shapes are wanted, and no pixels
+is_inside = contextvars.ContextVar("inside", default=False)  # of an accelerated call
+is_quiet = contextvars.ContextVar("quiet", default=False)
+
+_REMEMBERED = 32  # calls of one processor
+
+
+@contextlib.contextmanager
+def setting(variable: "contextvars.ContextVar[Any]", value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+class Call(Recording):
+    def __init__(self, scans: bool) -> None:
+        super().__init__(without_values=counting.get())
+        self.scans = scans  # a video's timestamps have proved wrong
+        self.refusals: list[str] = []  # why some inputs got no stand-in
+        self.is_repeatable = True
+        self.device: torch.device | None = None  # of the first input
+        self.inputs: dict[int, tuple[Any, Root, Callable[[Any], Media]]] = {}
+
+    def stand_in(
+        self, value: Any, open: Callable[[Any], Media], meta: torch.Tensor, axes: str
+    ) -> Lazy:
+        """An object that is given twice is opened once: two threads must not load one image."""
+        self.device = self.device or (value.device if isinstance(value, torch.Tensor) else None)
+        root = self.inputs[id(value)][1] if id(value) in self.inputs else self.add(open(value))
+        self.inputs[id(value)] = value, root, open
+        return self.lazy(root, meta, axes)
+
+
+class _Slot(NamedTuple):
+    tensor: int
+    place: View
+
+
+class _Traced(NamedTuple):
+    """All that a later call with the same sizes and settings needs."""
+
+    result: Any  # with slots for its lazy tensors
+    lowered: Lowered
+    inputs: list[tuple[int, Root, Callable[[Any], Media]]]  # by their numbers among the arguments
+    device: torch.device | None
+
+
+_memories: "weakref.WeakKeyDictionary[Any, cachetools.FIFOCache[Hashable, _Traced]]"
+_memories, _lock = weakref.WeakKeyDictionary(), threading.Lock()
+
+
+def traced(
+    processor: Any,
+    stock: Callable[..., Any],
+    device: str | None,
+    args: Any,
+    options: dict[str, Any],
+) -> tuple[Any, list[str]]:
+    """Returns the result, and whatever kept it from being wholly native."""
+    if asked := options.get("device") or getattr(processor, "device", None):
+        options = options | {"device": "cpu"}  # the values are those of the CPU, on any device
+    if (target := asked or device) and torch.device(target).type not in ("cpu", "cuda"):
+        raise Unsupported(f"there are no kernels for {torch.device(target).type}")
+    leaves: dict[int, Any] = {}
+    key = _key(processor, args, options, leaves)
+    if key and (known := _memories.get(processor, {}).get(key)):  # type: ignore[call-overload]
+        listed = list(leaves.values())
+        media = {root: open(listed[number]) for number, root, open in known.inputs}
+        return _finished(known, media, target, copies=True), []
+    try:
+        return _first(Call(scans=False), processor, stock, target, args, options, key, leaves)
+    except Exception as error:  # transformers wraps errors in its conversion to arrays
+        if not isinstance(error, Misprediction) and not isinstance(error.__cause__, Misprediction):
+            raise
+    return _first(Call(scans=True), processor, stock, target, args, options, None, leaves)
+
+
+def _first(
+    call: Call,
+    processor: Any,
+    stock: Callable[..., Any],
+    target: Any,
+    args: Any,
+    options: dict[str, Any],
+    key: Hashable,
+    leaves: dict[int, Any],
+) -> tuple[Any, list[str]]:
+    buffers = dict[Any, int]()
+    with setting(current, call), call.trace:
+        result = stock(processor, *args, **options)
+
+    def slot(value: Any) -> Any:
+        value = value.unwrapped() if type(value) is Lazy else value
+        if type(value) is not Lazy:
+            return value
+        if call.without_values and any(it.source for it in value.buffer.pieces):
+            return torch.zeros((), dtype=value.dtype).expand(value.shape)
+        return _Slot(buffers.setdefault(value.buffer, len(buffers)), value.place)
+
+    result, numbers = _mapped(result, slot), {it: n for n, it in enumerate(leaves)}
+    lowered, obstacles = lower([it.contents for it in buffers]), call.trace.obstacles
+    if options.get("return_tensors") == "np":  # that is the last step anyway
+        obstacles = [it for it in obstacles if not it.startswith(("__array__", "numpy"))]
+    obstacles = call.refusals + [f"it has no plan for {it}" for it in obstacles]
+    if lowered.leftovers:
+        obstacles.append("the kernels cannot write its layout or its type")
+    if not call.media:
+        obstacles.append("it does not load its inputs as transformers' own classes do")
+    inputs = [(numbers.get(it, -1), *rest) for it, (_, *rest) in call.inputs.items()]
+    known = _Traced(result, lowered, inputs, call.device)  # type: ignore[arg-type]
+    # An array among the options has values that the key does not hold.
+    is_described = call.inputs.keys() == leaves.keys() and len(inputs) == len(call.media)
+    is_native = call.is_repeatable and not (obstacles or call.trace.obstacles)
+    if is_kept := bool(key) and is_described and is_native:
+        with _lock:
+            _memories.setdefault(processor, cachetools.FIFOCache(_REMEMBERED))[key] = known
+    return _finished(known, call.media, target, copies=is_kept), obstacles
+
+
+def _finished(known: _Traced, media: dict[Root, Media], target: Any, copies: bool) -> Any:
+    backend = backend_for("cpu" if counting.get() else target or known.device or "cpu")
+    tensors = run_lowered(known.lowered, media, backend)
+
+    def made(value: Any) -> Any:
+        if type(value) is _Slot:
+            return tensors[value.tensor].as_strided(*value.place).detach()
+        if not isinstance(value, torch.Tensor):
+            return copy.deepcopy(value) if copies and type(value) is not int else value
+        # Grids and sizes are read on the host. Pixels and their masks go where the model is.
+        if value.is_cpu and value.ndim > 2 - value.is_floating_point():
+            return value.to(backend.device, copy=copies)
+        return value.clone() if copies else value
+
+    return _mapped(known.result, made)
+
+
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, UserDict):
+        (result := copy.copy(value)).data = _mapped(value.data, change)
+        return result
+    if type(value) is dict:
+        return {key: _mapped(it, change) for key, it in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([_mapped(it, change) for it in value])
+    return change(value)
+
+
+def _key(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, Any]) -> Hashable:
+    """None unless the call is known to depend on nothing else. Other people's code might."""
+
+    def form(value: Any) -> Hashable:
+        kind = type(value)
+        if kind in (bool, int, float, str) or value is None or isinstance(value, enum.Enum):
+            return kind, value
+        if kind in (list, tuple):
+            return kind, *map(form, value)
+        if kind is dict or (is_dataclass(value) and kind.__name__ == "SizeDict"):
+            items = value if kind is dict else vars(value)
+            return kind, *items, *map(form, items.values())
+        twice = list(leaves).index(id(value)) if id(value) in leaves else None
+        leaves[id(value)] = value
+        if isinstance(value, Image.Image):
+            return value.size, value.mode, "transparency" in value.info, twice
+        if kind is np.ndarray:
+            return value.shape, value.dtype, twice
+        if kind is torch.Tensor:
+            return value.shape, value.dtype, value.stride(), value.device, twice
+        raise Unsupported
+
+    if counting.get() or not processor._pyvlpre_original.__module__.startswith(
+        "transformers.models."
+    ):
+        return None
+    try:
+        return form((vars(processor), args, options)), torch.get_default_dtype()
+    except Unsupported:
+        return None

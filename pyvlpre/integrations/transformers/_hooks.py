@@ -1,0 +1,174 @@
+"""Where a processor's inputs become tensors, they become lazy ones instead."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from pyvlpre.errors import MediaError
+from pyvlpre.integrations.transformers._call import Call, counting, current
+from pyvlpre.media.arrays import array_pixels
+from pyvlpre.media.image import internals
+from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image, open_images
+from pyvlpre.media.video.index import scan_index
+from pyvlpre.media.video.reading import open_video
+from pyvlpre.pipeline.sampling import as_indices, check_indices
+from pyvlpre.pipeline.traced import Frames
+from pyvlpre.runtime.workers import in_parallel
+
+Stock = Callable[..., Any]  # the method that a hook stands in front of
+
+_MODES = ("RGB", "RGBA", "L", "LA", "P", "CMYK")
+_PROBE = Image.frombytes("RGB", (5, 7), bytes(it * 37 % 251 for it in range(105)))
+
+
+def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
+    """For an array or a tensor. A wrong guess at its channels would cost only time."""
+    is_tensor = type(value) is torch.Tensor
+    if not is_tensor and type(value) is not np.ndarray:
+        return value
+    shape = tuple(value.shape)
+    fits = len(shape) == ndim and 3 in (shape[-3], shape[-1]) and 0 not in shape
+    if not fits or value.dtype != (torch.uint8 if is_tensor else np.uint8):
+        call.refusals.append("arrays must be uint8 with three channels")
+        return value
+    layout = "HWC" if shape[-3] != 3 or (stated == "channels_last" and shape[-1] == 3) else "CHW"
+    meta = (
+        torch.empty_strided(shape, value.stride(), dtype=torch.uint8, device="meta").clone()
+        if is_tensor
+        else torch.empty(shape, dtype=torch.uint8, device="meta")
+    )
+    return call.stand_in(
+        value, functools.partial(open_images, layout=layout), meta, "T" * (ndim - 3) + layout
+    )
+
+
+def _probed(stock: Stock, mode: str) -> tuple[bool, bool] | None:
+    """What the method makes of a small image of that mode. None unless that is three planes of
+    bytes; else whether they are the image's own, and whether they lie one after the other."""
+    probe = _PROBE.convert(mode)
+    result = stock(probe)
+    if type(result) is not torch.Tensor or (result.dtype, result.shape) != (torch.uint8, (3, 7, 5)):
+        return None
+    return np.array_equal(result.permute(1, 2, 0).numpy(), probe), result.is_contiguous()
+
+
+def _open_plain(image: Image.Image) -> list[Picture]:
+    return [open_image(image, style=AS_STORED)]
+
+
+def process_image(stock: Stock, image: Any, *args: Any, **options: Any) -> Any:
+    stock = functools.partial(lambda it, call=stock: call(it, *args, **options))
+    if not (call := current.get()):
+        return stock(image)
+    if not isinstance(image, Image.Image):
+        return stock(_stand_in(call, image, 3, options.get("input_data_format")))
+    found = _probed(stock, image.mode) if image.mode in _MODES and min(image.size) > 4 else None
+    if not found:
+        return _stand_in(call, stock(image), 3)
+    is_own, is_planar = found
+    name = str(getattr(image, "filename", "") or "the image")
+
+    def open_converted(image: Image.Image) -> list[Picture]:  # on our threads, by the stock code
+        return [Picture(name, image.size, lambda: array_pixels(stock(image), "CHW", name), False)]
+
+    shape = (3, image.height, image.width) if is_planar else (image.height, image.width, 3)
+    meta = torch.empty(shape, dtype=torch.uint8, device="meta")
+    if is_own and not image.has_transparency_data:
+        return call.stand_in(
+            image, _open_plain, meta if is_planar else meta.permute(2, 0, 1), "CHW"
+        )
+    call.is_repeatable = False
+    return call.stand_in(image, open_converted, meta if is_planar else meta.permute(2, 0, 1), "CHW")
+
+
+def prepare_input_videos(stock: Stock, videos: Any, **options: Any) -> Any:
+    from transformers.image_utils import infer_channel_dimension_format
+
+    if not (call := current.get()):
+        return stock(videos, **options)
+    stated, lazy = options.get("input_data_format"), []
+    # Older versions put the channels of an array first, but leave those of a tensor.
+    probe = torch.zeros(1, 5, 7, 3, dtype=torch.uint8)
+    turns_tensors = stock([probe], **options | {"input_data_format": None})[0].shape != probe.shape
+    for video in videos:
+        lazy.append(_stand_in(call, video, 4, stated))
+        is_ours = type(video) is np.ndarray and lazy[-1] is not video and not turns_tensors
+        if is_ours and (stated or infer_channel_dimension_format(video)) == "channels_last":
+            lazy[-1] = lazy[-1].permute(0, 3, 1, 2).contiguous()
+    return stock(lazy, **options)
+
+
+def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **options: Any) -> Any:
+    """Our decoder stands in for torchcodec. For a list, the stock method calls this on each."""
+    from transformers.video_utils import VideoMetadata
+
+    if not ((call := current.get()) and isinstance(videos, str) and os.path.isfile(videos)):  # noqa: PTH113
+        return stock(videos, sample_indices_fn=sample_indices_fn, **options)
+    index = open_video(videos, as_shown=False)
+    index = scan_index(index.request) if call.scans and index.packets else index
+    count, (width, height) = index.num_frames, index.geometry.size
+    metadata = VideoMetadata(
+        total_num_frames=count,
+        fps=count / index.duration,
+        duration=index.duration,
+        width=width,
+        height=height,
+        video_backend="pyav",
+    )
+    chosen = sample_indices_fn(metadata=metadata) if sample_indices_fn else np.arange(count)
+    metadata.frames_indices, numbers = chosen, check_indices(index, as_indices(chosen))
+    meta = torch.empty(len(numbers), 3, height, width, dtype=torch.uint8, device="meta")
+    return call.lazy(call.add(Frames(index, numbers)), meta, "TCHW"), metadata
+
+
+def fetch_images(stock: Stock, images: Any) -> Any:
+    """transformers' own loader, so every quirk stays; but the files load side by side."""
+
+    def names(value: Any) -> list[str]:
+        if isinstance(value, list | tuple):
+            return [name for it in value for name in names(it)]
+        return [value] if isinstance(value, str) else []
+
+    def replaced(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [replaced(it) for it in value]
+        return loaded[value] if isinstance(value, str) else stock(value)
+
+    if not (distinct := dict.fromkeys(names(images))):
+        return stock(images)
+    fetch = functools.partial(_unread, stock) if counting.get() else stock
+    loaded = dict(in_parallel(fetch, distinct))
+    return replaced(images)
+
+
+def _unread(stock: Stock, name: str) -> Any:
+    """An image of the size in the file's header, which the stock loader fills if it is read."""
+
+    def load() -> Image.Image:
+        it = stock(name)
+        return it if isinstance(it, Image.Image) else Image.fromarray(it.permute(1, 2, 0).numpy())
+
+    try:
+        shown, stored = open_image(name), open_image(name, style=AS_STORED)
+    except MediaError:  # a URL, say
+        return stock(name)
+    # The loaders agree about a JPEG's orientation, but not about that of other formats.
+    return (
+        internals.Deferred(shown.size, load)
+        if shown.jpeg or shown.size == stored.size
+        else stock(name)
+    )
+
+
+FOR_ALL = {"fetch_images": fetch_images}
+FOR_TORCH = {
+    "process_image": process_image,
+    "_process_image": process_image,
+    "_prepare_input_videos": prepare_input_videos,
+    "fetch_videos": fetch_videos,
+}

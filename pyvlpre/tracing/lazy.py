@@ -1,0 +1,182 @@
+"""The lazy tensor, and the trace that it belongs to."""
+
+import collections
+import math
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from pyvlpre.errors import Unsupported
+from pyvlpre.tracing.pictures import as_one
+from pyvlpre.tracing.pieces import Contents, Piece, Root, View
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+CPU = torch.device("cpu")
+HANDLERS: dict[Any, Callable[..., Any]] = {}  # by torch's function
+FACTORIES: set[Any] = set()  # those that are handled even without a lazy argument
+
+# torch's own errors for bad arguments, which the real operation then raises for itself.
+_REFUSALS = (Unsupported, RuntimeError, IndexError, TypeError)
+_MOST_RENDERINGS = 4
+
+
+class Buffer:
+    """The memory that a lazy tensor shares with its views. Once it is real, they all are."""
+
+    def __init__(self, trace: "Trace", meta: torch.Tensor, pieces: Sequence[Piece]) -> None:
+        self.trace, self.pieces, self.dtype, self.length = trace, pieces, meta.dtype, meta.numel()
+        self.real: torch.Tensor | None = None
+        self.may_be_padded, self._meta = False, meta
+        trace.buffers.append(weakref.ref(self))
+
+    def read(self) -> Sequence[Piece]:
+        """A picture that has been padded goes on a canvas, which keeps it in one piece."""
+        if self.may_be_padded and self.dtype == torch.uint8 and self._meta.is_contiguous():
+            *outer, channels, height, width = (1, 1, 1, *self._meta.shape)
+            if channels == 3 and (one := as_one(self.pieces, (math.prod(outer), 3, height, width))):
+                self.pieces = [one]
+        self.may_be_padded = False
+        return self.pieces
+
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.read(), self.length, self.dtype)
+
+
+class Lazy(torch.Tensor):
+    """`inner` is a tensor without values while the buffer is lazy, and later the real view."""
+
+    buffer: Buffer
+    inner: torch.Tensor
+    place: View
+
+    @staticmethod
+    def of(buffer: Buffer, meta: torch.Tensor) -> "Lazy":
+        place = View(meta.shape, meta.stride(), meta.storage_offset())
+        self: Lazy = torch.Tensor._make_wrapper_subclass(Lazy, *place, dtype=meta.dtype, device=CPU)  # type: ignore[attr-defined,arg-type,assignment]
+        self.buffer, self.inner, self.place = buffer, meta, place
+        return self
+
+    # These are asked for so often that the way through torch would be half of a trace's time.
+    shape = property(lambda self: self.place.shape)  # type: ignore[assignment]
+    ndim = property(lambda self: len(self.place.shape))  # type: ignore[assignment]
+    dtype = property(lambda self: self.buffer.dtype)  # type: ignore[assignment]
+    device = CPU
+
+    def unwrapped(self) -> torch.Tensor:
+        if self.buffer.real is not None and self.inner.is_meta:
+            self.inner = self.buffer.real.as_strided(*self.place).detach()
+        return self if self.buffer.real is None else self.inner
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            return _call(None, function, args, kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:  # type: ignore[override]
+        """For compiled code, which passes the method above by."""
+        with torch._C.DisableTorchFunctionSubclass():
+            return _call(None, function, args, kwargs or {})
+
+
+class Trace(TorchFunctionMode):
+    """While it is entered, large constant tensors that this thread makes are lazy too."""
+
+    def __init__(self, compute: Callable[[Sequence[Contents]], list[torch.Tensor]]) -> None:
+        super().__init__()
+        self._compute = compute
+        self.buffers: list[weakref.ref[Buffer]] = []
+        self.obstacles: list[str] = []  # each operation that needed pixels, and why
+        self._renderings = collections.Counter[Root]()
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if Lazy not in types and function not in FACTORIES:
+            return function(*args, **kwargs or {})
+        with torch._C.DisableTorchFunctionSubclass():
+            return _call(self, function, args, kwargs or {})
+
+    def new(self, meta: torch.Tensor, pieces: Sequence[Piece]) -> Lazy:
+        """`meta` must be dense, and start its memory."""
+        return Lazy.of(Buffer(self, meta, pieces), meta)
+
+    def realise(self, buffers: list[Buffer], obstacle: str) -> None:
+        roots = {piece.source.root for it in buffers for piece in it.pieces if piece.source}
+        self.obstacles += [obstacle] * bool(roots)
+        self._renderings.update(roots)
+        if any(self._renderings[it] > _MOST_RENDERINGS for it in roots):
+            # A loop over a picture's parts would have it resampled again for each.
+            buffers = [it for ref in self.buffers if (it := ref()) and it.real is None]
+        for buffer, real in zip(
+            buffers, self._compute([it.contents for it in buffers]), strict=True
+        ):
+            buffer.real, buffer.pieces = real, ()
+
+
+def handles(names: str, *others: Any, factory: bool = False) -> Callable[[F], F]:
+    """Registers a handler for torch's functions and a tensor's methods and properties of these
+    names. It gets the trace and the function first. It must change nothing if it raises."""
+    found = [
+        getattr(owner, name, None) for name in names.split() for owner in (torch, torch.Tensor)
+    ]
+    functions = [
+        it if callable(it) else it.__get__ for it in found if hasattr(it, "__get__") or callable(it)
+    ]
+
+    def register(handler: F) -> F:
+        HANDLERS.update(dict.fromkeys([*functions, *others], handler))
+        FACTORIES.update([*functions, *others] * factory)
+        return handler
+
+    return register
+
+
+def _lazies(values: Any) -> Iterator[Lazy]:
+    for value in values:
+        if type(value) is Lazy:
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _lazies(value)
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, list | tuple) and any(True for _ in _lazies(value)):
+        return (list if isinstance(value, list) else tuple)(map(_unwrapped, value))
+    return value.unwrapped() if type(value) is Lazy else value
+
+
+def _call(trace: Trace | None, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    given = list(_lazies((*args, *kwargs.values())))
+    buffers = [it.buffer for it in given if it.buffer.real is None]
+    if len(buffers) < len(given):
+        args, kwargs = _unwrapped(args), {key: _unwrapped(it) for key, it in kwargs.items()}
+    handler, why = HANDLERS.get(function), ""
+    if handler and (buffers or (trace and function in FACTORIES)) and "out" not in kwargs:
+        try:
+            return handler(buffers[0].trace if buffers else trace, function, *args, **kwargs)
+        except _REFUSALS as error:
+            why = f", since {error}" if isinstance(error, Unsupported) else ""
+    if buffers:
+        for owner in {it.trace for it in buffers}:
+            own = [it for it in dict.fromkeys(buffers) if it.trace is owner and it.real is None]
+            owner.realise(own, f"{_name(function)}(){why}")
+        args, kwargs = _unwrapped(args), {key: _unwrapped(it) for key, it in kwargs.items()}
+    result = function(*args, **kwargs)
+    for it in given:  # a few operations change a tensor's shape in place
+        it.place = View(it.inner.shape, it.inner.stride(), it.inner.storage_offset())
+    return result
+
+
+def _name(function: Any) -> str:
+    name = getattr(function, "__name__", "an operation")
+    return getattr(function.__self__, "__name__", name) if name == "__get__" else name

@@ -1,0 +1,86 @@
+"""Pointwise arithmetic is not restated. The operations themselves run on every level."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+
+from pyvlpre.errors import Unsupported
+from pyvlpre.plan.tables import LEVELS, Table
+
+Formula = tuple[float, Any, Any]  # a guess at a table's range, mean and spread
+
+
+class Levels:
+    """What each of the 256 levels of each of a source's three channels has become."""
+
+    def __init__(self, values: torch.Tensor, formula: Formula = (1, None, None)) -> None:
+        self.values, self.formula = values, formula
+        self._results: dict[Hashable, Levels] = {}
+
+    def after(
+        self,
+        key: Hashable,
+        apply: Callable[[torch.Tensor], torch.Tensor],
+        name: str = "",
+        operand: Any = None,
+    ) -> "Levels":
+        """`key` must determine what `apply` does. The name and operand only improve the guess."""
+        if (result := self._results.get(key)) is None:
+            values = apply(self.values.clone())
+            if self.values.is_floating_point() and not values.is_floating_point():
+                error = (self.values.double() - values.double()).abs().max()
+                if values.dtype != torch.bool and not error < 1:  # torch leaves that undefined
+                    raise Unsupported("it might overflow an integer")
+            if len(self._results) > 256:
+                self._results.clear()
+            result = self._results[key] = Levels(values, _guess(self.formula, name, operand))
+        return result
+
+    @functools.cached_property
+    def value(self) -> Any:
+        """Of a constant."""
+        return self.values[0, 0].item()
+
+    @functools.cached_property
+    def are_bytes(self) -> bool:
+        return self.values.dtype == torch.uint8 and torch.equal(self.values, BYTES.values)
+
+    @functools.cached_property
+    def table(self) -> Table | None:
+        """None unless the kernels can write it."""
+        if self.values.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+            return LEVELS if self.are_bytes else None
+        if not self.values.isfinite().all():
+            return None
+        range, mean, spread = self.formula
+        data = self.values.float().numpy().tobytes()
+        return Table(data, range, mean or (0, 0, 0), spread or (1, 1, 1))
+
+    def level_of(self, value: Any, channel: int) -> int | None:
+        row = self.values[channel].tolist()
+        return row.index(value) if value in row else None
+
+
+BYTES = Levels(torch.arange(256, dtype=torch.uint8, device="cpu").repeat(3, 1))
+
+
+def _guess(formula: Formula, name: str, operand: Any) -> Formula:
+    range, mean, spread = formula
+    if name not in ("sub", "div", "mul"):
+        return formula
+    numbers = (
+        torch.as_tensor(operand, dtype=torch.float64, device="cpu").flatten().expand(3).tolist()
+    )
+    if name == "sub":
+        return range, tuple(numbers), spread
+    if not all(1e-9 < abs(it) < 1e9 for it in numbers):
+        return formula
+    divisors = tuple(numbers if name == "div" else [1 / it for it in numbers])
+    return (range, mean, divisors) if mean else (range * divisors[0], mean, spread)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def constant(value: Any, dtype: torch.dtype) -> Levels:
+    return Levels(torch.empty((3, 256), dtype=dtype, device="cpu").fill_(value))

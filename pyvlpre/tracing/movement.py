@@ -1,0 +1,343 @@
+"""The operations that only move values about, and those that make constants.
+
+Each result has the strides that torch would give it, since later operations depend on them.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from pyvlpre.errors import Unsupported
+from pyvlpre.tracing.lattice import Box, box_of, span
+from pyvlpre.tracing.lazy import Lazy, Trace, handles
+from pyvlpre.tracing.levels import constant
+from pyvlpre.tracing.pictures import is_shrunk
+from pyvlpre.tracing.pieces import Piece, View, dense, moved, without
+
+_FEW_VALUES = 16
+_LARGE = 1 << 12
+
+
+def place_of(meta: torch.Tensor) -> View:
+    return View(meta.shape, meta.stride(), meta.storage_offset())
+
+
+def blank(shape: Sequence[int], dtype: torch.dtype, *like: View) -> torch.Tensor:
+    """With the channels last if all of `like` have them so."""
+    last = all(map(_has_channels_last, like)) and like
+    format = torch.contiguous_format
+    if last and len(shape) in (4, 5):
+        format = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
+    return torch.empty(shape, dtype=dtype, device="meta", memory_format=format)
+
+
+def _has_channels_last(view: View) -> bool:
+    shape, strides, least = view.shape, view.strides, 0
+    if len(shape) not in (4, 5) or 0 in shape or not strides[1]:
+        return False
+    for axis in (1, *range(len(shape) - 1, 1, -1), 0):
+        if strides[axis] < least or (axis == 0 and least == strides[1]):
+            return False
+        least = strides[axis] * shape[axis]
+    return True
+
+
+def copied(x: Lazy, meta: torch.Tensor) -> list[Piece]:
+    """Its pieces, in the memory of another tensor of its shape."""
+    return moved(x.buffer.read(), x.place, place_of(meta))
+
+
+def converted(pieces: Sequence[Piece], dtype: torch.dtype) -> list[Piece]:
+    if any(is_shrunk(it.source) for it in pieces):
+        raise Unsupported("it follows a resampling in floating point")
+    return [it._replace(levels=it.levels.after(dtype, lambda x: x.to(dtype))) for it in pieces]
+
+
+def filled(trace: Trace, meta: torch.Tensor, value: Any) -> Lazy:
+    box = box_of(0, 0, [(meta.numel(), 1, 0)])
+    return trace.new(meta, [Piece(box, None, constant(value, meta.dtype))] * bool(meta.numel()))
+
+
+def as_lazy(trace: Trace, value: Any, dtype: torch.dtype) -> Lazy:
+    """A number takes that type. A real tensor must be small, or the same all over."""
+    if type(value) is Lazy:
+        return value
+    if type(value) in (bool, int, float):
+        return filled(trace, blank((), dtype), value)
+    if type(value) is not torch.Tensor or not value.is_cpu or value.requires_grad:
+        raise Unsupported(f"it takes a {type(value).__name__}")
+    meta = torch.empty_like(value).to("meta")
+    if value.numel() <= _FEW_VALUES:
+        listed = [constant(it, value.dtype) for it in value.flatten().tolist()]
+        pieces = [Piece(Box(n, 0, ()), None, it) for n, it in enumerate(listed)]
+        return trace.new(meta, moved(pieces, dense(meta.shape), place_of(meta)))
+    if not (value == (first := value[(0,) * value.ndim])).all():
+        raise Unsupported("it mixes the pixels with other values")
+    return filled(trace, meta, first.item())
+
+
+def assign(target: Lazy, value: Lazy) -> Lazy:
+    seen = place_of(value.inner.expand(target.shape))
+    if value.buffer is target.buffer and seen != target.place:
+        first, second = sorted([seen.box, target.place.box])
+        if first.start + span(first.digits) >= second.start:
+            raise Unsupported("it copies between overlapping places")
+    buffer, kept = target.buffer, without(target.buffer.pieces, target.place)
+    pieces = moved(value.buffer.read(), seen, target.place)
+    pieces = pieces if value.dtype == target.dtype else converted(pieces, target.dtype)
+    buffer.pieces, buffer.may_be_padded = kept + pieces, bool(kept)
+    return target
+
+
+def _require_lazy(x: Any) -> None:
+    if type(x) is not Lazy:
+        raise Unsupported("it writes the pixels into a tensor that was made in another way")
+
+
+@handles(
+    "__len__ dim element_size is_complex is_contiguous is_floating_point itemsize layout nbytes "
+    "ndimension nelement numel requires_grad size storage_offset stride is_cuda is_sparse "
+    "is_nested is_quantized is_mps grad_fn"
+)
+def _describe(trace: Trace, function: Any, x: Lazy, *args: Any, **kwargs: Any) -> Any:
+    return function(x.inner, *args, **kwargs)
+
+
+@handles("is_cpu is_meta")
+def _locate(trace: Trace, function: Any, x: Lazy) -> Any:
+    return function(torch.empty(0, device="cpu"))
+
+
+@handles(
+    "T mT broadcast_to chunk contiguous clone detach expand flatten movedim moveaxis narrow "
+    "permute ravel reshape select split squeeze swapaxes swapdims t tensor_split transpose unbind "
+    "unflatten unfold unsqueeze view"
+)
+def _rearrange(trace: Trace, function: Any, x: Lazy, *args: Any, **kwargs: Any) -> Any:
+    """torch itself tells whether the result is a view, and how it lies."""
+    _require_lazy(x)
+    result = function(x.inner, *args, **kwargs)
+    if result is x.inner:
+        return x
+    if not isinstance(result, torch.Tensor):
+        return tuple([Lazy.of(x.buffer, it) for it in result])
+    if result.dtype != x.dtype:
+        raise Unsupported("it reads the bytes as another type")
+    if torch._C._is_alias_of(result, x.inner):
+        return Lazy.of(x.buffer, result)
+    to = place_of(result) if result.shape == x.shape else dense(x.shape)
+    return trace.new(result, moved(x.buffer.read(), x.place, to))
+
+
+@handles("expand_as reshape_as view_as")
+def _rearrange_as(trace: Trace, function: Any, x: Lazy, other: torch.Tensor) -> Any:
+    return _rearrange(trace, getattr(torch.Tensor, function.__name__[:-3]), x, other.shape)
+
+
+@handles("__getitem__")
+def _index(trace: Trace, function: Any, x: Lazy, index: Any) -> Lazy:
+    _require_lazy(x)
+    for it in index if type(index) is tuple else (index,):
+        is_number = hasattr(it, "__index__") and not getattr(it, "ndim", 0) and type(it) is not Lazy
+        if not (it is None or it is ... or type(it) is slice or is_number):
+            raise Unsupported("it gathers values")
+    if not torch._C._is_alias_of(result := x.inner[index], x.inner):
+        raise Unsupported("it gathers values")
+    return Lazy.of(x.buffer, result)
+
+
+@handles("__setitem__")
+def _set(trace: Trace, function: Any, x: Lazy, index: Any, value: Any) -> None:
+    target = _index(trace, None, x, index)
+    value = as_lazy(trace, value, x.dtype)
+    while value.ndim > target.ndim and value.shape[0] == 1:
+        value = Lazy.of(value.buffer, value.inner[0])
+    assign(target, value)
+
+
+@handles("copy_ fill_ zero_")
+def _overwrite(
+    trace: Trace, function: Any, x: Lazy, value: Any = 0, non_blocking: bool = False
+) -> Lazy:
+    _require_lazy(x)
+    if function.__name__ == "fill_" and getattr(value, "ndim", 0):
+        raise TypeError
+    return assign(x, as_lazy(trace, value, x.dtype))
+
+
+@handles("flip")
+def _flip(trace: Trace, function: Any, x: Lazy, *axes: Any, dims: Any = None) -> Lazy:
+    listed = dims or (axes[0] if isinstance(axes[0], list | tuple) else axes)
+    flipped, meta = {range(x.ndim)[it] for it in listed}, x.inner.clone()
+    if len(flipped) < len(listed) or 0 in x.place.strides:
+        raise TypeError
+    strides = [-it if n in flipped else it for n, it in enumerate(meta.stride())]
+    start = sum((x.shape[n] - 1) * meta.stride(n) for n in flipped)
+    return trace.new(meta, moved(x.buffer.read(), x.place, View(x.shape, strides, start)))
+
+
+@handles("repeat")
+def _repeat(trace: Trace, function: Any, x: Lazy, *repeats: Any) -> Lazy:
+    counts = list(repeats[0] if isinstance(repeats[0], list | tuple) else repeats)
+    if (missing := len(counts) - x.ndim) < 0:
+        raise TypeError
+    shape, strides = [1] * missing + [*x.shape], [0] * missing + [*x.place.strides]
+    pairs = [n for pair in zip(counts, shape, strict=True) for n in pair]
+    seen = View(pairs, [n for it in strides for n in (0, it)], x.place.start)
+    meta = blank([a * b for a, b in zip(counts, shape, strict=True)], x.dtype)
+    return trace.new(meta, moved(x.buffer.read(), seen, dense(pairs)))
+
+
+@handles("cat concat concatenate")
+def _cat(trace: Trace, function: Any, tensors: Any, dim: int = 0, axis: int | None = None) -> Lazy:
+    if not all(isinstance(it, torch.Tensor) for it in tensors):
+        raise TypeError
+    parts = [as_lazy(trace, it, it.dtype) for it in tensors]
+    dim = range(parts[0].ndim)[dim if axis is None else axis]
+    if len({(it.ndim, it.shape[:dim], it.shape[dim + 1 :]) for it in parts}) > 1:
+        raise TypeError
+    shape = [
+        *parts[0].shape[:dim],
+        sum([it.shape[dim] for it in parts]),
+        *parts[0].shape[dim + 1 :],
+    ]
+    dtype = functools.reduce(torch.promote_types, {it.dtype for it in parts})
+    meta = blank(shape, dtype, *(it.place for it in parts))
+    pieces, strides, start = [], meta.stride(), 0
+    for it in parts:
+        own = moved(it.buffer.read(), it.place, View(it.shape, strides, start))
+        pieces += own if it.dtype == dtype else converted(own, dtype)
+        start += it.shape[dim] * strides[dim]
+    result = trace.new(meta, pieces)
+    result.buffer.may_be_padded = dim >= len(shape) - 2
+    return result
+
+
+@handles("stack")
+def _stack(
+    trace: Trace, function: Any, tensors: Any, dim: int = 0, axis: int | None = None
+) -> Lazy:
+    (shape,) = {it.shape for it in tensors} if len({it.shape for it in tensors}) == 1 else None  # type: ignore[misc]
+    dim = range(len(shape) + 1)[dim if axis is None else axis]
+    if dim == len(shape):
+        parts = [
+            _rearrange(trace, torch.unsqueeze, as_lazy(trace, it, it.dtype), dim) for it in tensors
+        ]
+        return _cat(trace, None, parts, dim)
+    whole = _cat(trace, None, tensors, dim)
+    return Lazy.of(whole.buffer, whole.inner.view(*shape[:dim], len(tensors), *shape[dim:]))
+
+
+@handles("constant_pad_nd")
+def _constant_pad(trace: Trace, function: Any, input: Lazy, pad: Any, value: Any = 0) -> Lazy:
+    amounts, inside, place = [int(it) for it in pad], input.inner, [slice(None)] * input.ndim
+    if min(amounts, default=0) < 0 or len(amounts) % 2 or not any(amounts):
+        if any(amounts) or len(amounts) % 2 or len(amounts) > 2 * input.ndim:
+            raise Unsupported("it pads by a negative amount")
+        return _rearrange(trace, torch.clone, input)
+    shape = list(inside.shape)
+    for n, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
+        place[-n], shape[-n] = slice(before, before + shape[-n]), before + shape[-n] + after
+    result = filled(trace, blank(shape, input.dtype, input.place), value or 0)
+    assign(Lazy.of(result.buffer, result.inner[tuple(place)]), input)
+    return result
+
+
+@handles("", functional.pad, torch._C._nn.pad)
+def _pad(
+    trace: Trace, function: Any, input: Lazy, pad: Any, mode: str = "constant", value: Any = None
+) -> Lazy:
+    if mode != "constant":
+        raise Unsupported(f"it pads in the mode {mode}")
+    return _constant_pad(trace, None, input, pad, value)
+
+
+@handles("", torch._C._nn.pad_sequence)
+def _pad_sequence(
+    trace: Trace, function: Any, tensors: Any, batch_first: bool, value: float, side: str = "right"
+) -> Lazy:
+    parts = [as_lazy(trace, it, it.dtype) for it in tensors]
+    if not batch_first or side != "right" or len({(it.shape[1:], it.dtype) for it in parts}) > 1:
+        raise TypeError
+    shape = len(parts), max(it.shape[0] for it in parts), *parts[0].shape[1:]
+    result = filled(trace, blank(shape, parts[0].dtype), value)
+    for n, it in enumerate(parts):
+        assign(Lazy.of(result.buffer, result.inner[n, : it.shape[0]]), it)
+    return result
+
+
+@handles("", functional.unfold)
+def _unfold(
+    trace: Trace,
+    function: Any,
+    input: Lazy,
+    kernel_size: Any,
+    dilation: Any = 1,
+    padding: Any = 0,
+    stride: Any = 1,
+) -> Lazy:
+    size, step = (it if isinstance(it, list | tuple) else (it, it) for it in (kernel_size, stride))
+    if (
+        dilation != 1
+        or padding != 0
+        or input.ndim not in (3, 4)
+        or not input.dtype.is_floating_point
+    ):
+        raise TypeError
+    cut = (
+        input.inner.unfold(-2, size[0], step[0])
+        .unfold(-2, size[1], step[1])
+        .movedim((-2, -1), (-4, -3))
+    )
+    meta = blank(
+        (*cut.shape[:-5], math.prod(cut.shape[-5:-2]), math.prod(cut.shape[-2:])), input.dtype
+    )
+    return trace.new(meta, moved(input.buffer.read(), place_of(cut), dense(cut.shape)))
+
+
+def _like(trace: Trace, sample: torch.Tensor, meta: torch.Tensor) -> Lazy:
+    """A real call for one value has told what the value is, and its type."""
+    if (
+        not sample.is_cpu
+        or sample.requires_grad
+        or sample.layout != torch.strided
+        or sample.is_complex()
+    ):
+        raise TypeError
+    return filled(trace, meta, sample.item())
+
+
+@handles("zeros ones empty full new_zeros new_ones new_empty new_full", factory=True)
+def _make(trace: Trace, function: Any, *args: Any, size: Any = None, **kwargs: Any) -> Lazy:
+    """A canvas that pixels will be copied to, or a mask. Other small tensors stay real."""
+    name, owner = function.__name__, []
+    if name.startswith("new_"):
+        owner, args = [torch.empty(0, dtype=args[0].dtype, device=args[0].device)], args[1:]
+    if size is None:
+        is_listed = isinstance(args[0], list | tuple)
+        size, args = (args[0], args[1:]) if is_listed else (args, ())
+    if (len(size) < 3 and math.prod(size) < _LARGE) or kwargs.keys() & {
+        "memory_format",
+        "pin_memory",
+    }:
+        raise TypeError
+    sample = function(*owner, (1,), *args, **kwargs)
+    return _like(trace, sample.zero_() if "empty" in name else sample, blank(size, sample.dtype))
+
+
+@handles("zeros_like ones_like empty_like full_like")
+def _make_like(
+    trace: Trace,
+    function: Any,
+    x: Lazy,
+    *args: Any,
+    memory_format: Any = torch.preserve_format,
+    **kwargs: Any,
+) -> Lazy:
+    sample = function(torch.empty(1, dtype=x.dtype, device="cpu"), *args, **kwargs)
+    meta = x.inner.to(sample.dtype, copy=True, memory_format=memory_format)
+    return _like(trace, sample.zero_() if function is torch.empty_like else sample, meta)

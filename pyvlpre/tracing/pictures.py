@@ -1,0 +1,134 @@
+"""Finding whole pictures among pieces, so that they can be padded on a canvas or resampled."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from pyvlpre.errors import Unsupported
+from pyvlpre.plan import Size
+from pyvlpre.plan.resampling import resample
+from pyvlpre.plan.stages import Canvas
+from pyvlpre.tracing.lattice import box_of
+from pyvlpre.tracing.levels import BYTES, Levels
+from pyvlpre.tracing.pieces import (
+    CHANNEL,
+    FRAME,
+    Contents,
+    Piece,
+    Root,
+    Source,
+    View,
+    X,
+    Y,
+    coordinates,
+    dense,
+    moved,
+)
+
+Shape = tuple[int, int, int, int]  # frames, 3, height, width
+
+
+def piece_of(
+    source: Source, view: View, origin: int = 0, step: int = FRAME, levels: Levels = BYTES
+) -> Piece:
+    """The view's axes are the frames, the channels, y and x."""
+    digits = zip(view.shape, view.strides, (step, CHANNEL, Y, X), strict=True)
+    return Piece(box_of(view.start, origin, digits), source, levels)
+
+
+def _frame_step(piece: Piece) -> int:
+    return next((step for _, _, step in piece.box.digits if step % FRAME == 0), 0)
+
+
+def as_one(pieces: Sequence[Piece], shape: Shape) -> Piece | None:
+    """One piece for a dense block, if that is a part of a picture with one colour around it."""
+    if len(found := [it for it in pieces if it.source]) != 1:
+        return None
+    (box, source, levels), (frames, _, height, width), block = found[0], shape, dense(shape)
+    assert source
+    counts, step = {step: count for count, _, step in box.digits}, _frame_step(found[0])
+    size, (top, left) = (counts.get(X, 1), counts.get(Y, 1)), divmod(box.start, width)
+    frame, channel, y, x = coordinates(box.origin)
+    seen = View((frames, 3, size[1], size[0]), block.strides, box.start)
+    if channel or left + size[0] > width or top + size[1] > height:
+        return None
+    if piece_of(source, seen, box.origin, step).box != box:
+        return None
+    if len(pieces) == 1:
+        return found[0]
+
+    colour = []
+    for channel in range(3):
+        plane = View((frames, height * width), (block.strides[0], 1), channel * height * width)
+        values = {it.levels.value for it in moved(pieces, plane, plane) if not it.source}
+        colour.append(levels.level_of(values.pop(), channel) if len(values) == 1 else None)
+    last = source.stages[-1] if source.stages else None
+    if None in colour or (last and last.float_shrink):
+        return None
+    canvas = Canvas((width, height), (left, top), tuple(colour))  # type: ignore[arg-type]
+    if last and last.canvas == Canvas(last.size) and size == last.size:
+        source = Source(source.root, source.stages[:-1]).then(last._replace(canvas=canvas))
+    else:
+        copy = resample(size, size, "nearest", "torchvision", region=(x, y, *size), canvas=canvas)
+        source = source.then(copy)
+    return piece_of(source, block, frame * FRAME, step, levels)
+
+
+def _runs(pieces: Sequence[Piece], shape: Shape) -> list[tuple[int, int, Piece]]:
+    """The first frame, the number of frames and the piece of each picture or clip in a block."""
+    if whole := as_one(pieces, shape):
+        return [(0, shape[0], whole)]
+    one, each = (1, *shape[1:]), math.prod(shape[1:])
+    frames = [as_one(moved(pieces, dense(one, n * each), dense(one)), one) for n in range(shape[0])]
+    return [(n, 1, it) for n, it in enumerate(frames) if it] if all(frames) else []
+
+
+def resized(
+    contents: Contents, shape: Shape, to: View, filter: str, antialias: bool
+) -> list[Piece]:
+    """Of a dense uint8 block. Whatever is no plain picture is computed first, as one."""
+    source_size, size = (shape[3], shape[2]), (to.shape[3], to.shape[2])
+    runs = _runs(contents.pieces, shape)
+    if not runs or not all(it.levels.are_bytes for *_, it in runs):
+        root = Root(source_size, shape[0], contents)
+        runs = [(0, shape[0], piece_of(Source(root), dense(shape)))]
+    stage = resample(source_size, size, filter, "torchvision", antialias=antialias)
+    result = []
+    for first, count, piece in runs:
+        frame, _, y, x = coordinates(piece.box.origin)
+        assert piece.source
+        region = None if piece.source.size == source_size else (x, y, *source_size)
+        source = piece.source.then(stage._replace(region=region))
+        result.append(
+            piece_of(source, _frames(to, first, count), frame * FRAME, _frame_step(piece))
+        )
+    return result
+
+
+def shrunk(contents: Contents, shape: Shape, to: View) -> list[Piece]:
+    """Of a dense float32 block. See Note [Float shrink] in csrc/core/shrink.h."""
+    source_size: Size = shape[3], shape[2]
+    size, result = (to.shape[3], to.shape[2]), []
+    stage = resample(source_size, size, "bicubic", "torchvision")._replace(float_shrink=True)
+    is_whole = not (shape[3] % size[0] or shape[2] % size[1]) and contents.dtype == torch.float32
+    for first, count, piece in _runs(contents.pieces, shape) if is_whole else ():
+        source, levels, step = piece.source, piece.levels, _frame_step(piece)
+        if not (source and source.size == source_size and levels.table) or is_shrunk(source):
+            break
+        if not source.stages:  # it reads a canvas
+            source = source.then(resample(source_size, source_size, "nearest", "torchvision"))
+        place = _frames(to, first, count)
+        result.append(piece_of(source.then(stage), place, piece.box.origin, step, levels))
+        if first + count == shape[0]:
+            return result
+    raise Unsupported("it resamples in floating point")
+
+
+def is_shrunk(source: Source | None) -> bool:
+    """Its table applies before the shrinking, so no more arithmetic can be added to it."""
+    return bool(source and source.stages and source.stages[-1].float_shrink)
+
+
+def _frames(view: View, first: int, count: int) -> View:
+    return View((count, *view.shape[1:]), view.strides, view.start + first * view.strides[0])

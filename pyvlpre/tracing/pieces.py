@@ -1,0 +1,112 @@
+"""What a lazy tensor's memory holds, and moving it about."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from pyvlpre.errors import Unsupported
+from pyvlpre.plan import Size
+from pyvlpre.plan.stages import Stage
+from pyvlpre.tracing.lattice import Box, box_of, cut, is_nested, span
+from pyvlpre.tracing.levels import Levels
+
+# A place in a source is one number, in which these are the steps along its four axes.
+X, Y, CHANNEL, FRAME = 1, 1 << 26, 1 << 52, 1 << 56
+
+
+class Root:
+    """Pictures of one size. They are the caller's, or else an earlier uint8 result."""
+
+    def __init__(self, size: Size, frames: int, contents: "Contents | None" = None) -> None:
+        self.size, self.frames, self.contents = size, frames, contents
+
+
+class Source(NamedTuple):
+    root: Root
+    stages: tuple[Stage, ...] = ()  # each reads the one before
+
+    @property
+    def size(self) -> Size:
+        return self.stages[-1].canvas.size if self.stages else self.root.size
+
+    def then(self, stage: Stage) -> "Source":
+        return Source(self.root, (*self.stages, stage))
+
+
+class Piece(NamedTuple):
+    box: Box
+    source: Source | None  # None for a constant
+    levels: Levels
+
+
+class Contents(NamedTuple):
+    """Of some memory, which the pieces cover without overlapping."""
+
+    pieces: Sequence[Piece]
+    length: int
+    dtype: torch.dtype
+
+
+class View(NamedTuple):
+    shape: Sequence[int]
+    strides: Sequence[int]
+    start: int = 0
+
+    @property
+    def box(self) -> Box:
+        return box_of(
+            self.start, 0, [(*it, 0) for it in zip(self.shape, self.strides, strict=True)]
+        )
+
+
+def dense(shape: Sequence[int], start: int = 0) -> View:
+    return View(shape, [math.prod(shape[n + 1 :]) for n in range(len(shape))], start)
+
+
+def coordinates(origin: int) -> tuple[int, int, int, int]:
+    """The frame, the channel, y and x."""
+    return origin // FRAME, origin % FRAME // CHANNEL, origin % CHANNEL // Y, origin % Y
+
+
+def moved(pieces: Sequence[Piece], old: View, new: View) -> list[Piece]:
+    """What the old view sees, at the addresses of the new one, which has the same shape."""
+    if 0 in old.shape:
+        return []
+    digits = [
+        (n, a, b, 0) for n, a, b in zip(old.shape, old.strides, new.strides, strict=True) if n > 1
+    ]
+    first, last, shift = old.start, old.start + span(digits), new.start - old.start
+    is_block = all(it[1] == it[2] for it in digits) and last - first + 1 == math.prod(old.shape)
+    result = []
+    for box, source, levels in pieces:
+        if box.start > last or (end := box.start + span(box.digits)) < first:
+            continue
+        if is_block and box.start >= first and end <= last:
+            result.append(Piece(Box(box.start + shift, box.origin, box.digits), source, levels))
+        else:
+            result += [
+                Piece(it, source, levels) for it in cut(first, digits, (new.start, 0), box, True)
+            ]
+    return result
+
+
+def without(pieces: Sequence[Piece], view: View) -> list[Piece]:
+    """What is left when that view is overwritten."""
+    if 0 in view.shape:
+        return list(pieces)
+    hole = view.box
+    if not is_nested(hole.digits):
+        raise Unsupported("it writes to overlapping places")
+    first, last = hole.start, hole.start + span(hole.digits)
+    is_block, result = last - first + 1 == math.prod(view.shape), []
+    for piece in pieces:
+        start, origin, own = piece.box
+        if start > last or (end := start + span(own)) < first:
+            result.append(piece)
+        elif not (is_block and start >= first and end <= last):
+            digits = [(count, stride, stride, step) for count, stride, step in own]
+            parts = cut(start, digits, (start, origin), hole, False)
+            result += [Piece(it, piece.source, piece.levels) for it in parts]
+    return result
