@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -46,14 +47,31 @@ class Frames(NamedTuple):
 Media = Sequence[Picture] | Frames
 
 
+@dataclasses.dataclass
+class Journal:
+    """The decoder that is asked for, and then what ran."""
+
+    decoder: str = "auto"
+    ran: str = "pillow"
+    lowered: Lowered | None = None
+    tensors: Sequence[torch.Tensor] = ()
+
+
+class Sources(dict[Root, Media]):
+    def __init__(self, journal: Journal | None = None) -> None:
+        self.journal = journal or Journal()
+
+
 class Recording:
     """The media of one call, and the trace of what is done with them."""
 
-    def __init__(self, without_values: bool = False) -> None:
+    def __init__(self, without_values: bool = False, journal: Journal | None = None) -> None:
         """`without_values` gives meta tensors wherever the code needs pixels."""
-        self.media: dict[Root, Media] = {}
-        self.without_values = without_values
+        self.media, self.without_values = Sources(journal), without_values
         self.trace = Trace(functools.partial(_midway, self.media, without_values))
+
+    def pictures(self, frames: Frames) -> list[Picture]:
+        return _decoded(self.add(frames), self.media)
 
     def add(self, media: Media) -> Root:
         if isinstance(media, Frames):
@@ -72,19 +90,23 @@ class Recording:
 
 
 def _midway(
-    media: dict[Root, Media], without_values: bool, tensors: Sequence[Contents]
+    media: Sources, without_values: bool, tensors: Sequence[Contents]
 ) -> list[torch.Tensor]:
     """The code may ask for a video's pixels many times, so its frames are decoded once."""
     if without_values and any(piece.source for it in tensors for piece in it.pieces):
         return [torch.empty(it.length, dtype=it.dtype, device="meta") for it in tensors]
-    lowered, cpu = lower(tensors), backend_for("cpu")
+    lowered = lower(tensors)
     for root in lowered.jobs.keys() & media.keys():
         if isinstance(media[root], Frames):
-            media[root] = open_images(_rendered(Source(root), media, cpu), "CHW")
-    return run_lowered(lowered, media, cpu)
+            media[root] = _decoded(root, media)
+    return run_lowered(lowered, media, backend_for("cpu"))
 
 
-def run_lowered(lowered: Lowered, media: dict[Root, Media], backend: Backend) -> list[torch.Tensor]:
+def _decoded(root: Root, media: Sources) -> list[Picture]:
+    return open_images(_rendered(Source(root), media, backend_for("cpu")), "CHW")
+
+
+def run_lowered(lowered: Lowered, media: Sources, backend: Backend) -> list[torch.Tensor]:
     """Returns a flat tensor for each."""
     if lowered.leftovers and backend.device.type != "cpu":
         return [it.to(backend.device) for it in run_lowered(lowered, media, backend_for("cpu"))]
@@ -93,19 +115,18 @@ def run_lowered(lowered: Lowered, media: dict[Root, Media], backend: Backend) ->
     for fill in lowered.fills:
         write_fill(tensors[fill.tensor], fill)
 
+    write = functools.partial(_write, media.journal, tensors, backend)
     stills: list[tuple[Picture, list[Job]]] = []  # all in one go, so that they decode in parallel
     for root, jobs in lowered.jobs.items():
         own = media[root] if root.contents is None else _earlier(root, media, backend)
         if isinstance(own, Frames):
-            _write(
-                own.index, [own.numbers[it] for it in jobs], list(jobs.values()), tensors, backend
-            )
+            write(own.index, [own.numbers[it] for it in jobs], list(jobs.values()))
         elif own[0].is_stack:
-            _write(own, (), [jobs.get(it, []) for it in range(len(own))], tensors, backend)
+            write(own, (), [jobs.get(it, []) for it in range(len(own))])
         else:
             stills += [(own[frame], it) for frame, it in jobs.items()]
     if stills:
-        _write([it for it, _ in stills], (), [it for _, it in stills], tensors, backend)
+        write([it for it, _ in stills], (), [it for _, it in stills])
 
     rendered = functools.cache(lambda source, levels: _rendered(source, media, backend, levels))
     for tensor, piece in lowered.leftovers:
@@ -124,16 +145,19 @@ def _check_limits(lowered: Lowered) -> None:
 
 
 def _write(
+    journal: Journal,
+    tensors: list[torch.Tensor],
+    backend: Backend,
     media: Any,
     frames: Sequence[int],
     jobs: Sequence[list[Job]],
-    tensors: list[torch.Tensor],
-    backend: Backend,
 ) -> None:
-    arrivals, ran = decode(media, frames, "auto", backend.device)
-    logger.debug(
-        "a traced call: decoding with %s, computing with the %s kernels", ran, backend.name
-    )
+    is_at_hand = not frames and all(it.in_memory for it in media)
+    lacks_gpu = journal.decoder == "nvdec" and backend.device.type == "cpu"
+    decoder = "auto" if is_at_hand or lacks_gpu else journal.decoder
+    arrivals, ran = decode(media, frames, decoder, backend.device)
+    journal.ran = journal.ran if is_at_hand else ran
+    logger.debug("a traced call: decoding with %s, for the %s kernels", ran, backend.name)
     with contextlib.closing(arrivals):
         for group in arrivals:
             work = collections.defaultdict(list)
@@ -146,14 +170,14 @@ def _write(
             del group, work  # free these pixels while the next are awaited
 
 
-def _earlier(root: Root, media: dict[Root, Media], backend: Backend) -> Media:
+def _earlier(root: Root, media: Sources, backend: Backend) -> Media:
     assert root.contents
     (flat,) = run_lowered(lower([root.contents]), media, backend)
     return open_images(flat.view(root.frames, 3, *root.size[::-1]), "CHW")
 
 
 def _rendered(
-    source: Source, media: dict[Root, Media], backend: Backend, levels: Any = BYTES
+    source: Source, media: Sources, backend: Backend, levels: Any = BYTES
 ) -> torch.Tensor:
     """[frames, 3, height, width]"""
     view = dense((source.root.frames, 3, *source.size[::-1]))

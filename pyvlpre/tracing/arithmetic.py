@@ -1,6 +1,7 @@
 """The operations that change values: pointwise ones with constants, and resizing."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -10,12 +11,13 @@ from pyvlpre.errors import Unsupported
 from pyvlpre.tracing import pictures
 from pyvlpre.tracing.lattice import span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
-from pyvlpre.tracing.levels import Levels
+from pyvlpre.tracing.levels import Formula, Levels, guessed
 from pyvlpre.tracing.movement import assign, blank, converted, copied, place_of
 from pyvlpre.tracing.pieces import CHANNEL, Contents, Piece, View, coordinates, dense, moved
 
 _CASTS = {"float": torch.float32, "double": torch.float64, "half": torch.float16}
 _CASTS |= {"bfloat16": torch.bfloat16, "byte": torch.uint8, "int": torch.int32, "long": torch.int64}
+_formulas: dict[Hashable, Formula] = {}
 _MOST_VALUES = 4  # in an operand, such as a mean for each channel
 
 # Each rounds once, so its result cannot depend on where a value lies or on how many there are.
@@ -28,13 +30,8 @@ def _cast(
     trace: Trace, function: Any, x: Lazy, *args: Any, copy: bool = False, **kwargs: Any
 ) -> Lazy:
     name = function.__name__
-    args = (
-        (_CASTS[name],)
-        if name in _CASTS
-        else (args[0].dtype, args[0].device)[:1]
-        if name == "type_as"
-        else args
-    )
+    if name in _CASTS or name == "type_as":
+        args = (_CASTS.get(name) or args[0].dtype,)
     device, dtype, _, format = torch._C._nn._parse_to(*args, **kwargs)
     if type(x) is not Lazy or (device and device.type != "cpu"):
         raise Unsupported("it moves the pixels to another device")
@@ -43,6 +40,12 @@ def _cast(
         return x
     pieces = copied(x, meta)
     return trace.new(meta, pieces if meta.dtype == x.dtype else converted(pieces, meta.dtype))
+
+
+def is_castable(x: Lazy) -> bool:
+    """Whether it is made of pixels, and stays lazy in another type."""
+    sources = [it.source for it in x.buffer.pieces if it.source]
+    return bool(sources) and not any(map(pictures.is_shrunk, sources))
 
 
 def _by_channel(
@@ -119,19 +122,68 @@ def _pointwise(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Lazy:
         hint = (
             name.removeprefix("i").removeprefix("true") if len(args) == 2 and args[0] is x else ""
         )
-        return levels.after((key, repr(own)), apply, hint, own or args[-1])
+        return levels.after((key, repr(own)), apply, functools.partial(guessed, hint, own or args[-1]))
 
+    meta, pieces = _mapped(x, axes[0] if axes else None, mapped)
+    if (
+        in_place
+        and meta.dtype == x.dtype
+        and x.place == (x.shape, meta.stride(), 0)
+        and meta.numel() == x.buffer.length
+    ):
+        x.buffer.pieces = pieces
+        return x
+    result = trace.new(meta, pieces)
+    return assign(x, result) if in_place else result
+
+
+def _mapped(
+    x: Lazy, axis: int | None, change: Callable[[Levels, list[int]], Levels]
+) -> tuple[torch.Tensor, list[Piece]]:
+    """`change` is told where along that axis each of a source's three channels lies."""
     meta, pieces = x.inner.clone(), []
     for piece in copied(x, meta):
         if pictures.is_shrunk(piece.source):
             raise Unsupported("it follows a resampling in floating point")
         parts: Any = [(piece, [0] * 3)]
-        if axes:
-            parts = _by_channel(piece, meta.stride(axes[0]), len(values), meta.numel())
-        pieces += [Piece(it.box, it.source, mapped(it.levels, indices)) for it, indices in parts]
-    dtype = pieces[0].levels.values.dtype
-    result = trace.new(meta if dtype == x.dtype else meta.to(dtype), pieces)
-    return assign(x, result) if in_place else result
+        if axis is not None:
+            parts = _by_channel(piece, meta.stride(axis), x.shape[axis], meta.numel())
+        pieces += [Piece(it.box, it.source, change(it.levels, indices)) for it, indices in parts]
+    return meta.to(pieces[0].levels.values.dtype), pieces
+
+
+def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any:
+    """For a function that maps each level of each channel to a new tensor's value, as a whole.
+    `key` must determine what it does."""
+    fits = x.buffer.real is None and x.dtype == torch.uint8 and x.shape[-3:-2] == (3,)
+    if not fits or 0 in x.shape:
+        return function(x)
+    if not (formula := _formulas.get(key)):  # it is traced once, for the guess at its formula
+        result = function(x)
+        for piece in result.buffer.pieces if type(result) is Lazy else ():
+            if piece.source and len(_formulas) < 256:
+                _formulas[key] = piece.levels.formula
+        return result
+
+    def change(levels: Levels, indices: list[int]) -> Levels:
+        def apply(values: torch.Tensor) -> torch.Tensor:
+            result = function(values.expand(3, 3, 256).clone())
+            return result[indices, range(3)]
+
+        return levels.after((key, *indices, torch.get_default_dtype()), apply, lambda _: formula)
+
+    with torch._C.DisableTorchFunction():
+        meta, pieces = _mapped(x, -3, change)
+        if meta.dtype.is_floating_point:
+            return x.buffer.trace.new(meta, pieces)
+    return function(x)  # which may well return its argument
+
+
+@functools.cache
+def _check_settings(dtype: torch.dtype, mode: str, corners: bool | None, antialias: bool) -> None:
+    """On one pixel, torch raises whatever it has against them."""
+    pixel = torch.zeros(1, 3, 1, 1, dtype=dtype, device="cpu")
+    functional.interpolate(pixel, (2, 2), None, mode, corners, antialias=antialias)
 
 
 @handles("", functional.interpolate)
@@ -151,9 +203,7 @@ def _interpolate(
     shape: Any = tuple(input.shape)
     if shape[1] != 3 or 0 in shape:
         raise Unsupported("the picture does not have three channels")
-    # On one pixel, torch raises whatever it has against these settings.
-    pixel = torch.zeros(1, 3, 1, 1, dtype=input.dtype, device="cpu")
-    function(pixel, (2, 2), None, mode, align_corners, antialias=antialias)
+    _check_settings(input.dtype, mode, align_corners, antialias)
     sides = [int(it) for it in size] if isinstance(size, list | tuple) else [size, size]
     if len(sides) != 2 or min(sides) < 1:
         raise TypeError

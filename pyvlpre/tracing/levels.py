@@ -23,10 +23,9 @@ class Levels:
         self,
         key: Hashable,
         apply: Callable[[torch.Tensor], torch.Tensor],
-        name: str = "",
-        operand: Any = None,
+        guess: Callable[[Formula], Formula] = lambda it: it,
     ) -> "Levels":
-        """`key` must determine what `apply` does. The name and operand only improve the guess."""
+        """`key` must determine what `apply` does."""
         if (result := self._results.get(key)) is None:
             values = apply(self.values.clone())
             if self.values.is_floating_point() and not values.is_floating_point():
@@ -35,7 +34,7 @@ class Levels:
                     raise Unsupported("it might overflow an integer")
             if len(self._results) > 256:
                 self._results.clear()
-            result = self._results[key] = Levels(values, _guess(self.formula, name, operand))
+            result = self._results[key] = Levels(values, guess(self.formula))
         return result
 
     @functools.cached_property
@@ -66,7 +65,8 @@ class Levels:
 BYTES = Levels(torch.arange(256, dtype=torch.uint8, device="cpu").repeat(3, 1))
 
 
-def _guess(formula: Formula, name: str, operand: Any) -> Formula:
+def guessed(name: str, operand: Any, formula: Formula) -> Formula:
+    """The formula after an operation of that name."""
     range, mean, spread = formula
     if name not in ("sub", "div", "mul"):
         return formula
@@ -79,6 +79,16 @@ def _guess(formula: Formula, name: str, operand: Any) -> Formula:
         return formula
     divisors = tuple(numbers if name == "div" else [1 / it for it in numbers])
     return (range, mean, divisors) if mean else (range * divisors[0], mean, spread)
+
+
+@functools.lru_cache(maxsize=64)
+def combined(*channels: Levels) -> Levels:
+    """With one channel of each."""
+    values = torch.stack([it.values[c] for c, it in enumerate(channels)])
+    means, spreads = (
+        tuple([(it.formula[n] or [n - 1] * 3)[c] for c, it in enumerate(channels)]) for n in (1, 2)
+    )
+    return Levels(values, (channels[0].formula[0], means, spreads))
 
 
 @functools.lru_cache(maxsize=256, typed=True)

@@ -13,7 +13,7 @@ from pyvlpre.plan.layouts import Digit, Layout
 from pyvlpre.plan.resampling import resample
 from pyvlpre.plan.stages import SOURCE, Plan, Stage, Window
 from pyvlpre.tracing.lattice import Box, box_of
-from pyvlpre.tracing.levels import Levels
+from pyvlpre.tracing.levels import Levels, combined
 from pyvlpre.tracing.pictures import is_shrunk
 from pyvlpre.tracing.pieces import CHANNEL, FRAME, Contents, Piece, Root, Source, X, Y, coordinates
 
@@ -71,16 +71,14 @@ def lower(tensors: Sequence[Contents]) -> Lowered:
                         frames[form.source.root, frame].append((form, piece.levels, places))
 
     stray: dict[int, tuple[int, Piece]] = {}
-    combined: dict[tuple[Levels, ...], Levels] = {}
     for (form, frame), channels in single.items():  # the kernels write three channels at once
         if len(set(map(len, channels))) > 1 or is_shrunk(form.source):
             stray |= {id(it): (form.tensor, it) for found in channels for _, it in found}
             continue
         for three in zip(*channels, strict=True):
-            if (key := tuple(it.levels for _, it in three)) not in combined:
-                combined[key] = Levels(torch.stack([it.values[c] for c, it in enumerate(key)]))
+            levels = combined(*(it.levels for _, it in three))
             places = three[0][0], three[1][0], three[2][0]
-            frames[form.source.root, frame].append((form, combined[key], places))
+            frames[form.source.root, frame].append((form, levels, places))
     lowered.leftovers.extend(stray.values())
 
     plans: dict[tuple[_Written, ...], Plan] = {}

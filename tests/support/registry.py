@@ -20,6 +20,11 @@ class Entry(NamedTuple):
     is_default: bool  # the class that a model gets unless Pillow's is asked for
     is_vision_language: bool
 
+    @property
+    def options(self):
+        """Those without which a call with arrays would fail."""
+        return {"do_sample_frames": False} if self.is_video else {}
+
     def make(self, **settings):
         return getattr(transformers, self.name)(**settings)
 

@@ -16,9 +16,9 @@ from pyvlpre.families.base import Clip, Family
 from pyvlpre.families.internvl import InternVL
 from pyvlpre.families.qwen_vl import QwenVL
 from pyvlpre.integrations.deepseek_vl import VLChatProcessor
-from pyvlpre.integrations.transformers._families import family_of
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.sampling import Sampling
+from pyvlpre.processors.matching import family_of
 from pyvlpre.serving.media import Piece
 
 Options = Mapping[str, Any]

@@ -39,7 +39,5 @@ def test_the_image_tests_pass_with_the_oldest_and_the_newest_pillow(version):
         "tests/media/test_sources.py",
     ]
     tests += ["tests/media/test_limits.py::test_a_200_megapixel_photo"]
-    left_out = "not oldest" + " and not AVIF and not QOI" * (
-        version < "11.3"
-    )  # too old for them
+    left_out = "not oldest" + " and not AVIF and not QOI" * (version < "11.3")  # too old for them
     run_python("-m", "pytest", "-q", *tests, "-k", left_out, path=folder)

@@ -19,15 +19,27 @@ from PIL import Image
 from pyvlpre.backends import backend_for
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.video.seeking import Misprediction
-from pyvlpre.pipeline.traced import Media, Recording, run_lowered
+from pyvlpre.pipeline.traced import Journal, Media, Recording, Sources, run_lowered
+from pyvlpre.tracing.arithmetic import is_castable
 from pyvlpre.tracing.lazy import Lazy
 from pyvlpre.tracing.lowering import Lowered, lower
 from pyvlpre.tracing.pieces import Root, View
 
+
+class Manner(NamedTuple):
+    """What pyvlpre's own callers ask of a processor, which its signature has no place for."""
+
+    counts: bool = False  # shapes are wanted, and no pixels
+    is_quiet: bool = False
+    device: str | None = None
+    dtype: torch.dtype | None = None  # of the pixels
+    journal: Journal | None = None
+
+
+_USUAL = Manner()
+manner = contextvars.ContextVar("manner", default=_USUAL)
 current: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("call", default=None)
-counting = contextvars.ContextVar("counting", default=False)  # shapes are wanted, and no pixels
 is_inside = contextvars.ContextVar("inside", default=False)  # of an accelerated call
-is_quiet = contextvars.ContextVar("quiet", default=False)
 
 _REMEMBERED = 32  # calls of one processor
 
@@ -43,7 +55,7 @@ def setting(variable: "contextvars.ContextVar[Any]", value: Any) -> Iterator[Non
 
 class Call(Recording):
     def __init__(self, scans: bool) -> None:
-        super().__init__(without_values=counting.get())
+        super().__init__(manner.get().counts, manner.get().journal)
         self.scans = scans  # a video's timestamps have proved wrong
         self.refusals: list[str] = []  # why some inputs got no stand-in
         self.is_repeatable = True
@@ -94,7 +106,8 @@ def traced(
     key = _key(processor, args, options, leaves)
     if key and (known := _memories.get(processor, {}).get(key)):  # type: ignore[call-overload]
         listed = list(leaves.values())
-        media = {root: open(listed[number]) for number, root, open in known.inputs}
+        media = Sources(manner.get().journal)
+        media.update({root: open(listed[number]) for number, root, open in known.inputs})
         return _finished(known, media, target, copies=True), []
     try:
         return _first(Call(scans=False), processor, stock, target, args, options, key, leaves)
@@ -114,7 +127,7 @@ def _first(
     key: Hashable,
     leaves: dict[int, Any],
 ) -> tuple[Any, list[str]]:
-    buffers = dict[Any, int]()
+    buffers, dtype = dict[Any, int](), manner.get().dtype
     with setting(current, call), call.trace:
         result = stock(processor, *args, **options)
 
@@ -124,6 +137,8 @@ def _first(
             return value
         if call.without_values and any(it.source for it in value.buffer.pieces):
             return torch.zeros((), dtype=value.dtype).expand(value.shape)
+        if dtype and value.is_floating_point() and is_castable(value):
+            value = value.to(dtype)
         return _Slot(buffers.setdefault(value.buffer, len(buffers)), value.place)
 
     result, numbers = _mapped(result, slot), {it: n for n, it in enumerate(leaves)}
@@ -146,9 +161,10 @@ def _first(
     return _finished(known, call.media, target, copies=is_kept), obstacles
 
 
-def _finished(known: _Traced, media: dict[Root, Media], target: Any, copies: bool) -> Any:
-    backend = backend_for("cpu" if counting.get() else target or known.device or "cpu")
+def _finished(known: _Traced, media: Sources, target: Any, copies: bool) -> Any:
+    backend = backend_for("cpu" if manner.get().counts else target or known.device or "cpu")
     tensors = run_lowered(known.lowered, media, backend)
+    media.journal.lowered, media.journal.tensors = known.lowered, tensors
 
     def made(value: Any) -> Any:
         if type(value) is _Slot:
@@ -196,11 +212,10 @@ def _key(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, A
             return value.shape, value.dtype, value.stride(), value.device, twice
         raise Unsupported
 
-    if counting.get() or not processor._pyvlpre_original.__module__.startswith(
-        "transformers.models."
-    ):
+    is_stock = processor._pyvlpre_original.__module__.startswith("transformers.models.")
+    if manner.get().counts or not is_stock:
         return None
     try:
-        return form((vars(processor), args, options)), torch.get_default_dtype()
+        return form((vars(processor), args, options)), torch.get_default_dtype(), manner.get().dtype
     except Unsupported:
         return None

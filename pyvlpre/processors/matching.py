@@ -11,9 +11,9 @@ from pyvlpre.errors import Unsupported
 from pyvlpre.families import READERS
 from pyvlpre.families.checkpoints import class_name
 from pyvlpre.families.config import Checkpoint, Config
-from pyvlpre.integrations.transformers import _options
-from pyvlpre.integrations.transformers._options import is_version_4
 from pyvlpre.plan.items import BatchPlan, grouped
+from pyvlpre.processors import merging
+from pyvlpre.processors.merging import is_version_4
 
 Data = dict[str, Any]
 _TORCHVISION = {"TorchvisionBackend", "BaseImageProcessorFast", "BaseVideoProcessor"}
@@ -34,7 +34,7 @@ class ImageClass:
         self.is_old_pillow = self.like == "pillow" and "PilBackend" not in bases
 
     def family(self, processor: Any, settings: Data) -> Any:
-        values = _options.as_values(processor, settings) | {"video_processor_type": self.name}
+        values = merging.as_values(processor, settings) | {"video_processor_type": self.name}
         files = [
             "preprocessor_config.json",
             *["video_preprocessor_config.json"] * ("Video" in self.name),
@@ -51,7 +51,7 @@ class ImageClass:
             if last and last[0] == asked:
                 return last[1]
         settings = copy.deepcopy(
-            _options.merged(processor, READERS[self.name].options, options, self.is_remote)
+            merging.merged(processor, READERS[self.name].options, options, self.is_remote)
         )
         result = settings, self.family(processor, settings)
         self._last = copy.deepcopy(asked), result

@@ -9,13 +9,14 @@ from PIL import Image
 
 from pyvlpre.backends import backend_for
 from pyvlpre.errors import Unsupported
-from pyvlpre.integrations.transformers import _options
-from pyvlpre.integrations.transformers._call import counting
-from pyvlpre.integrations.transformers._families import ImageClass, adapter_for
 from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.running import Result, run
 from pyvlpre.plan.items import collate
+from pyvlpre.processors import merging
+from pyvlpre.processors.calls import manner
+from pyvlpre.processors.matching import ImageClass, adapter_for
+from pyvlpre.processors.stand_ins import Opened
 
 
 def _picture(image: Any, adapter: ImageClass, settings: dict[str, Any], name: str) -> Picture:
@@ -24,7 +25,9 @@ def _picture(image: Any, adapter: ImageClass, settings: dict[str, Any], name: st
     if not isinstance(image, Image.Image):
         if image.ndim != 3 or adapter.is_remote:
             raise Unsupported("arrays must have three axes")
-        return open_image(image, _options.layout_of(image.shape, image.dtype, settings), label=name)
+        return open_image(image, merging.layout_of(image.shape, image.dtype, settings), label=name)
+    if isinstance(image, Opened):
+        return image.picture
     if adapter.is_remote:
         return open_image(image, style=AS_STORED, label=name)
     if adapter.is_old_pillow and (image.height in (1, 3, 4) or settings.get("input_data_format")):
@@ -82,8 +85,8 @@ def _preprocess(
 
     wanted = settings.get("return_tensors")
     as_torch = wanted == "pt" or (not wanted and adapter.is_remote)
-    backend = backend_for(_options.target_device(settings, device, flat[0]) if as_torch else "cpu")
-    if counting.get():
+    backend = backend_for(merging.target_device(settings, device, flat[0]) if as_torch else "cpu")
+    if manner.get().counts:
         blanks = [torch.zeros(()).expand(it) for it in planned.plan.shapes.values()]
         done = Result(planned, blanks, backend_for("cpu"), "")
     else:
@@ -91,6 +94,6 @@ def _preprocess(
     data = done.model_inputs(on_host=("image_grid_thw", "image_sizes"))
     if not as_torch:
         data = {key: it.numpy() if isinstance(it, torch.Tensor) else it for key, it in data.items()}
-    result = _options.batch_feature(processor, adapter.packed(data, planned.plan, wanted), wanted)
+    result = merging.batch_feature(processor, adapter.packed(data, planned.plan, wanted), wanted)
     result.update(adapter.notes(settings, planned.plan, counts))
     return result

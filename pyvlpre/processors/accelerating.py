@@ -1,4 +1,4 @@
-"""The drop-in for transformers' processors: `pyvlpre.accelerate` and `pyvlpre.count_tokens`."""
+"""A copy of a processor, whose class sends its calls through us."""
 
 import copy
 import functools
@@ -10,16 +10,13 @@ import torch
 
 from pyvlpre.backends import check_device
 from pyvlpre.errors import FallbackWarning, MediaError, Unsupported
-from pyvlpre.integrations.transformers import _call, _hooks, _presets, _resize
+from pyvlpre.processors import calls, hooks, presets, resize
 from pyvlpre.runtime import logger
-
-__all__ = ["accelerate", "count_tokens"]
 
 T = TypeVar("T")
 
 _PARTS = {"ImageProcessingMixin", "VideoProcessorMixin"}
 _ON_TORCH = {"TorchvisionBackend", "BaseImageProcessorFast"}
-_GENERIC = ("transformers.image_processing", "transformers.video_processing")
 
 
 def accelerate(
@@ -67,14 +64,19 @@ def count_tokens(processor: Any, messages: Any, **options: Any) -> int:
             raise MediaError(f"count_tokens takes one conversation, not {len(rows)}")
         return len(rows[0])
 
-    with _call.setting(_call.is_quiet, True):
-        try:
-            with _call.setting(_call.counting, True):
-                return count()
-        except MediaError:
-            raise
-        except Exception as error:  # for want of values, the stock code may raise anything
-            logger.debug("decoding in order to count tokens, since %r", error)
+    return without_decoding(count)
+
+
+def without_decoding(count: Callable[[], T]) -> T:
+    """The accelerated processors that `count` calls give shapes, and no pixels if they can."""
+    try:
+        with calls.setting(calls.manner, calls.Manner(counts=True, is_quiet=True)):
+            return count()
+    except MediaError:
+        raise
+    except Exception as error:  # for want of values, the stock code may raise anything
+        logger.debug("decoding in order to count, since %r", error)
+    with calls.setting(calls.manner, calls.Manner(is_quiet=True)):
         return count()
 
 
@@ -95,16 +97,18 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
     is what the original would."""
     on_torch = any(it.__name__ in _ON_TORCH for it in original.__mro__)
-    run = _call.traced if on_torch else _presets.caller_for(original)
+    run = calls.traced if on_torch else presets.caller_for(original)
 
     def entry(stock: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(stock)
         def call(self: Any, /, *args: Any, **options: Any) -> Any:
-            if _call.is_inside.get():
+            if calls.is_inside.get():
                 return stock(self, *args, **options)
-            with _call.setting(_call.is_inside, True):
+            with calls.setting(calls.is_inside, True):
                 try:
-                    result, obstacles = run(self, stock, device, args, options)
+                    result, obstacles = run(
+                        self, stock, calls.manner.get().device or device, args, options
+                    )
                 except Unsupported as error:
                     result, obstacles = stock(self, *args, **options), [str(error)]
             if obstacles:
@@ -117,16 +121,16 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
         return _restore, (original, device, vars(self), *[True] * strict)
 
     # The hooks go behind the model's own overrides, which must see the inputs as they were given.
-    base = next(it for it in original.__mro__ if it.__module__.startswith(_GENERIC))
-    hooks = _hooks.FOR_ALL | (_hooks.FOR_TORCH if on_torch else {})
+    base = next(it for it in original.__mro__ if it.__module__.startswith(hooks.GENERIC))
+    own = hooks.FOR_ALL | (hooks.FOR_TORCH if on_torch else {})
     behind = {
-        name: _hooked(getattr(base, name), it) for name, it in hooks.items() if hasattr(base, name)
+        name: _hooked(getattr(base, name), it) for name, it in own.items() if hasattr(base, name)
     }
     members = {name: it for name, it in behind.items() if not callable(getattr(original, name))}
     if not on_torch:
-        behind |= _resize.with_our_resize(base)
+        behind |= resize.with_our_resize(base)
         for cls in original.__mro__[: original.__mro__.index(base)]:
-            twins = _resize.with_our_resize(cls).items()
+            twins = resize.with_our_resize(cls).items()
             members |= {
                 name: it for name, it in twins if getattr(original, name) is vars(cls)[name]
             }
@@ -151,7 +155,7 @@ def _hooked(stock: Callable[..., Any], hook: Callable[..., Any]) -> Callable[...
 
 def _report(message: str, strict: bool) -> None:
     logger.debug("%s", message)
-    if _call.is_quiet.get():
+    if calls.manner.get().is_quiet:
         return
     if strict:
         raise FallbackWarning(f"pyvlpre {message}")

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,27 @@ import torch
 from PIL import Image
 
 from pyvlpre.errors import MediaError
-from pyvlpre.integrations.transformers._call import Call, counting, current
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.image import internals
 from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image, open_images
 from pyvlpre.media.video.index import scan_index
 from pyvlpre.media.video.reading import open_video
+from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.sampling import as_indices, check_indices
 from pyvlpre.pipeline.traced import Frames
+from pyvlpre.processors.calls import Call, current, manner
+from pyvlpre.processors.stand_ins import Opened, Sampled
 from pyvlpre.runtime.workers import in_parallel
+from pyvlpre.tracing.arithmetic import through_table
+from pyvlpre.tracing.lazy import Lazy
 
-Stock = Callable[..., Any]  # the method that a hook stands in front of
+Stock = functools.partial[Any]  # the method that a hook stands in front of
 
+GENERIC = ("transformers.image_processing", "transformers.video_processing")
+_ARITHMETIC = ("rescale", "normalize")
 _MODES = ("RGB", "RGBA", "L", "LA", "P", "CMYK")
 _PROBE = Image.frombytes("RGB", (5, 7), bytes(it * 37 % 251 for it in range(105)))
+_probes: dict[Hashable, tuple[bool, bool]] = {}
 
 
 def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
@@ -47,34 +54,40 @@ def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
     )
 
 
-def _probed(stock: Stock, mode: str) -> tuple[bool, bool] | None:
+def _probed(stock: Stock, mode: str, args: Any, options: Any) -> tuple[bool, bool] | None:
     """What the method makes of a small image of that mode. None unless that is three planes of
     bytes; else whether they are the image's own, and whether they lie one after the other."""
-    probe = _PROBE.convert(mode)
-    result = stock(probe)
-    if type(result) is not torch.Tensor or (result.dtype, result.shape) != (torch.uint8, (3, 7, 5)):
-        return None
-    return np.array_equal(result.permute(1, 2, 0).numpy(), probe), result.is_contiguous()
+    if (key := (type(stock.args[0]), mode, repr((args, options)))) not in _probes:
+        result = stock(probe := _PROBE.convert(mode), *args, **options)
+        fits = type(result) is torch.Tensor and result.shape == (3, 7, 5)
+        if not fits or result.dtype != torch.uint8:
+            return None
+        _probes[key] = np.array_equal(result.permute(1, 2, 0), probe), result.is_contiguous()
+    return _probes[key]
 
 
 def _open_plain(image: Image.Image) -> list[Picture]:
-    return [open_image(image, style=AS_STORED)]
+    return [image.picture if isinstance(image, Opened) else open_image(image, style=AS_STORED)]
 
 
 def process_image(stock: Stock, image: Any, *args: Any, **options: Any) -> Any:
-    stock = functools.partial(lambda it, call=stock: call(it, *args, **options))
+    def converted(image: Any) -> Any:
+        return stock(image, *args, **options)
+
     if not (call := current.get()):
-        return stock(image)
+        return converted(image)
     if not isinstance(image, Image.Image):
-        return stock(_stand_in(call, image, 3, options.get("input_data_format")))
-    found = _probed(stock, image.mode) if image.mode in _MODES and min(image.size) > 4 else None
-    if not found:
-        return _stand_in(call, stock(image), 3)
+        return converted(_stand_in(call, image, 3, options.get("input_data_format")))
+    is_usual = image.mode in _MODES and min(image.size) > 4
+    if not (found := is_usual and _probed(stock, image.mode, args, options)):
+        return _stand_in(call, converted(image), 3)
     is_own, is_planar = found
     name = str(getattr(image, "filename", "") or "the image")
 
     def open_converted(image: Image.Image) -> list[Picture]:  # on our threads, by the stock code
-        return [Picture(name, image.size, lambda: array_pixels(stock(image), "CHW", name), False)]
+        return [
+            Picture(name, image.size, lambda: array_pixels(converted(image), "CHW", name), False)
+        ]
 
     shape = (3, image.height, image.width) if is_planar else (image.height, image.width, 3)
     meta = torch.empty(shape, dtype=torch.uint8, device="meta")
@@ -107,10 +120,20 @@ def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **opt
     """Our decoder stands in for torchcodec. For a list, the stock method calls this on each."""
     from transformers.video_utils import VideoMetadata
 
-    if not ((call := current.get()) and isinstance(videos, str) and os.path.isfile(videos)):  # noqa: PTH113
+    if not (call := current.get()) or not isinstance(videos, str):
         return stock(videos, sample_indices_fn=sample_indices_fn, **options)
-    index = open_video(videos, as_shown=False)
-    index = scan_index(index.request) if call.scans and index.packets else index
+    if isinstance(videos, Sampled):
+        if call.scans:
+            raise Misprediction  # whoever sampled it must do so again
+        index, sample_indices_fn = (
+            videos.index_,
+            functools.partial(videos.choose, sample_indices_fn),
+        )
+    elif os.path.isfile(videos):  # noqa: PTH113
+        index = open_video(videos, as_shown=False)
+        index = scan_index(index.request) if call.scans and index.packets else index
+    else:
+        return stock(videos, sample_indices_fn=sample_indices_fn, **options)
     count, (width, height) = index.num_frames, index.geometry.size
     metadata = VideoMetadata(
         total_num_frames=count,
@@ -141,7 +164,7 @@ def fetch_images(stock: Stock, images: Any) -> Any:
 
     if not (distinct := dict.fromkeys(names(images))):
         return stock(images)
-    fetch = functools.partial(_unread, stock) if counting.get() else stock
+    fetch = functools.partial(_unread, stock) if manner.get().counts else stock
     loaded = dict(in_parallel(fetch, distinct))
     return replaced(images)
 
@@ -165,10 +188,22 @@ def _unread(stock: Stock, name: str) -> Any:
     )
 
 
+def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any) -> Any:
+    """Some classes call it for each tile, and tracing it every time would take half of the call."""
+    cls, settings = type(stock.args[0]), (*args, *options.values())
+    is_generic = all(getattr(cls, it).__module__.startswith(GENERIC) for it in _ARITHMETIC)
+    is_plain = all(type(it) in (bool, int, float, tuple, list, type(None)) for it in settings)
+    if type(images) is not Lazy or not is_generic or not is_plain:
+        return stock(images, *args, **options)
+    key = stock.func, repr((args, options))
+    return through_table(images, key, lambda it: stock(it, *args, **options))
+
+
 FOR_ALL = {"fetch_images": fetch_images}
 FOR_TORCH = {
     "process_image": process_image,
     "_process_image": process_image,
     "_prepare_input_videos": prepare_input_videos,
     "fetch_videos": fetch_videos,
+    "rescale_and_normalize": rescale_and_normalize,
 }
