@@ -89,14 +89,12 @@ def process_image(stock: Stock, image: Any, *args: Any, **options: Any) -> Any:
             Picture(name, image.size, lambda: array_pixels(converted(image), "CHW", name), False)
         ]
 
-    shape = (3, image.height, image.width) if is_planar else (image.height, image.width, 3)
-    meta = torch.empty(shape, dtype=torch.uint8, device="meta")
-    if is_own and not image.has_transparency_data:
-        return call.stand_in(
-            image, _open_plain, meta if is_planar else meta.permute(2, 0, 1), "CHW"
-        )
-    call.is_repeatable = False
-    return call.stand_in(image, open_converted, meta if is_planar else meta.permute(2, 0, 1), "CHW")
+    width, height = image.size
+    strides = (width * height, width, 1) if is_planar else (1, 3 * width, 3)
+    meta = torch.empty_strided((3, height, width), strides, dtype=torch.uint8, device="meta")
+    is_plain = is_own and not image.has_transparency_data
+    call.is_repeatable &= is_plain
+    return call.stand_in(image, _open_plain if is_plain else open_converted, meta, "CHW")
 
 
 def prepare_input_videos(stock: Stock, videos: Any, **options: Any) -> Any:

@@ -12,7 +12,7 @@ from pyvlpre.tracing import pictures
 from pyvlpre.tracing.lattice import span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import Formula, Levels, guessed
-from pyvlpre.tracing.movement import assign, blank, converted, copied, place_of
+from pyvlpre.tracing.movement import assign, blank, cloned, converted, copied, place_of
 from pyvlpre.tracing.pieces import CHANNEL, Contents, Piece, View, coordinates, dense, moved
 
 _CASTS = {"float": torch.float32, "double": torch.float64, "half": torch.float16}
@@ -141,7 +141,7 @@ def _mapped(
     x: Lazy, axis: int | None, change: Callable[[Levels, list[int]], Levels]
 ) -> tuple[torch.Tensor, list[Piece]]:
     """`change` is told where along that axis each of a source's three channels lies."""
-    meta, pieces = x.inner.clone(), []
+    meta, pieces = cloned(x), []
     for piece in copied(x, meta):
         if pictures.is_shrunk(piece.source):
             raise Unsupported("it follows a resampling in floating point")

@@ -4,6 +4,7 @@ A digit is (count, stride, step). Counting it moves an address by its stride, an
 source by its step.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -60,8 +61,9 @@ def _levels(box: Box) -> list[tuple[int, ...]]:
     return levels
 
 
+@functools.lru_cache(maxsize=4096)  # pictures of any size end up in the same few grids of tiles
 def cut(
-    address: int, box: Sequence[_Pending], at: tuple[int, int], by: Box, inside: bool
+    address: int, box: tuple[_Pending, ...], at: tuple[int, int], by: Box, inside: bool
 ) -> list[Box]:
     """The parts of a box that lie inside `by`, or outside it.
 

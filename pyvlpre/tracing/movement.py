@@ -35,6 +35,16 @@ def blank(shape: Sequence[int], dtype: torch.dtype, *like: View) -> torch.Tensor
     return torch.empty(shape, dtype=dtype, device="meta", memory_format=format)
 
 
+def cloned(x: Lazy) -> torch.Tensor:
+    """`x.inner.clone()`, for which torch needs a tenth of a millisecond if there are gaps."""
+    shape, strides, _ = x.place
+    has_gaps = span(zip(shape, strides, strict=True)) >= math.prod(shape) > 0
+    if not has_gaps or len({0, *strides}) <= len(strides):
+        return x.inner.clone()
+    own = [math.prod([n for n, it in zip(shape, strides, strict=True) if it < s]) for s in strides]
+    return torch.empty_strided(shape, own, dtype=x.dtype, device="meta")
+
+
 def _has_channels_last(view: View) -> bool:
     shape, strides, least = view.shape, view.strides, 0
     if len(shape) not in (4, 5) or 0 in shape or not strides[1]:
@@ -172,7 +182,7 @@ def _overwrite(
 @handles("flip")
 def _flip(trace: Trace, function: Any, x: Lazy, *axes: Any, dims: Any = None) -> Lazy:
     listed = dims or (axes[0] if isinstance(axes[0], list | tuple) else axes)
-    flipped, meta = {range(x.ndim)[it] for it in listed}, x.inner.clone()
+    flipped, meta = {range(x.ndim)[it] for it in listed}, cloned(x)
     if len(flipped) < len(listed) or 0 in x.place.strides:
         raise TypeError
     strides = [-it if n in flipped else it for n, it in enumerate(meta.stride())]

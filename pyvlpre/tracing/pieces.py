@@ -74,9 +74,8 @@ def moved(pieces: Sequence[Piece], old: View, new: View) -> list[Piece]:
     """What the old view sees, at the addresses of the new one, which has the same shape."""
     if 0 in old.shape:
         return []
-    digits = [
-        (n, a, b, 0) for n, a, b in zip(old.shape, old.strides, new.strides, strict=True) if n > 1
-    ]
+    axes = zip(old.shape, old.strides, new.strides, strict=True)
+    digits = tuple([(n, a, b, 0) for n, a, b in axes if n > 1])
     first, last, shift = old.start, old.start + span(digits), new.start - old.start
     is_block = all(it[1] == it[2] for it in digits) and last - first + 1 == math.prod(old.shape)
     result = []
@@ -106,7 +105,7 @@ def without(pieces: Sequence[Piece], view: View) -> list[Piece]:
         if start > last or (end := start + span(own)) < first:
             result.append(piece)
         elif not (is_block and start >= first and end <= last):
-            digits = [(count, stride, stride, step) for count, stride, step in own]
+            digits = tuple([(count, stride, stride, step) for count, stride, step in own])
             parts = cut(start, digits, (start, origin), hole, False)
             result += [Piece(it, piece.source, piece.levels) for it in parts]
     return result
