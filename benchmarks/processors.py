@@ -21,11 +21,8 @@ from benchmarks.harness import interleaved, write_report
 from tests.support.processors import assert_same_output
 from tests.support.registry import Entry, entries, outcome
 
-HEADLINE = [
-    f"{name}ImageProcessor"
-    for name in "CLIP Siglip Siglip2 Gemma3 LlavaNext LlavaOnevision Pixtral Llama4 Mllama Glm4v "
-    "Janus Kimi_K25".split()
-]
+_NAMES = "CLIP Siglip Siglip2 Gemma3 LlavaNext LlavaOnevision Pixtral Llama4 Mllama Glm4v Janus"
+HEADLINE = [f"{name}ImageProcessor" for name in (*_NAMES.split(), "Kimi_K25")]
 LEAST, LEAST_HEADLINE, LEAST_MEAN = 0.9, 2, 4
 _FRAMES = 8
 
@@ -44,15 +41,17 @@ def measure(entry: Entry, photo: Image.Image, rounds: int) -> dict[str, Any]:
     stock = outcome(entry.make)[0]
     if isinstance(stock, Exception) or isinstance(outcome(stock, first, **options)[0], Exception):
         return row
-    fast, results = pyvlpre.accelerate(stock), {}
+    fast = pyvlpre.accelerate(stock)
+    result, row["reasons"] = outcome(fast, first, **options)
+    assert_same_output(result, stock(first, **options), entry.name)
+    del result  # a result that is held makes the next call slower
 
     def in_turn(processor: Any) -> Callable[[], Any]:
         return functools.partial(next, (outcome(processor, it, **options) for it in inputs))
 
     def check(name: str, result: Any) -> None:
-        results[name], row["reasons"] = result
-        if name == "pyvlpre":
-            assert_same_output(results.pop(name), results.pop("stock"), entry.name)
+        if isinstance(result[0], Exception):
+            raise result[0]
 
     times = interleaved({"stock": in_turn(stock), "pyvlpre": in_turn(fast)}, check, rounds)
     slow, quick = (statistics.median(it) for it in times.values())

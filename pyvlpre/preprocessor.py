@@ -15,7 +15,6 @@ from pyvlpre.batch import Batch, Estimate, contents_of, counts_of, values_of
 from pyvlpre.errors import MediaError, one_of, positive_int
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
-from pyvlpre.families.checkpoints import load_family
 from pyvlpre.media.decoders import check_decoder
 from pyvlpre.media.image.pictures import ImageLike, list_images, open_images
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
@@ -25,6 +24,7 @@ from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.plan.resampling import LIKES
+from pyvlpre.processors.checkpoints import load_family
 from pyvlpre.runtime.prefetch import Prepared, map_ahead, may_block
 from pyvlpre.runtime.threads import num_threads
 
@@ -66,9 +66,16 @@ class Preprocessor:
         *,
         decoder: str = "auto",
         revision: str | None = None,
+        trust_remote_code: bool = False,
     ) -> "Preprocessor":
-        """Takes the settings from a checkpoint's JSON files. Runs none of its code."""
-        return cls._of(load_family(folder_or_hub_id, revision), device, dtype, like, decoder)
+        """Takes the settings from a checkpoint. If no preset's family matches them, the
+        checkpoint's processor is loaded with transformers, and accelerated.
+
+        Args:
+            trust_remote_code: Lets transformers run code that comes with the checkpoint.
+        """
+        family = load_family(folder_or_hub_id, revision, like, trust_remote_code)
+        return cls._of(family, device, dtype, like, decoder)
 
     @classmethod
     def _of(cls, family: Family, *settings: Any) -> "Preprocessor":

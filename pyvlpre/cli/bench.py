@@ -24,7 +24,7 @@ def bench(job: Job, file: str, rounds: int) -> None:
     require_device(job)
     planned = job.run(job.plan(source := source_of(file))).planned
     frames, first = planned.frames, planned.plan.placements[0].plan
-    reference = stock.stock_for(planned.family, first.size, video := bool(frames))
+    reference = stock.stock_for(planned, video := bool(frames))
     job = dataclasses.replace(job, family=reference.family)
 
     def theirs() -> torch.Tensor:
@@ -36,7 +36,8 @@ def bench(job: Job, file: str, rounds: int) -> None:
     def ours() -> torch.Tensor:
         return job.batch(source, video).pixel_values
 
-    tolerance = max(1e-6, torch.finfo(job.dtype).eps) if first.stages[-1].float_shrink else 0
+    is_shrunk = any(it.float_shrink for it in first.stages)
+    tolerance = max(1e-6, torch.finfo(job.dtype).eps) if is_shrunk else 0
     difference = _difference(ours(), theirs(), tolerance)
     times = [(_seconds(theirs), _seconds(ours)) for _ in range(rounds)]
     slow, fast = (statistics.median(it) for it in zip(*times, strict=True))

@@ -16,6 +16,7 @@ from pyvlpre.runtime.limits import Limits, set_limits
 _COUNT = {"type": click.IntRange(min=1), "metavar": "N"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--model": {"default": "internvl2", "help": "A preset, a folder or a hub id."},
+    "--trust-remote-code": {"is_flag": True, "help": "Run the code that comes with the model."},
     "--frames": {**_COUNT, "help": "How many frames of a video to take."},
     "--fps": {"type": float, "help": "Instead, how many frames a second."},
     "--max-tiles": {**_COUNT, "help": "The most tiles in the grid of an image or frame."},

@@ -14,6 +14,7 @@ from pyvlpre.errors import MediaError
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.pipeline.bad_inputs import outcome
 from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.pipeline.running import Delegated
 
 
 @click.command()
@@ -40,7 +41,8 @@ def plan(job: Job, files: tuple[str, ...], as_json: bool) -> None:
 def _report(job: Job, file: str) -> dict[str, Any]:
     def cost(it: Planned) -> dict[str, Any]:
         counts = {"tiles": sum(it.plan.num_tiles), "num_tokens": sum(it.plan.tokens)}
-        return {"grid": it.plan.items[0].grid, **counts, "bytes": it.nbytes}
+        grid = None if isinstance(it.family, Delegated) else it.plan.items[0].grid
+        return {"grid": grid, **counts, "bytes": it.nbytes}
 
     chosen = job.plan(source_of(file))
     recipe, media, plan = chosen.recipe, chosen.media, chosen.plan
@@ -50,7 +52,10 @@ def _report(job: Job, file: str) -> dict[str, Any]:
         report |= {"total_frames": media.num_frames, "duration": media.duration}
         report |= {"frame_indices": chosen.frames, "timestamps": chosen.timestamps}
     cheaper: dict[int, dict[str, Any]] = {}
-    for most in range(1, min(math.prod(plan.items[0].grid), 64) if plan.unit == "tile" else 1):
+    tiles = (
+        plan.num_tiles[0] if isinstance(chosen.family, Delegated) else math.prod(plan.items[0].grid)
+    )
+    for most in range(1, min(tiles, 64) if plan.unit == "tile" else 1):
         with contextlib.suppress(ValueError):  # the model refuses a strip at some limits
             lower = cost(recipe._replace(family=recipe.family.with_max_tiles(most)).plan(media))
             if lower["num_tokens"] < sum(plan.tokens):
@@ -63,7 +68,8 @@ def _text(report: dict[str, Any]) -> str:
     def cost(it: dict[str, Any]) -> str:
         tiles = f"{it['tiles']:,} tile{'s' * (it['tiles'] > 1)}, "
         counts = tiles * (report["grid_unit"] == "tile") + f"{it['num_tokens']:,} tokens"
-        return f"{it['grid'][0]}x{it['grid'][1]} grid, {counts}, {it['bytes'] / 1e6:,.1f} MB"
+        grid = "{}x{} grid, ".format(*it["grid"]) if it["grid"] else ""
+        return f"{grid}{counts}, {it['bytes'] / 1e6:,.1f} MB"
 
     title = f"{click.format_filename(report['file'])}: {report['width']}x{report['height']}"
     if "duration" in report:

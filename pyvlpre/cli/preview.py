@@ -1,8 +1,9 @@
 """`pyvlpre preview`."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,16 @@ from PIL import Image, ImageDraw, ImageFont
 from pyvlpre.cli.options import require_device, source_of, with_job
 from pyvlpre.datasets.job import Job
 from pyvlpre.errors import writing
+from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.pipeline.running import Result
+from pyvlpre.pipeline.traced import Frames, Journal, Recording
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import Placement
 from pyvlpre.plan.layouts import Digit
+from pyvlpre.processors.hosted import NoLevels
+from pyvlpre.processors.stand_ins import Opened
+
+Views = Iterator[tuple[Image.Image, int]]  # each with the side of its cells
 
 _WIDTH, _GAP, _CAPTION, _TITLE = 1600, 12, 24, 44
 _BACKGROUND, _TEXT, _LINES = "#202124", "#f1f3f4", "#ffe94a"
@@ -35,14 +43,19 @@ def preview(job: Job, file: str, output: Path) -> None:
         raise click.UsageError("--output must have an image's suffix, such as .png")
     if output.exists() and output.samefile(file):
         raise click.UsageError("--output would overwrite the input")
-    result = job.run(planned)
-    plan, frames, times = result.planned.plan, result.planned.frames, result.planned.timestamps
-    levels, captions = result.tensors[0].cpu().numpy().reshape(-1), ["image"]
+    try:
+        result = job.run(planned)
+        planned, pictures = result.planned, _pictures(result)
+    except NoLevels:
+        pictures = []
+    plan, frames, times, captions = planned.plan, planned.frames, planned.timestamps, ["image"]
     if frames and times:
         captions = [f"frame {n}, {t:.2f} s" for n, t in zip(frames, times, strict=True)]
-    tiles = f"{sum(plan.num_tiles):,} tiles, " if plan.unit == "tile" else ""
+    count = sum(plan.num_tiles)
+    tiles = f"{count:,} tile{'s' * (count > 1)}, " if plan.unit == "tile" else ""
     title = f"{job.model}: {tiles}{sum(plan.tokens):,} tokens"
-    pictures = [_views(levels, it, plan.items[0].grid) for it in plan.placements]
+    if not pictures:
+        pictures, captions = _sources(planned), [f"source {it}" for it in captions]
     with writing(output):
         _sheet(pictures, captions, title).save(output)
 
@@ -52,16 +65,50 @@ def _offsets(axis: tuple[Digit, ...]) -> NDArray[Any]:
     return sum(np.ix_(*(np.arange(n) * stride for n, stride in axis[::-1]))).ravel()  # type: ignore[union-attr]
 
 
-def _views(levels: NDArray[Any], at: Placement, grid: Size) -> Iterator[tuple[Image.Image, int]]:
-    """A picture's grid and then its thumbnail, read back from the tensor; and a cell's side."""
+def _views(levels: Sequence[NDArray[Any]], at: Placement, grid: Size | None) -> Views:
+    """A picture's grid and then its thumbnail, read back from the first tensors."""
     cell = 0
-    for layout in (it.layout for stage in at.plan.stages for it in stage.windows if not it.tensor):
-        places = at.offsets[0] + _offsets(layout.y)[:, None] + _offsets(layout.x)
-        cell = cell or places.shape[1] // grid[0]
-        yield Image.fromarray(levels[places[..., None] + layout.channels]), cell
+    for window in (it for stage in at.plan.stages for it in stage.windows):
+        layout, tensor = window.layout, window.tensor
+        if tensor < len(levels):
+            places = at.offsets[tensor] + _offsets(layout.y)[:, None] + _offsets(layout.x)
+            columns = grid[0] if grid else layout.x[-1][0] if len(layout.x) > 1 else 1
+            cell = cell if cell and grid else places.shape[1] // columns
+            yield Image.fromarray(levels[tensor][places[..., None] + layout.channels]), cell
 
 
-def _panel(views: Iterator[tuple[Image.Image, int]]) -> tuple[Image.Image, list[tuple[int, ...]]]:
+def _pictures(result: Result) -> list[Views]:
+    """Empty if they cannot be read back."""
+    plan = result.planned.plan
+    if result.journal:
+        return _traced(result.journal, result.tensors[0], len(plan.placements))
+    levels = [result.tensors[0].cpu().numpy().reshape(-1)]
+    return [_views(levels, it, plan.items[0].grid) for it in plan.placements]
+
+
+def _traced(journal: Journal, pixels: torch.Tensor, count: int) -> list[Views]:
+    """Where the kernels wrote each picture, or else the tiles that the processor's code made."""
+    jobs = journal.lowered.jobs.values() if journal.lowered else ()
+    if len(frames := [own[it] for own in jobs for it in sorted(own)]) == count:
+        levels = [it.cpu().byte().numpy() for it in journal.tensors]
+        return [
+            itertools.chain(*(_views([levels[n] for n in numbers], at, None) for numbers, at in it))
+            for it in frames
+        ]
+    if pixels.ndim < 4 or pixels.shape[-3] != 3:
+        return []
+    tiles = pixels.flatten(0, -4).permute(0, 2, 3, 1).cpu().numpy()
+    shares = np.array_split(tiles, count)
+    return [iter([(Image.fromarray(it), it.shape[1]) for it in share]) for share in shares]
+
+
+def _sources(planned: Planned) -> list[Views]:
+    media: Any = planned.media
+    pictures = Recording().pictures(Frames(media, planned.frames)) if planned.frames else media
+    return [iter([(Opened(it), max(it.size))]) for it in pictures]
+
+
+def _panel(views: Views) -> tuple[Image.Image, list[tuple[int, ...]]]:
     """The views side by side, and the boxes of their cells."""
     listed = list(views)
     width = sum(view.width + cell // 16 for view, cell in listed) - listed[-1][1] // 16
@@ -77,9 +124,7 @@ def _panel(views: Iterator[tuple[Image.Image, int]]) -> tuple[Image.Image, list[
     return panel, boxes
 
 
-def _sheet(
-    pictures: list[Iterator[tuple[Image.Image, int]]], captions: list[str], title: str
-) -> Image.Image:
+def _sheet(pictures: list[Views], captions: list[str], title: str) -> Image.Image:
     first = _panel(pictures[0])
     (width, height), count = first[0].size, len(pictures)
     columns = min(count, 10, math.ceil(math.sqrt(count * 1.6 * height / width)))

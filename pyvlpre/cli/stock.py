@@ -1,5 +1,6 @@
 """The stock code for a model's preprocessing, which `pyvlpre bench` compares with."""
 
+import functools
 import importlib.util
 import itertools
 from collections.abc import Callable, Sequence
@@ -10,10 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pyvlpre.families.base import Family, choose_grid
+from pyvlpre.families.base import choose_grid
 from pyvlpre.families.internvl import InternVL
 from pyvlpre.media.video.pyav import av
-from pyvlpre.plan import Size
+from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.processors.hosted import Hosted
 
 
 class Reference(NamedTuple):
@@ -44,7 +46,11 @@ def decode(file: str, indices: list[int] | None) -> list[Image.Image]:
     return [Image.fromarray(found[index]) for index in indices]
 
 
-def stock_for(family: Family, size: Size, video: bool) -> Reference:
+def stock_for(planned: Planned, video: bool) -> Reference:
+    family, size = planned.family, planned.plan.placements[0].plan.size
+    if isinstance(family, Hosted):
+        pixels = functools.partial(family.stock_pixels, planned.plan)
+        return Reference(f"transformers' {type(family.part).__name__}", pixels, family)
     if isinstance(family, InternVL) and family.original:
         model = replace(family, like="pillow")
         return Reference("the model card's Pillow code", lambda it: _model_card(model, it), model)

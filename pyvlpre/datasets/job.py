@@ -14,7 +14,6 @@ from pyvlpre.datasets.kinds import is_video
 from pyvlpre.errors import one_of
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
-from pyvlpre.families.checkpoints import load_family
 from pyvlpre.media.image.pictures import open_image
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.reading import open_video, salvages
@@ -23,6 +22,7 @@ from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.running import Result, run
 from pyvlpre.plan.resampling import installed_pillow
 from pyvlpre.preprocessor import Preprocessor
+from pyvlpre.processors.checkpoints import load_family
 
 _SHARED = ("max_tiles", "max_tokens")
 
@@ -43,12 +43,13 @@ class Job:
         device: str | torch.device = "cpu",
         dtype: torch.dtype = torch.float32,
         like: str | None = None,
+        trust_remote_code: bool = False,
         **options: Any,
     ) -> "Job":
         name = os.fspath(model)
         if name not in PRESETS and "/" not in name and not os.path.exists(name):  # noqa: PTH110
             raise ValueError(f"{name!r} is no folder, hub id or preset ({', '.join(PRESETS)})")
-        family = PRESETS.get(name) or load_family(model, None)
+        family = PRESETS.get(name) or load_family(model, None, like, trust_remote_code)
         family = Preprocessor._of(family, "cpu", dtype, like)._family
         given = {key: it for key, it in options.items() if it is not None}
         for key in given:

@@ -32,7 +32,7 @@ def settings_key(family: Family) -> str:
 
 def _written(value: Any) -> str:
     if dataclasses.is_dataclass(value):
-        defaults = {it.name: it.default for it in dataclasses.fields(value)}
+        defaults = {it.name: it.default for it in dataclasses.fields(value) if it.compare}
     elif hasattr(value, "_fields"):
         defaults = dict.fromkeys(value._fields, dataclasses.MISSING) | value._field_defaults
     elif isinstance(value, tuple):

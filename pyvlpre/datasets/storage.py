@@ -24,7 +24,7 @@ def _parts(batch: Batch, about: Mapping[str, Any]) -> tuple[dict[str, Any], dict
     tensors, inputs = {}, {}
     for name, value in batch.model_inputs.items():
         stored = "pixel_values" if value is batch.pixel_values else name
-        tensors[stored] = torch.as_tensor(value).cpu()
+        tensors[stored] = torch.as_tensor(value).cpu().contiguous()
         inputs[name] = {"tensor": stored, "is_list": isinstance(value, list)}
     counts = {name: getattr(batch, name) for name in _FIELDS.split()}
     record = {"format_version": FORMAT_VERSION, **about, **counts}

@@ -1,7 +1,7 @@
 """What a model family provides, and what several of them share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ import torch
 from pyvlpre.errors import Unsupported
 from pyvlpre.families.config import Checkpoint
 from pyvlpre.plan import Size
-from pyvlpre.plan.items import Item
+from pyvlpre.plan.items import BatchPlan, Item, collate
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
@@ -47,6 +47,9 @@ class Family:
     def samples(self, items: int) -> list[int] | None:
         """If the model's tensors have an axis of samples: how many of the items go in each."""
         return None
+
+    def collate(self, items: Sequence[Item]) -> BatchPlan:
+        return collate(items, self.samples(len(items)))
 
     @property
     def detail(self) -> int:

@@ -8,16 +8,15 @@ from pathlib import Path
 
 from pyvlpre.families import READERS
 from pyvlpre.families.base import Family
-from pyvlpre.families.config import Checkpoint, Config, ConfigError
+from pyvlpre.families.config import Checkpoint, Config, ConfigError, Unmatched
 
 
-def load_family(folder_or_hub_id: str | os.PathLike[str], revision: str | None) -> Family:
-    checkpoint = open_checkpoint(folder_or_hub_id, revision)
+def preset_for(checkpoint: Checkpoint) -> Family:
     if (name := checkpoint.model_type) not in READERS:
-        name = class_name(checkpoint.images.text("image_processor_type"))
+        name = class_name(checkpoint.images.text("image_processor_type", ""))
     if name not in READERS:
         what = checkpoint.model_type or name
-        raise ConfigError(f"{checkpoint.name}: {what!r} is not a supported model family")
+        raise Unmatched(f"{checkpoint.name}: there is no preset for {what!r}")
     return READERS[name].read(checkpoint)
 
 

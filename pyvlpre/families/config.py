@@ -14,7 +14,11 @@ FILTER_CODES = ("nearest-exact", "lanczos", "bilinear", "bicubic", "box", "hammi
 
 
 class ConfigError(Unsupported):
-    """A setting is missing, malformed, or asks for something that cannot be matched exactly."""
+    """A setting is missing or malformed."""
+
+
+class Unmatched(ConfigError):
+    """The settings are sound, but no family of ours follows them."""
 
 
 class Normalisation(NamedTuple):
@@ -42,8 +46,8 @@ class Config:
     origin: str
     prefix: str = ""
 
-    def error(self, key: str, problem: str) -> ConfigError:
-        return ConfigError(f"{self.origin}: {self.prefix}{key} {problem}")
+    def error(self, key: str, problem: str, kind: type[ConfigError] = ConfigError) -> ConfigError:
+        return kind(f"{self.origin}: {self.prefix}{key} {problem}")
 
     def _get(self, key: str, default: Any, fits: Callable[[Any], bool], kind: str) -> Any:
         value = self.values.get(key)
@@ -87,7 +91,7 @@ class Config:
     def square(self, key: str, default: int) -> int:
         width, height = self.size(key, (default, default))
         if width != height:
-            raise self.error(key, "must be square")
+            raise self.error(key, "must be square", Unmatched)
         return width
 
     def colour(self, key: str, default: tuple[int, int, int]) -> tuple[int, int, int]:
@@ -113,7 +117,9 @@ class Config:
 
     def require(self, key: str, supported: bool) -> None:
         if self.flag(key, supported) != supported:
-            raise self.error(key, f"is {str(not supported).lower()}, which is not supported")
+            raise self.error(
+                key, f"is {str(not supported).lower()}, which no preset has", Unmatched
+            )
 
     def normalisation(self, mean: Triple, std: Triple, prefix: str = "") -> Normalisation:
         """From the fields that transformers' image processors share."""
@@ -172,4 +178,4 @@ class Checkpoint:
     def require_model(self, *types: str) -> None:
         """For a processor's class that other models use in their own ways."""
         if self.model_type not in ("", *types):
-            raise ConfigError(f"{self.name}: {self.model_type!r} is not a supported model family")
+            raise Unmatched(f"{self.name}: there is no preset for {self.model_type!r}")

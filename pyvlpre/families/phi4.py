@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre.families.base import HALF, Family, Reader, Stock, UnfitSize, choose_grid
-from pyvlpre.families.config import Checkpoint, Normalisation, settings_of
+from pyvlpre.families.config import Checkpoint, Normalisation, Unmatched, settings_of
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import Item, Mask
 from pyvlpre.plan.layouts import tiles
@@ -83,7 +83,7 @@ def _tokens(unmasked: Size, cells: int) -> int:
 def _from_transformers(checkpoint: Checkpoint) -> Phi4:
     images = checkpoint.images
     if images.filter("resample", "bicubic") != "bicubic":  # it applies only to the global view
-        raise images.error("resample", "must be 3 (bicubic)")
+        raise images.error("resample", "must be 3 (bicubic)", Unmatched)
     return Phi4(
         like="torchvision",
         side=images.square("size", 448),

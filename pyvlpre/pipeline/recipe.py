@@ -13,7 +13,7 @@ from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.pipeline.budget import BudgetError, largest_fitting
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.plan import Size
-from pyvlpre.plan.items import BatchPlan, Item, collate
+from pyvlpre.plan.items import BatchPlan, Item
 from pyvlpre.runtime import limits
 
 Media = Sequence[Picture] | VideoIndex
@@ -96,10 +96,6 @@ class Planned(NamedTuple):
         return self.plan.nbytes(self.recipe.dtype.itemsize)
 
 
-def collated(family: Family, items: Sequence[Item]) -> BatchPlan:
-    return collate(items, family.samples(len(items)))
-
-
 def _fitted(
     family: Family, plan: Callable[[Family], list[Item]], max_tokens: int | None
 ) -> tuple[Family, BatchPlan]:
@@ -107,7 +103,7 @@ def _fitted(
     if max_tokens:
         at = family.with_detail
         family = at(largest_fitting(family.detail, lambda it: plan(at(it)), max_tokens))
-    return family, collated(family, plan(family))
+    return family, family.collate(plan(family))
 
 
 @functools.lru_cache(maxsize=8)

@@ -11,12 +11,14 @@ import torch
 from pyvlpre.backends import memory
 from pyvlpre.backends.base import Backend, Stack
 from pyvlpre.backends.tensors import copy, joined, write_fill
+from pyvlpre.families.base import Family
 from pyvlpre.media.arrays import overlaps
 from pyvlpre.media.decoders import decode
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.video.index import VideoIndex, scan_index
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.pipeline.traced import Journal
 from pyvlpre.plan.items import BatchPlan, Mask, Placement, collate
 from pyvlpre.runtime import limits, logger
 
@@ -26,8 +28,12 @@ class Result(NamedTuple):
     tensors: list[torch.Tensor]  # one for each of the plan's shapes
     backend: Backend
     decoder: str
+    inputs: dict[str, Any] | None = None  # from a delegated family, as is the journal
+    journal: Journal | None = None
 
     def model_inputs(self, on_host: Collection[str] = ()) -> dict[str, Any]:
+        if self.inputs:
+            return self.inputs
         plan, first = self.planned.plan, self.tensors[0]
         inputs: dict[str, Any] = dict(zip(plan.shapes, self.tensors, strict=True))
         inputs |= {name: joined([first[it] for it in rows]) for name, rows in plan.parts.items()}
@@ -39,6 +45,13 @@ class Result(NamedTuple):
                 where = memory if name in on_host else self.backend
                 inputs[name] = copy(where.empty(value.shape, small.dtype), small)
         return inputs
+
+
+class Delegated(Family):
+    """Other code makes its tensors, so its plans have sizes and counts, but no stages."""
+
+    def run(self, planned: Planned, backend: Backend, decoder: str) -> Result:
+        raise NotImplementedError
 
 
 def run(
@@ -57,14 +70,26 @@ def run(
         for picture in dict.fromkeys(media) if out is not None else ():
             if picture.in_memory and overlaps(picture.load(), out):
                 raise ValueError(f"out overlaps the memory of {picture.name}")
-    arrivals, ran = decode(media, planned.frames or (), decoder, backend.device)
-    logger.debug("%s: decoding with %s, for decoder=%r", name, ran, decoder)
     with contextlib.suppress(Misprediction):
+        if isinstance(planned.family, Delegated):
+            check_limits(planned.plan, planned.recipe.dtype, name)
+            return _moved_to(out, planned.family.run(planned, backend, decoder))
+        arrivals, ran = decode(media, planned.frames or (), decoder, backend.device)
+        logger.debug("%s: decoding with %s, for decoder=%r", name, ran, decoder)
         tensors = execute(planned.plan, arrivals, backend, planned.recipe.dtype, name, out, apart)
         return Result(planned, tensors, backend, ran)
     assert isinstance(media, VideoIndex)
     logger.debug("%s: decoding from the start, since its timestamps proved wrong", name)
     return run(planned.recipe.plan(scan_index(media.request)), backend, decoder, out, apart)
+
+
+def _moved_to(out: torch.Tensor | None, result: Result) -> Result:
+    if out is None:
+        return result
+    (made,) = result.tensors
+    out = _fit(out, made.shape, made.dtype, result.backend).copy_(made)
+    inputs = {name: out if it is made else it for name, it in result.model_inputs().items()}
+    return result._replace(tensors=[out], inputs=inputs)
 
 
 def execute(

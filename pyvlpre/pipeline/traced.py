@@ -21,7 +21,7 @@ from pyvlpre.tracing import arithmetic, movement
 from pyvlpre.tracing.lazy import Lazy, Trace
 from pyvlpre.tracing.levels import BYTES
 from pyvlpre.tracing.lowering import Job, Lowered, lower
-from pyvlpre.tracing.pictures import is_shrunk, piece_of
+from pyvlpre.tracing.pictures import piece_of
 from pyvlpre.tracing.pieces import (
     CHANNEL,
     FRAME,
@@ -40,7 +40,7 @@ _REGISTERED = arithmetic, movement  # importing them lists their operations
 
 
 class Frames(NamedTuple):
-    index: VideoIndex
+    video: VideoIndex
     numbers: list[int]
 
 
@@ -75,7 +75,7 @@ class Recording:
 
     def add(self, media: Media) -> Root:
         if isinstance(media, Frames):
-            root = Root(media.index.geometry.size, len(media.numbers))
+            root = Root(media.video.geometry.size, len(media.numbers))
         else:
             root = Root(media[0].size, len(media))
         self.media[root] = media
@@ -120,7 +120,7 @@ def run_lowered(lowered: Lowered, media: Sources, backend: Backend) -> list[torc
     for root, jobs in lowered.jobs.items():
         own = media[root] if root.contents is None else _earlier(root, media, backend)
         if isinstance(own, Frames):
-            write(own.index, [own.numbers[it] for it in jobs], list(jobs.values()))
+            write(own.video, [own.numbers[it] for it in jobs], list(jobs.values()))
         elif own[0].is_stack:
             write(own, (), [jobs.get(it, []) for it in range(len(own))])
         else:
@@ -130,8 +130,8 @@ def run_lowered(lowered: Lowered, media: Sources, backend: Backend) -> list[torc
 
     rendered = functools.cache(lambda source, levels: _rendered(source, media, backend, levels))
     for tensor, piece in lowered.leftovers:
-        is_float = is_shrunk(piece.source)
-        _gather(piece, rendered(piece.source, piece.levels if is_float else BYTES), tensors[tensor])
+        levels = piece.levels if piece.levels.table else BYTES
+        _gather(piece, rendered(piece.source, levels), tensors[tensor])
     return tensors
 
 
@@ -190,28 +190,21 @@ def _rendered(
 
 
 def _gather(piece: Piece, rendered: torch.Tensor, tensor: torch.Tensor) -> None:
-    """Writes a piece with numpy, which can follow any strides."""
+    """Writes a piece with numpy, which can follow any strides. `rendered` has gone through the
+    piece's table if the kernels can write that."""
     start, origin, digits = piece.box
-    units = dict(zip((FRAME, CHANNEL, Y, X), rendered.stride(), strict=True))
 
     def seen(array: Any, start: int, strides: list[int]) -> Any:
         strides = [it * array.itemsize for it in strides]
         return np.lib.stride_tricks.as_strided(array[start:], [it[0] for it in digits], strides)
 
-    along = [next((it for it in units if abs(step) >= it), X) for _, _, step in digits]
-    steps = [it[2] // unit for it, unit in zip(digits, along, strict=True)]
-    place = coordinates(origin)
-    first = sum(it * stride for it, stride in zip(place, units.values(), strict=True))
-    values = seen(
-        rendered.view(-1).numpy(),
-        first,
-        [n * units[it] for n, it in zip(steps, along, strict=True)],
-    )
-    if rendered.dtype == torch.uint8:
-        channels = seen(
-            np.arange(3),
-            place[1],
-            [n * (it == CHANNEL) for n, it in zip(steps, along, strict=True)],
-        )
-        values = as_array(piece.levels.values)[channels, values]
+    def read(array: Any, strides: Sequence[int]) -> Any:
+        units = dict(zip((FRAME, CHANNEL, Y, X), strides, strict=True))
+        along = [(step, next((it for it in units if abs(step) >= it), X)) for *_, step in digits]
+        first = int(np.dot(coordinates(origin), strides))
+        return seen(array, first, [step // unit * units[unit] for step, unit in along])
+
+    values, table = read(as_array(rendered.view(-1)), rendered.stride()), piece.levels.values
+    if not piece.levels.table and not (table == BYTES.values).all():  # else it is only cast
+        values = as_array(table)[read(np.arange(3), (0, 1, 0, 0)), values]
     seen(as_array(tensor), start, [it[1] for it in digits])[...] = values

@@ -80,6 +80,10 @@ def without_decoding(count: Callable[[], T]) -> T:
         return count()
 
 
+def is_on_torch(cls: type) -> bool:
+    return any(it.__name__ in _ON_TORCH for it in cls.__mro__)
+
+
 def _is(value: Any, bases: set[str]) -> bool:
     return any(it.__name__ in bases for it in type(value).__mro__)
 
@@ -96,7 +100,7 @@ def _restore(
 def _subclass(original: Any, device: str | None, strict: bool) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
     is what the original would."""
-    on_torch = any(it.__name__ in _ON_TORCH for it in original.__mro__)
+    on_torch = is_on_torch(original)
     run = calls.traced if on_torch else presets.caller_for(original)
 
     def entry(stock: Callable[..., Any]) -> Callable[..., Any]:

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import copy
 import enum
+import math
 import threading
 import weakref
 from collections import UserDict
@@ -21,7 +22,7 @@ from pyvlpre.errors import Unsupported
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.traced import Journal, Media, Recording, Sources, run_lowered
 from pyvlpre.tracing.arithmetic import is_castable
-from pyvlpre.tracing.lazy import Lazy
+from pyvlpre.tracing.lazy import Exhausted, Lazy
 from pyvlpre.tracing.lowering import Lowered, lower
 from pyvlpre.tracing.pieces import Root, View
 
@@ -42,6 +43,7 @@ current: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("call", 
 is_inside = contextvars.ContextVar("inside", default=False)  # of an accelerated call
 
 _REMEMBERED = 32  # calls of one processor
+_OPERATIONS = 400  # for each picture; a loop over hundreds of patches runs sooner than it is traced
 
 
 @contextlib.contextmanager
@@ -54,9 +56,11 @@ def setting(variable: "contextvars.ContextVar[Any]", value: Any) -> Iterator[Non
 
 
 class Call(Recording):
-    def __init__(self, scans: bool) -> None:
+    def __init__(self, may_restart: bool, scans: bool, is_eager: bool) -> None:
         super().__init__(manner.get().counts, manner.get().journal)
+        self.trace.allowance = 16 if may_restart else math.inf
         self.scans = scans  # a video's timestamps have proved wrong
+        self.is_eager = is_eager  # only the loading is native
         self.refusals: list[str] = []  # why some inputs got no stand-in
         self.is_repeatable = True
         self.device: torch.device | None = None  # of the first input
@@ -70,6 +74,13 @@ class Call(Recording):
         root = self.inputs[id(value)][1] if id(value) in self.inputs else self.add(open(value))
         self.inputs[id(value)] = value, root, open
         return self.lazy(root, meta, axes)
+
+    def lazy(self, root: Root, meta: torch.Tensor, axes: str) -> Any:
+        result = super().lazy(root, meta, axes)
+        self.trace.allowance += _OPERATIONS * root.frames
+        if self.is_eager:
+            self.trace.realise([result.buffer], "a loop over so many parts of a picture")
+        return result.unwrapped()
 
 
 class _Slot(NamedTuple):
@@ -109,12 +120,22 @@ def traced(
         media = Sources(manner.get().journal)
         media.update({root: open(listed[number]) for number, root, open in known.inputs})
         return _finished(known, media, target, copies=True), []
-    try:
-        return _first(Call(scans=False), processor, stock, target, args, options, key, leaves)
-    except Exception as error:  # transformers wraps errors in its conversion to arrays
-        if not isinstance(error, Misprediction) and not isinstance(error.__cause__, Misprediction):
-            raise
-    return _first(Call(scans=True), processor, stock, target, args, options, None, leaves)
+    may_restart, scans, is_eager = _is_stock(processor) and not manner.get().counts, False, False
+    while True:
+        call = Call(may_restart and not is_eager, scans, is_eager)
+        try:
+            return _first(call, processor, stock, target, args, options, key, leaves)
+        except Exhausted:
+            is_eager = True
+        except Exception as error:  # transformers wraps errors in its conversion to arrays
+            if scans or Misprediction not in (type(error), type(error.__cause__)):
+                raise
+            scans, key = True, None
+
+
+def _is_stock(processor: Any) -> bool:
+    """Other people's code might depend on more than its arguments, or draw random numbers."""
+    return bool(processor._pyvlpre_original.__module__.startswith("transformers.models."))
 
 
 def _first(
@@ -128,7 +149,7 @@ def _first(
     leaves: dict[int, Any],
 ) -> tuple[Any, list[str]]:
     buffers, dtype = dict[Any, int](), manner.get().dtype
-    with setting(current, call), call.trace:
+    with setting(current, call), contextlib.nullcontext() if call.is_eager else call.trace:
         result = stock(processor, *args, **options)
 
     def slot(value: Any) -> Any:
@@ -138,7 +159,7 @@ def _first(
         if call.without_values and any(it.source for it in value.buffer.pieces):
             return torch.zeros((), dtype=value.dtype).expand(value.shape)
         if dtype and value.is_floating_point() and is_castable(value):
-            value = value.to(dtype)
+            value = (value if dtype.is_floating_point else value.clamp(0, 255).round()).to(dtype)
         return _Slot(buffers.setdefault(value.buffer, len(buffers)), value.place)
 
     result, numbers = _mapped(result, slot), {it: n for n, it in enumerate(leaves)}
@@ -191,9 +212,9 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _key(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, Any]) -> Hashable:
-    """None unless the call is known to depend on nothing else. Other people's code might."""
+    """None unless the call is known to depend on nothing else."""
 
-    def form(value: Any) -> Hashable:
+    def form(value: Any) -> Any:
         kind = type(value)
         if kind in (bool, int, float, str) or value is None or isinstance(value, enum.Enum):
             return kind, value
@@ -212,8 +233,7 @@ def _key(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, A
             return value.shape, value.dtype, value.stride(), value.device, twice
         raise Unsupported
 
-    is_stock = processor._pyvlpre_original.__module__.startswith("transformers.models.")
-    if manner.get().counts or not is_stock:
+    if manner.get().counts or not _is_stock(processor):
         return None
     try:
         return form((vars(processor), args, options)), torch.get_default_dtype(), manner.get().dtype

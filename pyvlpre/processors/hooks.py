@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from pyvlpre.media.video.index import scan_index
 from pyvlpre.media.video.reading import open_video
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.sampling import as_indices, check_indices
-from pyvlpre.pipeline.traced import Frames
+from pyvlpre.pipeline.traced import Frames, Media
 from pyvlpre.processors.calls import Call, current, manner
 from pyvlpre.processors.stand_ins import Opened, Sampled
 from pyvlpre.runtime.workers import in_parallel
@@ -30,7 +30,7 @@ GENERIC = ("transformers.image_processing", "transformers.video_processing")
 _ARITHMETIC = ("rescale", "normalize")
 _MODES = ("RGB", "RGBA", "L", "LA", "P", "CMYK")
 _PROBE = Image.frombytes("RGB", (5, 7), bytes(it * 37 % 251 for it in range(105)))
-_probes: dict[Hashable, tuple[bool, bool]] = {}
+_probes: dict[Any, tuple[bool, bool]] = {}
 
 
 def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
@@ -62,7 +62,10 @@ def _probed(stock: Stock, mode: str, args: Any, options: Any) -> tuple[bool, boo
         fits = type(result) is torch.Tensor and result.shape == (3, 7, 5)
         if not fits or result.dtype != torch.uint8:
             return None
-        _probes[key] = np.array_equal(result.permute(1, 2, 0), probe), result.is_contiguous()
+        _probes[key] = (
+            np.array_equal(result.permute(1, 2, 0), np.asarray(probe)),
+            result.is_contiguous(),
+        )
     return _probes[key]
 
 
@@ -118,20 +121,15 @@ def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **opt
     """Our decoder stands in for torchcodec. For a list, the stock method calls this on each."""
     from transformers.video_utils import VideoMetadata
 
-    if not (call := current.get()) or not isinstance(videos, str):
-        return stock(videos, sample_indices_fn=sample_indices_fn, **options)
-    if isinstance(videos, Sampled):
+    call = current.get()
+    if call and isinstance(videos, Sampled):
         if call.scans:
             raise Misprediction  # whoever sampled it must do so again
-        index, sample_indices_fn = (
-            videos.index_,
-            functools.partial(videos.choose, sample_indices_fn),
-        )
-    elif os.path.isfile(videos):  # noqa: PTH113
-        index = open_video(videos, as_shown=False)
-        index = scan_index(index.request) if call.scans and index.packets else index
-    else:
+        return _clip(call, videos.frames), videos.metadata
+    if not call or not isinstance(videos, str) or not os.path.isfile(videos):  # noqa: PTH113
         return stock(videos, sample_indices_fn=sample_indices_fn, **options)
+    index = open_video(videos, as_shown=False)
+    index = scan_index(index.request) if call.scans and index.packets else index
     count, (width, height) = index.num_frames, index.geometry.size
     metadata = VideoMetadata(
         total_num_frames=count,
@@ -143,8 +141,13 @@ def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **opt
     )
     chosen = sample_indices_fn(metadata=metadata) if sample_indices_fn else np.arange(count)
     metadata.frames_indices, numbers = chosen, check_indices(index, as_indices(chosen))
-    meta = torch.empty(len(numbers), 3, height, width, dtype=torch.uint8, device="meta")
-    return call.lazy(call.add(Frames(index, numbers)), meta, "TCHW"), metadata
+    return _clip(call, Frames(index, numbers)), metadata
+
+
+def _clip(call: Call, frames: Media) -> Lazy:
+    root = call.add(frames)
+    meta = torch.empty(root.frames, 3, *root.size[::-1], dtype=torch.uint8, device="meta")
+    return call.lazy(root, meta, "TCHW")
 
 
 def fetch_images(stock: Stock, images: Any) -> Any:
@@ -197,8 +200,8 @@ def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any)
     return through_table(images, key, lambda it: stock(it, *args, **options))
 
 
-FOR_ALL = {"fetch_images": fetch_images}
-FOR_TORCH = {
+FOR_ALL: dict[str, Callable[..., Any]] = {"fetch_images": fetch_images}
+FOR_TORCH: dict[str, Callable[..., Any]] = {
     "process_image": process_image,
     "_process_image": process_image,
     "_prepare_input_videos": prepare_input_videos,

@@ -1,13 +1,15 @@
 """Media that pyvlpre has opened itself, in forms that a processor accepts."""
 
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from pyvlpre.functions import read_image
 from pyvlpre.media.image.internals import Deferred
-from pyvlpre.media.image.pictures import Picture
+from pyvlpre.media.image.pictures import Picture, open_image
+from pyvlpre.pipeline.traced import Media
+from pyvlpre.plan import Size
 
 
 class Opened(Deferred):
@@ -17,13 +19,18 @@ class Opened(Deferred):
 
 
 class Sampled(str):
-    """It passes for a path. `choose` is given the processor's own rule and the metadata."""
+    """The frames that have been taken from a video. It passes for a path."""
 
-    index_: Any
-    choose: Callable[..., Any]
+    frames: Media
+    metadata: Any
 
     @staticmethod
-    def of(index: Any, choose: Callable[..., Any]) -> "Sampled":
+    def of(frames: Media, metadata: Any) -> "Sampled":
         self = Sampled("video")
-        self.index_, self.choose = index, choose
+        self.frames, self.metadata = frames, metadata
         return self
+
+
+def black(size: Size) -> Picture:
+    """For counting. It takes no memory."""
+    return open_image(np.broadcast_to(np.zeros(3, np.uint8), (*size[::-1], 3)), "HWC")

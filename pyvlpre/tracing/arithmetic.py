@@ -12,8 +12,17 @@ from pyvlpre.tracing import pictures
 from pyvlpre.tracing.lattice import span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import Formula, Levels, guessed
-from pyvlpre.tracing.movement import assign, blank, cloned, converted, copied, place_of
-from pyvlpre.tracing.pieces import CHANNEL, Contents, Piece, View, coordinates, dense, moved
+from pyvlpre.tracing.movement import assign, blank, cloned, converted, copied
+from pyvlpre.tracing.pieces import (
+    CHANNEL,
+    Contents,
+    Piece,
+    View,
+    coordinates,
+    dense,
+    moved,
+    place_of,
+)
 
 _CASTS = {"float": torch.float32, "double": torch.float64, "half": torch.float16}
 _CASTS |= {"bfloat16": torch.bfloat16, "byte": torch.uint8, "int": torch.int32, "long": torch.int64}
@@ -35,8 +44,8 @@ def _cast(
     device, dtype, _, format = torch._C._nn._parse_to(*args, **kwargs)
     if type(x) is not Lazy or (device and device.type != "cpu"):
         raise Unsupported("it moves the pixels to another device")
-    meta = x.inner.to(dtype or x.dtype, copy=copy, memory_format=format or torch.preserve_format)
-    if meta is x.inner:
+    meta = x.shadow.to(dtype or x.dtype, copy=copy, memory_format=format or torch.preserve_format)
+    if meta is x.shadow:
         return x
     pieces = copied(x, meta)
     return trace.new(meta, pieces if meta.dtype == x.dtype else converted(pieces, meta.dtype))
@@ -77,11 +86,11 @@ def _pointwise(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Lazy:
     """The operation is given its operands in the same kind of form, since that decides its type."""
     name, given = function.__name__.strip("_"), [*args, *kwargs.values()]
     in_place = function.__name__.endswith("_") and (function.__name__[0] != "_" or name[0] == "i")
-    tensors = [it for it in given if isinstance(it, torch.Tensor)]
+    tensors: list[Any] = [it for it in given if isinstance(it, torch.Tensor)]
     (x, *others), operands = (
         [it for it in tensors if (type(it) is Lazy) == lazy] for lazy in (True, False)
     )
-    if others or len(operands) > 1 or kwargs.keys() & {"alpha", "decimals"} or x.inner.numel() < 2:
+    if others or len(operands) > 1 or kwargs.keys() & {"alpha", "decimals"} or x.shadow.numel() < 2:
         raise Unsupported("it combines several tensors")
     if in_place and args[0] is not x:
         raise Unsupported("it writes the pixels into a tensor that was made in another way")
@@ -122,7 +131,9 @@ def _pointwise(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Lazy:
         hint = (
             name.removeprefix("i").removeprefix("true") if len(args) == 2 and args[0] is x else ""
         )
-        return levels.after((key, repr(own)), apply, functools.partial(guessed, hint, own or args[-1]))
+        return levels.after(
+            (key, repr(own)), apply, functools.partial(guessed, hint, own or args[-1])
+        )
 
     meta, pieces = _mapped(x, axes[0] if axes else None, mapped)
     if (
@@ -209,7 +220,7 @@ def _interpolate(
         raise TypeError
     meta = blank((*shape[:2], *sides), input.dtype, input.place)
     pieces = moved(input.buffer.read(), input.place, dense(shape))
-    contents, to = Contents(pieces, input.inner.numel(), input.dtype), place_of(meta)
+    contents, to = Contents(pieces, input.shadow.numel(), input.dtype), place_of(meta)
     has_vectors = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     if input.dtype != torch.uint8:
         if mode != "bicubic" or antialias or not has_vectors:

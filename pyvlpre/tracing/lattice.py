@@ -49,7 +49,7 @@ def is_nested(digits: Sequence[Digit]) -> bool:
     return all(span(digits[n + 1 :]) < it[1] for n, it in enumerate(digits))
 
 
-def _levels(box: Box) -> list[tuple[int, ...]]:
+def _levels(box: Box) -> list[tuple[int, int, int, int, int]]:
     """Each digit cuts the addresses into cells. These begin at multiples of its stride, if they
     can, because other boxes are likely to lie that way too."""
     digits = box.digits if box.digits and box.digits[-1][1] == 1 else (*box.digits, (1, 1, 0))
@@ -70,7 +70,7 @@ def cut(
     The box begins at `address`. Its parts are given by its digits' own strides and steps, from `at`
     on, and those inside also gain the steps that they take through `by`.
     """
-    levels, found = _levels(by), []
+    levels, found = _levels(by), list[Box]()
     todo = [(0, address, *at, [it for it in box if it[0] > 1])]
     for _ in range(_MOST_CUTS):
         if not todo:

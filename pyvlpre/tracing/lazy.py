@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from pyvlpre.errors import Unsupported
 from pyvlpre.tracing.pictures import as_one
-from pyvlpre.tracing.pieces import Contents, Piece, Root, View
+from pyvlpre.tracing.pieces import Contents, Piece, Root, View, place_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,6 +22,10 @@ FACTORIES: set[Any] = set()  # those that are handled even without a lazy argume
 # torch's own errors for bad arguments, which the real operation then raises for itself.
 _REFUSALS = (Unsupported, RuntimeError, IndexError, TypeError)
 _MOST_RENDERINGS = 4
+
+
+class Exhausted(BaseException):
+    """A trace has taken all the operations that it was allowed. No traced code may catch that."""
 
 
 class Buffer:
@@ -48,17 +52,17 @@ class Buffer:
 
 
 class Lazy(torch.Tensor):
-    """`inner` is a tensor without values while the buffer is lazy, and later the real view."""
+    """`shadow` is a tensor without values while the buffer is lazy, and later the real view."""
 
     buffer: Buffer
-    inner: torch.Tensor
+    shadow: torch.Tensor
     place: View
 
     @staticmethod
     def of(buffer: Buffer, meta: torch.Tensor) -> "Lazy":
-        place = View(meta.shape, meta.stride(), meta.storage_offset())
+        place = place_of(meta)
         self: Lazy = torch.Tensor._make_wrapper_subclass(Lazy, *place, dtype=meta.dtype, device=CPU)  # type: ignore[attr-defined,arg-type,assignment]
-        self.buffer, self.inner, self.place = buffer, meta, place
+        self.buffer, self.shadow, self.place = buffer, meta, place
         return self
 
     # These are asked for so often that the way through torch would be half of a trace's time.
@@ -68,9 +72,9 @@ class Lazy(torch.Tensor):
     device = CPU
 
     def unwrapped(self) -> torch.Tensor:
-        if self.buffer.real is not None and self.inner.is_meta:
-            self.inner = self.buffer.real.as_strided(*self.place).detach()
-        return self if self.buffer.real is None else self.inner
+        if self.buffer.real is not None and self.shadow.is_meta:
+            self.shadow = self.buffer.real.as_strided(*self.place).detach()
+        return self if self.buffer.real is None else self.shadow
 
     @classmethod
     def __torch_function__(
@@ -80,9 +84,9 @@ class Lazy(torch.Tensor):
             return _call(None, function, args, kwargs or {})
 
     @classmethod
-    def __torch_dispatch__(
+    def __torch_dispatch__(  # type: ignore[override]
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         """For compiled code, which passes the method above by."""
         with torch._C.DisableTorchFunctionSubclass():
             return _call(None, function, args, kwargs or {})
@@ -96,6 +100,7 @@ class Trace(TorchFunctionMode):
         self._compute = compute
         self.buffers: list[weakref.ref[Buffer]] = []
         self.obstacles: list[str] = []  # each operation that needed pixels, and why
+        self.allowance = math.inf  # of operations on lazy tensors
         self._renderings = collections.Counter[Root]()
 
     def __torch_function__(
@@ -103,6 +108,9 @@ class Trace(TorchFunctionMode):
     ) -> Any:
         if Lazy not in types and function not in FACTORIES:
             return function(*args, **kwargs or {})
+        self.allowance -= Lazy in types
+        if self.allowance < 0:
+            raise Exhausted
         with torch._C.DisableTorchFunctionSubclass():
             return _call(self, function, args, kwargs or {})
 
@@ -126,7 +134,7 @@ class Trace(TorchFunctionMode):
 def handles(names: str, *others: Any, factory: bool = False) -> Callable[[F], F]:
     """Registers a handler for torch's functions and a tensor's methods and properties of these
     names. It gets the trace and the function first. It must change nothing if it raises."""
-    found = [
+    found: list[Any] = [
         getattr(owner, name, None) for name in names.split() for owner in (torch, torch.Tensor)
     ]
     functions = [
@@ -173,7 +181,7 @@ def _call(trace: Trace | None, function: Any, args: Any, kwargs: dict[str, Any])
         args, kwargs = _unwrapped(args), {key: _unwrapped(it) for key, it in kwargs.items()}
     result = function(*args, **kwargs)
     for it in given:  # a few operations change a tensor's shape in place
-        it.place = View(it.inner.shape, it.inner.stride(), it.inner.storage_offset())
+        it.place = place_of(it.shadow)
     return result
 
 

@@ -85,9 +85,8 @@ def guessed(name: str, operand: Any, formula: Formula) -> Formula:
 def combined(*channels: Levels) -> Levels:
     """With one channel of each."""
     values = torch.stack([it.values[c] for c, it in enumerate(channels)])
-    means, spreads = (
-        tuple([(it.formula[n] or [n - 1] * 3)[c] for c, it in enumerate(channels)]) for n in (1, 2)
-    )
+    means = tuple((it.formula[1] or (0, 0, 0))[c] for c, it in enumerate(channels))
+    spreads = tuple((it.formula[2] or (1, 1, 1))[c] for c, it in enumerate(channels))
     return Levels(values, (channels[0].formula[0], means, spreads))
 
 

@@ -105,10 +105,10 @@ def _joined(pieces: Sequence[Piece]) -> Sequence[Piece]:
                     continue
             runs.append((piece, 1, 0, 0))
         pieces = [
-            it._replace(box=box_of(*it.box[:2], [*it.box.digits, tuple(more)]))
-            if more[0] > 1
-            else it  # type: ignore[list-item]
-            for it, *more in runs
+            it._replace(box=box_of(*it.box[:2], [*it.box.digits, (n, stride, step)]))
+            if n > 1
+            else it
+            for it, n, stride, step in runs
         ]
     return pieces
 

@@ -16,14 +16,11 @@ from pyvlpre.tracing.lattice import Box, box_of, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import constant
 from pyvlpre.tracing.pictures import is_shrunk
-from pyvlpre.tracing.pieces import Piece, View, dense, moved, without
+from pyvlpre.tracing.pieces import Piece, View, dense, moved, place_of, without
 
+_is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _FEW_VALUES = 16
 _LARGE = 1 << 12
-
-
-def place_of(meta: torch.Tensor) -> View:
-    return View(meta.shape, meta.stride(), meta.storage_offset())
 
 
 def blank(shape: Sequence[int], dtype: torch.dtype, *like: View) -> torch.Tensor:
@@ -36,11 +33,11 @@ def blank(shape: Sequence[int], dtype: torch.dtype, *like: View) -> torch.Tensor
 
 
 def cloned(x: Lazy) -> torch.Tensor:
-    """`x.inner.clone()`, for which torch needs a tenth of a millisecond if there are gaps."""
+    """`x.shadow.clone()`, for which torch needs a tenth of a millisecond if there are gaps."""
     shape, strides, _ = x.place
     has_gaps = span(zip(shape, strides, strict=True)) >= math.prod(shape) > 0
     if not has_gaps or len({0, *strides}) <= len(strides):
-        return x.inner.clone()
+        return x.shadow.clone()
     own = [math.prod([n for n, it in zip(shape, strides, strict=True) if it < s]) for s in strides]
     return torch.empty_strided(shape, own, dtype=x.dtype, device="meta")
 
@@ -91,7 +88,7 @@ def as_lazy(trace: Trace, value: Any, dtype: torch.dtype) -> Lazy:
 
 
 def assign(target: Lazy, value: Lazy) -> Lazy:
-    seen = place_of(value.inner.expand(target.shape))
+    seen = place_of(value.shadow.expand(target.shape))
     if value.buffer is target.buffer and seen != target.place:
         first, second = sorted([seen.box, target.place.box])
         if first.start + span(first.digits) >= second.start:
@@ -114,7 +111,7 @@ def _require_lazy(x: Any) -> None:
     "is_nested is_quantized is_mps grad_fn"
 )
 def _describe(trace: Trace, function: Any, x: Lazy, *args: Any, **kwargs: Any) -> Any:
-    return function(x.inner, *args, **kwargs)
+    return function(x.shadow, *args, **kwargs)
 
 
 @handles("is_cpu is_meta")
@@ -130,14 +127,14 @@ def _locate(trace: Trace, function: Any, x: Lazy) -> Any:
 def _rearrange(trace: Trace, function: Any, x: Lazy, *args: Any, **kwargs: Any) -> Any:
     """torch itself tells whether the result is a view, and how it lies."""
     _require_lazy(x)
-    result = function(x.inner, *args, **kwargs)
-    if result is x.inner:
+    result = function(x.shadow, *args, **kwargs)
+    if result is x.shadow:
         return x
     if not isinstance(result, torch.Tensor):
         return tuple([Lazy.of(x.buffer, it) for it in result])
     if result.dtype != x.dtype:
         raise Unsupported("it reads the bytes as another type")
-    if torch._C._is_alias_of(result, x.inner):
+    if _is_alias(result, x.shadow):
         return Lazy.of(x.buffer, result)
     to = place_of(result) if result.shape == x.shape else dense(x.shape)
     return trace.new(result, moved(x.buffer.read(), x.place, to))
@@ -155,7 +152,7 @@ def _index(trace: Trace, function: Any, x: Lazy, index: Any) -> Lazy:
         is_number = hasattr(it, "__index__") and not getattr(it, "ndim", 0) and type(it) is not Lazy
         if not (it is None or it is ... or type(it) is slice or is_number):
             raise Unsupported("it gathers values")
-    if not torch._C._is_alias_of(result := x.inner[index], x.inner):
+    if not _is_alias(result := x.shadow[index], x.shadow):
         raise Unsupported("it gathers values")
     return Lazy.of(x.buffer, result)
 
@@ -165,7 +162,7 @@ def _set(trace: Trace, function: Any, x: Lazy, index: Any, value: Any) -> None:
     target = _index(trace, None, x, index)
     value = as_lazy(trace, value, x.dtype)
     while value.ndim > target.ndim and value.shape[0] == 1:
-        value = Lazy.of(value.buffer, value.inner[0])
+        value = Lazy.of(value.buffer, value.shadow[0])
     assign(target, value)
 
 
@@ -239,12 +236,12 @@ def _stack(
         ]
         return _cat(trace, None, parts, dim)
     whole = _cat(trace, None, tensors, dim)
-    return Lazy.of(whole.buffer, whole.inner.view(*shape[:dim], len(tensors), *shape[dim:]))
+    return Lazy.of(whole.buffer, whole.shadow.view(*shape[:dim], len(tensors), *shape[dim:]))
 
 
 @handles("constant_pad_nd")
 def _constant_pad(trace: Trace, function: Any, input: Lazy, pad: Any, value: Any = 0) -> Lazy:
-    amounts, inside, place = [int(it) for it in pad], input.inner, [slice(None)] * input.ndim
+    amounts, inside, place = [int(it) for it in pad], input.shadow, [slice(None)] * input.ndim
     if min(amounts, default=0) < 0 or len(amounts) % 2 or not any(amounts):
         if any(amounts) or len(amounts) % 2 or len(amounts) > 2 * input.ndim:
             raise Unsupported("it pads by a negative amount")
@@ -253,7 +250,7 @@ def _constant_pad(trace: Trace, function: Any, input: Lazy, pad: Any, value: Any
     for n, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
         place[-n], shape[-n] = slice(before, before + shape[-n]), before + shape[-n] + after
     result = filled(trace, blank(shape, input.dtype, input.place), value or 0)
-    assign(Lazy.of(result.buffer, result.inner[tuple(place)]), input)
+    assign(Lazy.of(result.buffer, result.shadow[tuple(place)]), input)
     return result
 
 
@@ -276,7 +273,7 @@ def _pad_sequence(
     shape = len(parts), max(it.shape[0] for it in parts), *parts[0].shape[1:]
     result = filled(trace, blank(shape, parts[0].dtype), value)
     for n, it in enumerate(parts):
-        assign(Lazy.of(result.buffer, result.inner[n, : it.shape[0]]), it)
+        assign(Lazy.of(result.buffer, result.shadow[n, : it.shape[0]]), it)
     return result
 
 
@@ -299,7 +296,7 @@ def _unfold(
     ):
         raise TypeError
     cut = (
-        input.inner.unfold(-2, size[0], step[0])
+        input.shadow.unfold(-2, size[0], step[0])
         .unfold(-2, size[1], step[1])
         .movedim((-2, -1), (-4, -3))
     )
@@ -349,5 +346,5 @@ def _make_like(
     **kwargs: Any,
 ) -> Lazy:
     sample = function(torch.empty(1, dtype=x.dtype, device="cpu"), *args, **kwargs)
-    meta = x.inner.to(sample.dtype, copy=True, memory_format=memory_format)
+    meta = x.shadow.to(sample.dtype, copy=True, memory_format=memory_format)
     return _like(trace, sample.zero_() if function is torch.empty_like else sample, meta)

@@ -61,6 +61,10 @@ class View(NamedTuple):
         )
 
 
+def place_of(tensor: torch.Tensor) -> View:
+    return View(tensor.shape, tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
+
+
 def dense(shape: Sequence[int], start: int = 0) -> View:
     return View(shape, [math.prod(shape[n + 1 :]) for n in range(len(shape))], start)
 

@@ -17,9 +17,10 @@ from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.source import as_source
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.bad_inputs import outcome
-from pyvlpre.pipeline.recipe import Planned, collated
-from pyvlpre.pipeline.running import Result, execute
+from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.pipeline.running import Delegated, Result, execute
 from pyvlpre.plan.items import BatchPlan, starts
+from pyvlpre.preprocessor import Preprocessor
 from pyvlpre.runtime import logger
 from pyvlpre.runtime.workers import in_parallel
 
@@ -58,11 +59,11 @@ class Assembly:
             logger.debug("%s: not decoded by DALI: %s", self._entries[position].name, reason)
         family, dtype = self._settings.images.family, self._settings.images.dtype
         while entries := dict(self._entries):
-            plan = collated(family, [item for it in entries.values() for item in it.plan.items])
+            plan = family.collate([item for it in entries.values() for item in it.plan.items])
             tensors = execute(plan, self._arrivals(entries), backend, dtype, "the batch")
             if entries == self._entries:  # otherwise the layout has changed
                 return self._batch(plan, tensors, backend)
-        plan = _emptied(collated(family, [family.plan((448, 448))]))
+        plan = _emptied(family.collate([family.plan((448, 448))]))
         return self._batch(plan, [backend.empty(it, dtype) for it in plan.shapes.values()], backend)
 
     def _open(self, position: int) -> Entry | MediaError:
@@ -162,3 +163,10 @@ def _emptied(plan: BatchPlan) -> BatchPlan:
         for key, it in plan.inputs.items()
     }
     return BatchPlan((), shapes, inputs, (), (), (), (), (), {}, plan.unit)
+
+
+def check_preprocessor(pre: Preprocessor) -> None:
+    if not isinstance(pre, Preprocessor):
+        raise TypeError(f"pre must be a Preprocessor, not {type(pre).__name__}")
+    if isinstance(pre._family, Delegated):
+        raise ValueError("DALI works with the presets' families, and this model has none")

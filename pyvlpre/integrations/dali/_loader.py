@@ -11,7 +11,7 @@ from pyvlpre.backends import backend_for
 from pyvlpre.backends.streams import made_aside
 from pyvlpre.batch import values_of
 from pyvlpre.errors import SourceTypeError, int_from, one_of, positive_int
-from pyvlpre.integrations.dali._batches import Assembly, LoadedBatch
+from pyvlpre.integrations.dali._batches import Assembly, LoadedBatch, check_preprocessor
 from pyvlpre.integrations.dali._entries import Settings
 from pyvlpre.media.gpu.dali.pipelines import Decoder, library
 from pyvlpre.media.source import SourceLike, as_source, is_source
@@ -58,8 +58,7 @@ class Loader:
         max_tokens: int | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(pre, Preprocessor):
-            raise TypeError(f"pre must be a Preprocessor, not {type(pre).__name__}")
+        check_preprocessor(pre)
         if unknown := options.keys() - sampling.OPTIONS:
             raise TypeError(f"Loader has no option {min(unknown)!r}")
         self._reports = reports_errors(on_error)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from pyvlpre.errors import one_of
+from pyvlpre.integrations.dali._batches import check_preprocessor
 from pyvlpre.media.gpu.dali.pipelines import library
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.preprocessor import Preprocessor
@@ -63,8 +64,7 @@ class _Function:
         max_tokens: int | None,
         layout: str,
     ) -> None:
-        if not isinstance(pre, Preprocessor):
-            raise TypeError(f"pre must be a Preprocessor, not {type(pre).__name__}")
+        check_preprocessor(pre)
         if pre._dtype == torch.bfloat16:
             raise ValueError("DALI has no bfloat16; use float16 or float32 here, or use Loader")
         if isinstance(outputs, str) or (outputs is not None and not outputs):
