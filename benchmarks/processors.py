@@ -19,10 +19,8 @@ import pyvlpre
 from benchmarks import media
 from benchmarks.harness import interleaved, write_report
 from tests.support.processors import assert_same_output
-from tests.support.registry import Entry, entries, outcome
+from tests.support.registry import HEADLINE, Entry, entries, outcome
 
-_NAMES = "CLIP Siglip Siglip2 Gemma3 LlavaNext LlavaOnevision Pixtral Llama4 Mllama Glm4v Janus"
-HEADLINE = [f"{name}ImageProcessor" for name in (*_NAMES.split(), "Kimi_K25")]
 LEAST, LEAST_HEADLINE, LEAST_MEAN = 0.9, 2, 4
 _FRAMES = 8
 

@@ -12,6 +12,13 @@ from transformers.models.auto.video_processing_auto import VIDEO_PROCESSOR_MAPPI
 import pyvlpre
 
 _TABLES = ("MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES", "MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES")
+_NAMES = "CLIP Siglip Siglip2 Gemma3 LlavaNext LlavaOnevision Pixtral Llama4 Mllama Glm4v Janus"
+HEADLINE = [f"{name}ImageProcessor" for name in (*_NAMES.split(), "Kimi_K25")]
+# Those that the README names.
+FAMILIES = (
+    *("GotOcr2", "InternVL", "DeepseekVL", "DeepseekVLHybrid", "Phi4Multimodal"),
+    *("Qwen2VL", "Qwen3VL", "SmolVLM", "Idefics3"),
+)
 
 
 class Entry(NamedTuple):
@@ -19,6 +26,15 @@ class Entry(NamedTuple):
     is_video: bool
     is_default: bool  # the class that a model gets unless Pillow's is asked for
     is_vision_language: bool
+
+    @property
+    def family(self):
+        return self.name.partition("VideoProcessor" if self.is_video else "ImageProcessor")[0]
+
+    @property
+    def resamples_in_floats(self):
+        """Version 4 does that in place of Lanczos."""
+        return self.name in ("SmolVLMImageProcessorFast", "Idefics3ImageProcessorFast")
 
     @property
     def options(self):
