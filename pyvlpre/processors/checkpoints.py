@@ -58,7 +58,11 @@ def _model(checkpoint: Checkpoint, like: str | None, options: dict[str, Any]) ->
     folder = Path(checkpoint.name).expanduser()
     name, whole, videos = str(folder) if folder.is_dir() else checkpoint.name, None, None
     if checkpoint.read("tokenizer_config.json"):
-        whole = transformers.AutoProcessor.from_pretrained(name, **options)
+        try:
+            whole = transformers.AutoProcessor.from_pretrained(name, **options)
+        except ImportError:  # of a package for the tokenizer, which models such as SigLIP can spare
+            if _ids(checkpoint, None):
+                raise
     images = getattr(whole, "image_processor", None)
     if images is None or like or is_version_4():
         choice = {"use_fast": like != "pillow"} if like or is_version_4() else {}
@@ -77,7 +81,9 @@ def _ids(checkpoint: Checkpoint, whole: Any) -> frozenset[int]:
     ids = set()
     for kind in ("image", "video"):
         names = (f"{kind}_token_id", f"{kind}_token_index")
-        found = [getattr(whole, names[0], None), *map(checkpoint.model.values.get, names)]
+        owners = getattr(whole, "tokenizer", None), whole  # Gemma 3's processor names another
+        found = [*map(checkpoint.model.values.get, names)]
+        found += [getattr(it, names[0], None) for it in owners]
         if token := getattr(whole, f"{kind}_token", None):
             found.append(whole.tokenizer.convert_tokens_to_ids(str(token)))
         ids.update([it for it in found if isinstance(it, int)][:1])

@@ -49,7 +49,7 @@ class Model:
         if video is not None:
             options |= {"videos": [video], "do_sample_frames": False}
         else:
-            options["images"] = list(images)
+            options["images"] = [list(images)] if self.whole else list(images)  # of one prompt
         if self.whole:
             prompt = self._prompt("image" if video is None else "video", len(images) or 1)
             data = dict(self.whole(text=[prompt], **options))
@@ -228,10 +228,15 @@ def _item(size: Size, tiles: int, tokens: int, rate: float | None) -> Item:
 
 
 def _described(items: Sequence[Item], data: dict[str, Any], tokens: int) -> BatchPlan:
-    """A batch may pad its images, and then has more tokens than they have each."""
+    """A processor may treat an image in another way if there are several."""
     shares = _shared(tokens, [it.tokens[0] for it in items])
+    rows = [it.rows for it in items]
+    rows = _shared(_tiles(data), [1] * len(rows)) if 0 < _tiles(data) < sum(rows) else rows
     unit = items[0].unit if tokens else "tile"
-    items = [it._replace(tokens=[n], unit=unit) for it, n in zip(items, shares, strict=True)]
+    items = [
+        it._replace(tokens=[share], shapes={"tiles": (count,)}, unit=unit)
+        for it, share, count in zip(items, shares, rows, strict=True)
+    ]
     tensors = {it: data[it] for it in (_main(data), *data) if isinstance(data[it], torch.Tensor)}
     shapes = {name: tuple(it.shape) for name, it in tensors.items() if _is_pixels(name, data)}
     others = {

@@ -80,7 +80,7 @@ def test_configs_saved_on_windows(tmp_path, encoding):
         ({"use_thumbnail": "yes"}, "use_thumbnail must be true or false, not 'yes'"),
         ({"force_image_size": None, "vision_config": {}}, "vision_config.image_size is missing"),
         ({"vision_config": []}, "vision_config must be an object"),
-        ({"pad2square": True}, "pad2square is true, which is not supported"),
+        ({"pad2square": True}, "pad2square is true, which no preset has"),
         ({"model_type": "llama"}, "model_type is 'llama'"),
     ],
 )

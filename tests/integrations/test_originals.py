@@ -8,9 +8,15 @@ import torch
 
 from pyvlpre import Preprocessor, accelerate
 from pyvlpre.integrations.deepseek_vl import VLChatProcessor
-from tests.integrations.transformers.test_accelerate import version_4
 from tests.reference import deepseek_vl, phi4
-from tests.support.helpers import assert_same, noise_image, random_sizes, run_python, side_install
+from tests.support.helpers import (
+    assert_same,
+    earlier_transformers,
+    noise_image,
+    random_sizes,
+    run_python,
+    side_install,
+)
 from tests.support.processors import assert_same_output, byte_tokenizer, natively
 
 TAG = "<image_placeholder>"
@@ -99,7 +105,7 @@ def test_the_checkpoints_tokenizer_is_read_as_transformers_4_reads_it(tmp_path, 
     text = "User: two  spaces\n\nAssistant:"
     load = f"transformers.AutoTokenizer.from_pretrained({str(tmp_path)!r})"
     code = f"import transformers; print({load}.encode({text!r}))"
-    expected = json.loads(run_python("-c", code, path=version_4()))
+    expected = json.loads(run_python("-c", code, path=earlier_transformers("4.57.6")))
     assert len(expected) == len(text) + 1
     code = f"""
 from pyvlpre.integrations.deepseek_vl import VLChatProcessor

@@ -70,6 +70,14 @@ def side_install(*requirements):
     return folder
 
 
+def earlier_transformers(version):
+    hub = ["huggingface_hub<2", "httpx", "httpcore", "h11"]
+    if version.startswith("4."):
+        hub = ["huggingface_hub==0.36.2", "requests", "urllib3", "charset_normalizer"]
+    tokenizers = "tokenizers==0.23.*" if version == "5.17.0" else "tokenizers==0.22.2"
+    return side_install(f"transformers=={version}", tokenizers, "certifi", *hub)
+
+
 def run_python(*arguments, path=None, folder=ROOT, timeout=600, **environment):
     """Returns what it printed."""
     folders = os.pathsep.join(str(it) for it in (path, folder, os.environ.get("PYTHONPATH")) if it)

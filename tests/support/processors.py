@@ -93,6 +93,10 @@ def natively(call, *arguments, **options):
         return call(*arguments, **options)
 
 
+def forbid_the_stock_decoder(monkeypatch):
+    monkeypatch.setattr("transformers.video_processing_utils.load_video", None)
+
+
 def check(stock, *arguments, device=None, **options):
     try:
         expected = stock(*arguments, **options)

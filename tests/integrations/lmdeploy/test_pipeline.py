@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import threading
 
@@ -80,7 +81,9 @@ def test_images_equal_stock(pipelines, monkeypatch, tmp_path, name, front_end):
     result = handed_over(ours, messages, **extra)
     assert_same_request(result, handed_over(stock, messages, **extra))
     if front_end == "turbomind":
-        assert len({it["fingerprint"] for it in result[1]}) == len(result[1])
+        for a, b in itertools.combinations(result[1], 2):
+            is_same = a["pixel_values"].equal(b["pixel_values"])
+            assert (a["fingerprint"] == b["fingerprint"]) == is_same
         assert {len(it["fingerprint"]) for it in result[1]} == {32}
 
 

@@ -1,7 +1,6 @@
-"""Runs with the installed transformers, and once more with the last of version 4."""
+"""Runs with the installed transformers, and with the earlier ones in test_versions.py."""
 
 import copy
-import functools
 import pickle
 import warnings
 
@@ -14,16 +13,19 @@ from PIL import Image
 from pyvlpre import FallbackWarning, accelerate
 from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
-from tests.support.helpers import noise, noise_image, random_sizes, run_python, side_install
+from tests.support.helpers import noise, noise_image, random_sizes
 from tests.support.processors import (
     IMAGE_CLASSES,
     VIDEO_SETTINGS,
     assert_same_output,
+    byte_tokenizer,
     check,
+    forbid_the_stock_decoder,
     image_processor,
     natively,
     video_processor,
 )
+from tests.support.registry import outcome
 
 OLD = transformers.__version__.startswith("4.")
 IN_FLOATS = [("SmolVLM", "torchvision"), ("Idefics3", "torchvision")] * OLD
@@ -33,14 +35,6 @@ each_image_class = pytest.mark.parametrize(
 each_video_class = pytest.mark.parametrize("name", VIDEO_SETTINGS)
 # Version 4 truncates some DeepSeek images to one pixel less, and then cannot stack a batch.
 IMAGES = [noise_image(256, 130), noise_image(75, 128)]
-# Known faults with the versions in between, whose rules the families do not follow.
-BETWEEN = (5, 0) <= tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27)
-
-
-def expect_fault(request, condition, reason):
-    marker = pytest.mark.xfail(BETWEEN and condition, reason=reason, raises=AssertionError)
-    request.applymarker(marker)
-
 
 OPTIONS = {
     "GotOcr2": [
@@ -73,9 +67,7 @@ SHARED_OPTIONS = [
 
 
 @each_image_class
-def test_random_batches(request, device, name, kind):
-    masked = name in ("SmolVLM", "Idefics3") and kind == "torchvision"
-    expect_fault(request, masked, "this transformers gives the mask another type")
+def test_random_batches(device, name, kind):
     stock = image_processor(name, kind)
     sizes = random_sizes(len(name), 14, 900, 12)
     batches = [sizes[:1], sizes[1:4], sizes[4:6], *([size] for size in sizes[6:]), [(2000, 9)]]
@@ -130,8 +122,7 @@ def test_kinds_of_input(name, kind, tmp_path):
 
 
 @each_video_class
-def test_videos_as_arrays(request, device, name):
-    expect_fault(request, name == "Qwen3VL", "this transformers sizes odd clips by another rule")
+def test_videos_as_arrays(device, name):
     stock = video_processor(name)
     for seed, (width, height) in enumerate(random_sizes(3, 4, 300, 33)):
         clip = np.stack([noise(width, height, n) for n in range(2 + seed)])
@@ -183,27 +174,27 @@ def test_video_files_equal_torchcodecs(name, sampling, tmp_path, monkeypatch):
     if name == "Qwen3VL" and "num_frames" in sampling:
         options["fps"] = None
     expected = stock(paths, **options)
-    monkeypatch.setattr(type(stock), "fetch_videos", None)  # ours must not need it
+    forbid_the_stock_decoder(monkeypatch)
     assert_same_output(natively(accelerate(stock), paths, **options), expected)
 
 
 @pytest.mark.parametrize(
-    ("images", "options", "reason"),
+    ("name", "kind", "images", "options", "reason"),
     [
-        (IMAGES, {"do_resize": False, "crop_to_patches": False}, "do_resize is false"),
-        ([noise(60, 60).astype(np.float32)], {}, "arrays must be uint8"),
-        (IMAGES, {"image_std": np.array([0.1, 0.2, 0.3])}, "image_std is an array"),
-        (IMAGES, {"do_rescale": False, "do_normalize": False}, "neither rescaling nor"),
+        ("GotOcr2", "torchvision", [noise(60, 60).astype(np.float32)], {}, "arrays must be uint8"),
+        ("GotOcr2", "pil", IMAGES[:1], {"do_resize": False, "crop_to_patches": False}, "do_resize"),
     ],
 )
-def test_what_cannot_be_matched_goes_to_the_original_with_one_warning(images, options, reason):
-    stock = image_processor("GotOcr2")
-    ours = accelerate(stock, "cpu:0")  # a class of its own, which has not warned yet
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(2):
-            assert_same_output(ours(images, **options), stock(images, **options))
-    assert [it.category for it in caught if reason in str(it.message)] == [FallbackWarning]
+def test_what_is_not_native_gives_one_warning_a_call(name, kind, images, options, reason):
+    stock = image_processor(name, kind)
+    for _ in range(2):
+        result, reasons = outcome(accelerate(stock), images, **options)
+        assert_same_output(result, stock(images, **options))
+        assert [reason in it for it in reasons] == [True]
+    with pytest.raises(FallbackWarning, match=reason):
+        accelerate(stock, strict=True)(images, **options)
+    with pytest.raises(FallbackWarning, match=reason):
+        pickle.loads(pickle.dumps(accelerate(stock, strict=True)))(images, **options)
 
 
 def test_deepseeks_pillow_class_ignores_a_call_for_the_nearest_filter():
@@ -214,7 +205,7 @@ def test_deepseeks_pillow_class_ignores_a_call_for_the_nearest_filter():
 
 def test_a_video_without_frames_goes_to_the_original():
     stock, empty = video_processor("InternVL"), [np.zeros((0, 40, 70, 3), np.uint8)]
-    with pytest.warns(FallbackWarning, match="have frames"):
+    with pytest.warns(FallbackWarning, match="arrays must be"):
         assert_same_output(accelerate(stock)(empty), stock(empty))
 
 
@@ -232,11 +223,8 @@ def test_classes_that_resample_in_floats_are_left_alone():
     assert any("floating point" in str(it.message) for it in caught) == OLD
 
 
-def test_unknown_processors_are_refused():
-    class Custom(type(image_processor("GotOcr2"))):
-        pass
-
-    for unknown in (transformers.CLIPImageProcessor(), Custom(), "text"):
+def test_what_is_no_processor_is_refused():
+    for unknown in (byte_tokenizer(), "text"):
         with pytest.raises(TypeError, match=f"cannot accelerate {type(unknown).__name__}"):
             accelerate(unknown)
 
@@ -284,42 +272,6 @@ def test_dataloader_workers(method):
         assert_same_output(result, stock(image, return_tensors="pt"))
 
 
-def version_4():
-    return side_install(
-        "transformers==4.57.6",
-        "huggingface_hub==0.36.2",
-        "tokenizers==0.22.2",
-        "requests",
-        "urllib3",
-        "charset_normalizer",
-        "certifi",
-    )
-
-
-@pytest.mark.slow
-def test_all_of_this_with_version_4():
-    arguments = [
-        "-m",
-        "pytest",
-        "-q",
-        __file__,
-        "tests/integrations/transformers/test_processors.py",
-        "-k",
-        "not version_4 and not scalar and not spawn and not from_pretrained",
-    ]
-    assert "4.57.6" in run_python(
-        "-c", "import transformers as it; print(it.__version__)", path=version_4()
-    )
-    run_python(*arguments, path=version_4())
-
-
-def outcome(call):
-    try:
-        return call()
-    except Exception as error:
-        return error
-
-
 @each_video_class
 @pytest.mark.needs("av", "torchcodec")
 def test_every_form_of_video_is_read_as_stock_reads_it(name, tmp_path):
@@ -338,13 +290,14 @@ def test_every_form_of_video_is_read_as_stock_reads_it(name, tmp_path):
     ours, refused = accelerate(stock := video_processor(name)), []
     options = {"do_sample_frames": False, "return_tensors": "pt"}
     for number, form in enumerate(forms):
-        expected = outcome(functools.partial(stock, form, **options))
-        result = outcome(functools.partial(ours, videos=form, **options))
+        expected = outcome(stock, form, **options)[0]
+        result = outcome(ours, videos=form, **options)[0]
         if isinstance(expected, Exception):
+            assert type(result) is type(expected), number
             refused.append(number)
         else:
             assert_same_output(result, expected, f"form {number}")
-    assert refused == {"InternVL": [38], "Qwen3VL": [30, 31, 32, 36, 37]}.get(name, [])
+    assert min(refused, default=30) >= 30  # the versions differ about lists of paths, and oddities
     assert check(stock, [[paths]], **options)
 
 

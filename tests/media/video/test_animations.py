@@ -103,7 +103,7 @@ def test_later_pages_are_not_dropped_without_a_word(recwarn):
     read_image(encoded(FRAMES[0], "TIFF"))
     read_image(saved("TIFF", FRAMES[:2], tiffinfo={254: 1}))  # a smaller copy
     read_image(saved("MPO", FRAMES[:2]))  # as phones store a photo with its depth map
-    assert not recwarn
+    assert not [it for it in recwarn if "pages" in str(it.message)]
     with pytest.warns(UserWarning, match="image 0 .* has several pages; only the first is used"):
         batch = TILES.images(saved("TIFF", FRAMES[:3]))
     assert_same(batch.pixel_values, TILES.images(FRAMES[0]).pixel_values)

@@ -1,23 +1,53 @@
-"""With the real SmolVLM2 checkpoint, downloaded from the hub."""
+"""With real checkpoints, downloaded from the hub."""
 
 import pytest
+import torch
 import transformers
 
 from examples import describe_video, encode_videos
-from pyvlpre import Preprocessor, accelerate
+from pyvlpre import Preprocessor, accelerate, count_tokens
 from tests.support.clips import write_clip
-from tests.support.helpers import noise_image
+from tests.support.helpers import assert_same, noise_image
+from tests.support.models import chat, conversation
 from tests.support.processors import assert_same_output, natively
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def stock():
+def downloaded(auto, name):
     try:
-        return transformers.AutoProcessor.from_pretrained(describe_video.MODEL)
+        return auto.from_pretrained(name)
     except OSError as error:
         pytest.skip(f"optional package missing: the model cannot be downloaded: {error}")
+
+
+@pytest.fixture(scope="module")
+def stock():
+    return downloaded(transformers.AutoProcessor, describe_video.MODEL)
+
+
+@torch.no_grad()
+def test_smolvlms_logits(stock):
+    model = downloaded(transformers.AutoModelForImageTextToText, describe_video.MODEL).float()
+    parts, options = (
+        [{"type": "image", "image": noise_image(900, 400)}],
+        {"size": {"longest_edge": 512}},
+    )
+    inputs = chat(stock, parts, **options)
+    assert_same(model(**chat(accelerate(stock), parts, **options)).logits, model(**inputs).logits)
+    assert count_tokens(stock, conversation(parts), **options) == inputs["input_ids"].shape[1]
+
+
+@torch.no_grad()
+def test_siglips_logits():
+    model = downloaded(transformers.AutoModel, name := "google/siglip-base-patch16-224")
+    images = [noise_image(900, 400), noise_image(50, 70)]
+    stock = downloaded(transformers.AutoImageProcessor, name)
+    ids = torch.arange(128).view(2, 64)
+    expected = model(ids, **stock(images, return_tensors="pt")).logits_per_image
+    ours = natively(accelerate(stock), images, return_tensors="pt")
+    assert_same(model(ids, **ours).logits_per_image, expected)
+    assert_same(Preprocessor.from_pretrained(name).images(images).pixel_values, ours.pixel_values)
 
 
 def test_images_and_from_pretrained(stock):

@@ -1,0 +1,60 @@
+import pytest
+from PIL import Image, ImageFile
+
+from pyvlpre import MediaError, count_tokens
+from pyvlpre.pipeline import traced
+from tests.support.clips import write_clip
+from tests.support.helpers import noise_image
+from tests.support.models import MODELS, chat, conversation, default_class
+from tests.support.processors import forbid_the_stock_decoder
+
+
+def forbid_decoding(monkeypatch):
+    monkeypatch.setattr(ImageFile.ImageFile, "load", None)
+    monkeypatch.setattr(traced, "decode", None)
+    monkeypatch.setattr("torchvision.io.image.decode_image", None)
+    monkeypatch.setattr("transformers.image_utils.decode_image", None, raising=False)
+    forbid_the_stock_decoder(monkeypatch)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_images(name, tmp_path, monkeypatch):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    noise_image(512, 130).save(tmp_path / "turned.jpg", exif=exif)
+    noise_image(128, 128).convert("RGBA").save(tmp_path / "alpha.png")
+    parts = [{"type": "image", "path": str(it)} for it in sorted(tmp_path.iterdir())]
+    parts.append({"type": "image", "image": noise_image(75, 128)})
+    stock = MODELS[name]()[0]
+    expected = chat(stock, parts, add_generation_prompt=True)["input_ids"].shape[1]
+    forbid_decoding(monkeypatch)
+    assert count_tokens(stock, conversation(parts), add_generation_prompt=True) == expected
+
+
+@pytest.mark.parametrize("name", ["internvl", "qwen2.5", "qwen3", "llava-onevision"])
+def test_video(name, tmp_path, monkeypatch):
+    parts = [{"type": "video", "path": str(write_clip(tmp_path / "clip.mp4"))}]
+    stock = MODELS[name]()[0]
+    expected = [chat(stock, parts, fps=it)["input_ids"].shape[1] for it in (3, 7)]
+    forbid_decoding(monkeypatch)
+    assert [count_tokens(stock, conversation(parts), fps=it) for it in (3, 7)] == expected
+    assert expected[0] < expected[1]
+
+
+def test_a_count_that_depends_on_the_pixels():
+    class Trimming(default_class("Pixtral")):
+        def resize(self, image, *args, **options):
+            return super().resize(image, *args, **options)[..., : 16 * (1 + int(image.max()) // 99)]
+
+    stock, counts = MODELS["pixtral"]()[0], set()
+    stock.image_processor = Trimming(size={"longest_edge": 96})
+    for colour in ("black", "white"):
+        parts = [{"type": "image", "image": Image.new("RGB", (96, 96), colour)}]
+        counts.add(count := count_tokens(stock, conversation(parts)))
+        assert count == chat(stock, parts)["input_ids"].shape[1]
+    assert len(counts) == 2
+
+
+def test_several_conversations_are_refused():
+    with pytest.raises(MediaError, match="one conversation, not 2"):
+        count_tokens(MODELS["gemma3"]()[0], [conversation([])] * 2)
