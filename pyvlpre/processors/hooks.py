@@ -2,12 +2,13 @@
 
 import functools
 import os
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from pyvlpre.errors import MediaError
 from pyvlpre.media.arrays import array_pixels
@@ -181,12 +182,20 @@ def _unread(stock: Stock, name: str) -> Any:
         shown, stored = open_image(name), open_image(name, style=AS_STORED)
     except MediaError:  # a URL, say
         return stock(name)
-    # The loaders agree about a JPEG's orientation, but not about that of other formats.
-    return (
-        internals.Deferred(shown.size, load)
-        if shown.jpeg or shown.size == stored.size
-        else stock(name)
-    )
+    if shown.size == stored.size:
+        return internals.Deferred(shown.size, load)
+    if not shown.jpeg:
+        return stock(name)
+    return internals.Deferred((shown if _turns_photos(stock) else stored).size, load)
+
+
+def _turns_photos(stock: Stock) -> bool:
+    """Some versions' loaders follow a JPEG's orientation, and some do not."""
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
+        _PROBE.save(file.name, exif=exif)
+        it = stock(file.name)
+        return (it.width if isinstance(it, Image.Image) else it.shape[-1]) != _PROBE.width
 
 
 def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any) -> Any:

@@ -1,9 +1,11 @@
 """A call of a class that computes with Pillow and numpy, and that one of our families matches."""
 
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -14,9 +16,12 @@ from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.running import Result, run
 from pyvlpre.plan.items import collate
 from pyvlpre.processors import merging
-from pyvlpre.processors.calls import manner
+from pyvlpre.processors.calls import Manner, manner, setting
 from pyvlpre.processors.matching import ImageClass, adapter_for
 from pyvlpre.processors.stand_ins import Opened
+
+_NEWEST_KNOWN = (5, 27)  # of transformers
+_agrees: "weakref.WeakKeyDictionary[Any, bool]" = weakref.WeakKeyDictionary()
 
 
 def _picture(image: Any, adapter: ImageClass, settings: dict[str, Any], name: str) -> Picture:
@@ -51,9 +56,31 @@ def caller_for(cls: type) -> Callable[..., tuple[Any, list[str]]]:
     def call(processor: Any, stock: Any, device: str | None, args: Any, options: Any) -> Any:
         if not adapter:
             raise Unsupported("it computes with numpy, so at most its resizing is native")
+        if processor not in _agrees:
+            is_known = adapter.is_remote or _is_known_version()
+            _agrees[processor] = is_known or _probe_agrees(processor, stock, adapter)
+        if not _agrees[processor]:
+            raise Unsupported("this version of it computes in another way than pyvlpre's family")
         return _preprocess(processor, adapter, device, *args, **options), []
 
     return call
+
+
+def _is_known_version() -> bool:
+    import transformers
+
+    return tuple(map(int, transformers.__version__.split(".")[:2])) <= _NEWEST_KNOWN
+
+
+def _probe_agrees(processor: Any, stock: Any, adapter: ImageClass) -> bool:
+    """Its rules are restated here, so a change to them would otherwise pass unnoticed."""
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(213, 347, 3), dtype="u1"))
+    with setting(manner, Manner()):
+        ours = _preprocess(processor, adapter, None, [image], return_tensors="pt")
+    theirs = stock(processor, [image], return_tensors="pt")
+    return list(ours) == list(theirs) and all(
+        it.dtype == theirs[key].dtype and torch.equal(it, theirs[key]) for key, it in ours.items()
+    )
 
 
 def _preprocess(

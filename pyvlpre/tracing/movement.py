@@ -145,6 +145,15 @@ def _rearrange_as(trace: Trace, function: Any, x: Lazy, other: torch.Tensor) -> 
     return _rearrange(trace, getattr(torch.Tensor, function.__name__[:-3]), x, other.shape)
 
 
+@handles("as_strided")
+def _restride(trace: Trace, function: Any, x: Lazy, size: Any, stride: Any) -> Lazy:
+    """torchvision changes the stride of an axis of length 1, to steer torch's resize."""
+    pairs = zip(x.shape, x.place.strides, stride, strict=False)
+    if tuple(size) != x.shape or any(n > 1 and old != new for n, old, new in pairs):
+        raise Unsupported("it reads the memory in another order")
+    return Lazy.of(x.buffer, x.shadow.as_strided(size, stride))
+
+
 @handles("__getitem__")
 def _index(trace: Trace, function: Any, x: Lazy, index: Any) -> Lazy:
     _require_lazy(x)

@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import pytest
 import torch
-import transformers
 from PIL import Image
 
 from pyvlpre import MediaError, Preprocessor, load_batch, read_frames
 from tests.cli import invoke
+from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
 from tests.support.helpers import assert_same, noise_image
 from tests.support.models import MODELS, chat, default_class, qwen
@@ -24,7 +24,7 @@ REMOTE = """
 import pathlib, transformers
 pathlib.Path({marker!r}).touch()
 
-class Mirror(transformers.CLIPImageProcessor):
+class Mirror(transformers.{base}):
     def resize(self, *args, **options):
         return super().resize(*args, **options).flip(-1)
 """
@@ -134,7 +134,7 @@ def test_types_and_backends(tmp_path):
     assert_same(pixels(dtype=torch.bfloat16), pixels().bfloat16())
     levels = stock(IMAGES, do_rescale=False, do_normalize=False, return_tensors="pt")
     assert_same(pixels(dtype=torch.uint8), levels.pixel_values)
-    pillow = transformers.Gemma3ImageProcessorPil(size={"height": 56, "width": 56})
+    pillow = processor_class("Gemma3ImageProcessor", "pil")(size={"height": 56, "width": 56})
     with pytest.warns(UserWarning, match="numpy"):
         assert_same(pixels(like="pillow"), pillow(IMAGES, return_tensors="pt").pixel_values)
     out = torch.zeros(3, 3, 56, 56)
@@ -147,7 +147,10 @@ def test_remote_code_runs_only_when_it_is_asked_for(tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (folder := tmp_path / "model").mkdir()
-    (folder / "mirror.py").write_text(REMOTE.format(marker=str(marker := tmp_path / "ran")))
+    marker = tmp_path / "ran"
+    (folder / "mirror.py").write_text(
+        REMOTE.format(marker=str(marker), base=default_class("CLIP").__name__)
+    )
     settings = {"auto_map": {"AutoImageProcessor": "mirror.Mirror"}, "do_center_crop": False}
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
     with pytest.raises(ValueError, match="code of its own; pass trust_remote_code=True"):

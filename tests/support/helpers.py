@@ -71,7 +71,8 @@ def side_install(*requirements):
 
 
 def earlier_transformers(version):
-    hub = ["huggingface_hub<2", "httpx", "httpcore", "h11"]
+    """With the versions of its own dependencies that it can import."""
+    hub = ["huggingface_hub<2", "httpx", "httpcore", "h11", "kernels==0.11.*"]
     if version.startswith("4."):
         hub = ["huggingface_hub==0.36.2", "requests", "urllib3", "charset_normalizer"]
     tokenizers = "tokenizers==0.23.*" if version == "5.17.0" else "tokenizers==0.22.2"

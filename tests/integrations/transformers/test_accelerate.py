@@ -11,6 +11,7 @@ import transformers
 from PIL import Image
 
 from pyvlpre import FallbackWarning, accelerate
+from pyvlpre.processors import presets
 from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
 from tests.support.helpers import noise, noise_image, random_sizes
@@ -27,7 +28,7 @@ from tests.support.processors import (
 )
 from tests.support.registry import outcome
 
-OLD = transformers.__version__.startswith("4.")
+OLD = not hasattr(transformers, "CLIPImageProcessorPil")  # it has fast and slow classes
 IN_FLOATS = [("SmolVLM", "torchvision"), ("Idefics3", "torchvision")] * OLD
 each_image_class = pytest.mark.parametrize(
     ("name", "kind"), [it for it in IMAGE_CLASSES if it not in IN_FLOATS]
@@ -95,7 +96,7 @@ def test_options_of_a_call(name, kind):
 @pytest.mark.parametrize("return_tensors", [None, "np"])
 def test_other_containers(name, kind, return_tensors):
     if return_tensors and OLD and kind == "torchvision":
-        return_tensors = None  # version 4's fast classes give only torch's tensors
+        return_tensors = None  # the fast classes give only torch's tensors
     assert check(image_processor(name, kind), IMAGES, return_tensors=return_tensors)
 
 
@@ -313,3 +314,12 @@ def test_a_call_for_video_may_name_its_device(name):
     stock, clip = video_processor(name), np.stack([noise(64, 64)] * 2)
     options = {"device": "cpu", "do_sample_frames": False}
     assert_same_output(natively(accelerate(stock), clip, **options), stock(clip, **options))
+
+
+def test_a_pillow_class_of_a_later_version_is_checked_before_it_is_trusted(monkeypatch):
+    stock = image_processor("GotOcr2", "pil")
+    monkeypatch.setattr(presets, "_NEWEST_KNOWN", (4, 0))
+    assert check(stock, IMAGES)
+    monkeypatch.setattr(type(stock), "rescale", lambda self, image, *_, **__: image / 256)
+    with pytest.warns(FallbackWarning, match="computes in another way"):
+        assert_same_output(accelerate(stock)(IMAGES), stock(IMAGES))

@@ -1,5 +1,7 @@
 import pytest
+import torch
 from PIL import Image, ImageFile
+from transformers import image_utils
 
 from pyvlpre import MediaError, count_tokens
 from pyvlpre.pipeline import traced
@@ -10,10 +12,19 @@ from tests.support.processors import forbid_the_stock_decoder
 
 
 def forbid_decoding(monkeypatch):
-    monkeypatch.setattr(ImageFile.ImageFile, "load", None)
+    """But for the tiny picture with which pyvlpre finds out what the loader does."""
+
+    def guarded(decode):
+        def call(*args, **options):
+            result = decode(*args, **options)
+            assert max(result.shape if torch.is_tensor(result) else args[0].size) < 8
+            return result
+
+        return call
+
+    for owner, name in ((ImageFile.ImageFile, "load"), (image_utils, "decode_image")):
+        monkeypatch.setattr(owner, name, guarded(getattr(owner, name, None)), raising=False)
     monkeypatch.setattr(traced, "decode", None)
-    monkeypatch.setattr("torchvision.io.image.decode_image", None)
-    monkeypatch.setattr("transformers.image_utils.decode_image", None, raising=False)
     forbid_the_stock_decoder(monkeypatch)
 
 
