@@ -58,7 +58,7 @@ def count_tokens(processor: Any, messages: Any, **options: Any) -> int:
     fast = accelerate(processor)
 
     def count() -> int:
-        always = {"tokenize": True, "return_dict": True}
+        always = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
         rows = fast.apply_chat_template(copy.copy(messages), **options | always)["input_ids"]
         if len(rows) != 1:
             raise MediaError(f"count_tokens takes one conversation, not {len(rows)}")

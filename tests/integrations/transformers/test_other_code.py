@@ -64,8 +64,9 @@ def test_a_subclass_that_draws_random_numbers_draws_them_in_every_call():
 
 def test_a_loop_over_hundreds_of_parts_is_not_traced():
     stock = default_class("LlavaNext")(crop_size={"height": 24, "width": 24})
-    result, reasons = outcome(accelerate(stock), IMAGES[0], size={"height": 24, "width": 24})
-    assert_same_output(result, stock(IMAGES[0], size={"height": 24, "width": 24}))
+    options = {"size": {"height": 24, "width": 24}, "return_tensors": "pt"}
+    result, reasons = outcome(accelerate(stock), IMAGES[0], **options)
+    assert_same_output(result, stock(IMAGES[0], **options))
     assert reasons == ["it has no plan for a loop over so many parts of a picture"]
 
 
