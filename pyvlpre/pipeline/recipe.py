@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from pyvlpre.errors import MediaError, UnfitError, positive_int
+from pyvlpre.errors import MediaError, UnfitError, Unsupported, positive_int
 from pyvlpre.families.base import Family, UnfitSize, plan_image
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.video.index import VideoIndex
@@ -103,7 +103,10 @@ def _fitted(
     if max_tokens:
         at = family.with_detail
         family = at(largest_fitting(family.detail, lambda it: plan(at(it)), max_tokens))
-    return family, family.collate(plan(family))
+    collated = family.collate(plan(family))
+    if max_tokens and not any(collated.tokens):
+        raise Unsupported("max_tokens cannot apply, since this model's tokens count as 0")
+    return family, collated
 
 
 @functools.lru_cache(maxsize=8)

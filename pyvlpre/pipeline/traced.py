@@ -65,10 +65,12 @@ class Sources(dict[Root, Media]):
 class Recording:
     """The media of one call, and the trace of what is done with them."""
 
+    tracer = Trace
+
     def __init__(self, without_values: bool = False, journal: Journal | None = None) -> None:
         """`without_values` gives meta tensors wherever the code needs pixels."""
         self.media, self.without_values = Sources(journal), without_values
-        self.trace = Trace(functools.partial(_midway, self.media, without_values))
+        self.trace = self.tracer(functools.partial(_midway, self.media, without_values))
 
     def pictures(self, frames: Frames) -> list[Picture]:
         return _decoded(self.add(frames), self.media)

@@ -2,8 +2,11 @@
 
 import copy
 import functools
+import itertools
+import traceback
 import warnings
 from collections.abc import Callable
+from inspect import currentframe
 from typing import Any, TypeVar
 
 import torch
@@ -55,6 +58,10 @@ def count_tokens(processor: Any, messages: Any, **options: Any) -> int:
 
     Images and videos are decoded only if the processor looks at their pixels to decide it.
     """
+    if not hasattr(processor, "apply_chat_template"):
+        raise TypeError(
+            f"{type(processor).__name__} has no tokenizer; pass the processor that holds it"
+        )
     fast = accelerate(processor)
 
     def count() -> int:
@@ -108,13 +115,13 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
         def call(self: Any, /, *args: Any, **options: Any) -> Any:
             if calls.is_inside.get():
                 return stock(self, *args, **options)
+            target = calls.manner.get().device or device
             with calls.setting(calls.is_inside, True):
                 try:
-                    result, obstacles = run(
-                        self, stock, calls.manner.get().device or device, args, options
-                    )
+                    result, obstacles = run(self, stock, target, args, options)
                 except Unsupported as error:
                     result, obstacles = stock(self, *args, **options), [str(error)]
+                    result = result if options.get("device") else calls.moved_to(target, result)
             if obstacles:
                 _report(f"left this call to {original.__name__}: {obstacles[0]}", strict)
             return result
@@ -163,4 +170,8 @@ def _report(message: str, strict: bool) -> None:
         return
     if strict:
         raise FallbackWarning(f"pyvlpre {message}")
-    warnings.warn(f"pyvlpre {message}", FallbackWarning, stacklevel=4)
+    homes = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(currentframe())
+    )
+    inner = itertools.takewhile(lambda it: it.startswith(("pyvlpre.", "transformers.")), homes)
+    warnings.warn(f"pyvlpre {message}", FallbackWarning, stacklevel=1 + len(list(inner)))

@@ -6,8 +6,9 @@ import copy
 import enum
 import math
 import threading
+import traceback
 import weakref
-from collections import UserDict
+from collections import OrderedDict, UserDict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import is_dataclass
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from pyvlpre.errors import Unsupported
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.traced import Journal, Media, Recording, Sources, run_lowered
 from pyvlpre.tracing.arithmetic import is_castable
-from pyvlpre.tracing.lazy import Exhausted, Lazy
+from pyvlpre.tracing.lazy import Buffer, Exhausted, Lazy, Trace
 from pyvlpre.tracing.lowering import Lowered, lower
 from pyvlpre.tracing.pieces import Root, View
 
@@ -42,6 +43,7 @@ manner = contextvars.ContextVar("manner", default=_USUAL)
 current: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("call", default=None)
 is_inside = contextvars.ContextVar("inside", default=False)  # of an accelerated call
 
+_LAST_STEP = "the conversion to arrays"  # which is no obstacle, since nothing follows it
 _REMEMBERED = 32  # calls of one processor
 _OPERATIONS = 400  # for each picture; a loop over hundreds of patches runs sooner than it is traced
 
@@ -55,7 +57,16 @@ def setting(variable: "contextvars.ContextVar[Any]", value: Any) -> Iterator[Non
         variable.reset(token)
 
 
+class _Trace(Trace):
+    def realise(self, buffers: list[Buffer], obstacle: str) -> None:
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+        is_packing = obstacle.startswith(("__array__", "numpy")) and "convert_to_tensors" in callers
+        super().realise(buffers, _LAST_STEP if is_packing else obstacle)
+
+
 class Call(Recording):
+    tracer = _Trace
+
     def __init__(self, may_restart: bool, scans: bool, is_eager: bool) -> None:
         super().__init__(manner.get().counts, manner.get().journal)
         self.trace.allowance = 16 if may_restart else math.inf
@@ -163,10 +174,12 @@ def _first(
         return _Slot(buffers.setdefault(value.buffer, len(buffers)), value.place)
 
     result, numbers = _mapped(result, slot), {it: n for n, it in enumerate(leaves)}
-    lowered, obstacles = lower([it.contents for it in buffers]), call.trace.obstacles
-    if options.get("return_tensors") == "np":  # that is the last step anyway
-        obstacles = [it for it in obstacles if not it.startswith(("__array__", "numpy"))]
-    obstacles = call.refusals + [f"it has no plan for {it}" for it in obstacles]
+    lowered = lower([it.contents for it in buffers])
+    buffers.clear()
+    obstacles = [f"it has no plan for {it}" for it in call.trace.obstacles if it != _LAST_STEP]
+    obstacles = call.refusals + obstacles
+    if kept := call.trace.pending():  # in objects of the code's own; the inputs may change later
+        call.trace.realise(kept, _LAST_STEP)
     if lowered.leftovers:
         obstacles.append("the kernels cannot write its layout or its type")
     if not call.media:
@@ -192,20 +205,29 @@ def _finished(known: _Traced, media: Sources, target: Any, copies: bool) -> Any:
             return tensors[value.tensor].as_strided(*value.place).detach()
         if not isinstance(value, torch.Tensor):
             return copy.deepcopy(value) if copies and type(value) is not int else value
-        # Grids and sizes are read on the host. Pixels and their masks go where the model is.
-        if value.is_cpu and value.ndim > 2 - value.is_floating_point():
+        if _travels(value):
             return value.to(backend.device, copy=copies)
         return value.clone() if copies else value
 
     return _mapped(known.result, made)
 
 
+def _travels(value: Any) -> bool:
+    """Grids and sizes are read on the host. Pixels and their masks go where the model is."""
+    is_on_host = isinstance(value, torch.Tensor) and value.is_cpu
+    return is_on_host and value.ndim > 2 - value.is_floating_point()
+
+
+def moved_to(device: str | None, result: Any) -> Any:
+    return _mapped(result, lambda it: it.to(device) if _travels(it) else it) if device else result
+
+
 def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, UserDict):
         (result := copy.copy(value)).data = _mapped(value.data, change)
         return result
-    if type(value) is dict:
-        return {key: _mapped(it, change) for key, it in value.items()}
+    if type(value) in (dict, OrderedDict):
+        return type(value)([(key, _mapped(it, change)) for key, it in value.items()])
     if type(value) in (list, tuple):
         return type(value)([_mapped(it, change) for it in value])
     return change(value)

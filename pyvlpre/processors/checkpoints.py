@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib.util
+import inspect
 import json
 import os
 import warnings
@@ -18,6 +19,7 @@ from pyvlpre.processors.merging import is_version_4
 from pyvlpre.runtime import logger
 
 _FILES = ("config", "processor_config", "preprocessor_config", "video_preprocessor_config")
+_REMOTE = "transformers_modules."
 
 
 def load_family(
@@ -96,6 +98,12 @@ def _digest(checkpoint: Checkpoint, model: Model) -> str:
     files = [
         config and config.values for it in _FILES for config in [checkpoint.read(f"{it}.json")]
     ]
-    classes = [type(it).__name__ for it in (model.whole, model.images, model.videos)]
-    written = json.dumps([files, classes, transformers.__version__], sort_keys=True)
+    classes = [type(it) for it in (model.whole, model.images, model.videos)]
+    folders = {
+        Path(inspect.getfile(it)).parent for it in classes if it.__module__.startswith(_REMOTE)
+    }
+    code = sorted(it.read_bytes().hex() for folder in folders for it in folder.glob("*.py"))
+    prompt = getattr(model.whole, "chat_template", None), sorted(model.ids)
+    names = [it.__name__ for it in classes]
+    written = json.dumps([files, names, code, prompt, transformers.__version__], sort_keys=True)
     return hashlib.sha256(written.encode()).hexdigest()

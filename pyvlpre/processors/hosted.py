@@ -5,6 +5,7 @@ import copy
 import functools
 import itertools
 import math
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -44,6 +45,9 @@ class Model:
     videos: Any
     ids: frozenset[int]  # of those tokens
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (pickle.dumps(vars(self)),)
+
     def outputs(self, images: Sequence[Any] = (), video: Any = None, **options: Any) -> Outputs:
         options["return_tensors"] = "pt"
         if video is not None:
@@ -70,6 +74,14 @@ class Model:
         return self.whole.apply_chat_template([{"role": "user", "content": content}])
 
 
+def _unpickled(state: bytes) -> Model:
+    from transformers.dynamic_module_utils import init_hf_modules
+
+    if b"transformers_modules." in state:  # remote code, which a new process has yet to find
+        init_hf_modules()
+    return Model(**pickle.loads(state))
+
+
 @dataclass(frozen=True)
 class Hosted(Delegated):
     model: Model = field(compare=False, repr=False)
@@ -85,6 +97,10 @@ class Hosted(Delegated):
     @property
     def detail(self) -> int:
         return self.limit or detail.of(self.part)
+
+    @property
+    def max_tiles(self) -> int | None:
+        return self.detail if detail.has_tiles(self.part) else None
 
     def with_detail(self, detail: int) -> "Hosted":
         return replace(self, limit=detail)

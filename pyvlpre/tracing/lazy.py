@@ -118,13 +118,17 @@ class Trace(TorchFunctionMode):
         """`meta` must be dense, and start its memory."""
         return Lazy.of(Buffer(self, meta, pieces), meta)
 
+    def pending(self) -> list[Buffer]:
+        """Those that are still lazy, and in use."""
+        return [it for ref in self.buffers if (it := ref()) and it.real is None]
+
     def realise(self, buffers: list[Buffer], obstacle: str) -> None:
         roots = {piece.source.root for it in buffers for piece in it.pieces if piece.source}
         self.obstacles += [obstacle] * bool(roots)
         self._renderings.update(roots)
         if any(self._renderings[it] > _MOST_RENDERINGS for it in roots):
             # A loop over a picture's parts would have it resampled again for each.
-            buffers = [it for ref in self.buffers if (it := ref()) and it.real is None]
+            buffers = self.pending()
         for buffer, real in zip(
             buffers, self._compute([it.contents for it in buffers]), strict=True
         ):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import sys
 
 import numpy as np
@@ -9,11 +10,11 @@ import pytest
 import torch
 from PIL import Image
 
-from pyvlpre import MediaError, Preprocessor, load_batch, read_frames
+from pyvlpre import LimitError, MediaError, Preprocessor, load_batch, read_frames
 from tests.cli import invoke
 from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
-from tests.support.helpers import assert_same, noise_image
+from tests.support.helpers import assert_same, noise_image, run_python
 from tests.support.models import MODELS, chat, default_class, qwen
 from tests.support.processors import assert_same_output, natively
 
@@ -123,6 +124,10 @@ def test_limits_on_detail(tmp_path):
     expected = stock(large, max_patches=2, return_tensors="pt")
     assert_same(batch.pixel_values, expected.pixel_values.float())
     assert batch.num_tiles == [3]
+    with pytest.raises(ValueError, match="max_tokens cannot apply"):
+        Preprocessor.from_pretrained(tmp_path / "tiled").images(large, max_tokens=1)
+    with pytest.raises(LimitError, match="a grid of up to 99999 tiles"):
+        Preprocessor.from_pretrained(tmp_path / "tiled").images(large, max_tiles=99999)
 
 
 def test_types_and_backends(tmp_path):
@@ -143,6 +148,7 @@ def test_types_and_backends(tmp_path):
     assert_same(out[:2], pixels())
 
 
+@pytest.mark.slow
 def test_remote_code_runs_only_when_it_is_asked_for(tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
     monkeypatch.setattr(sys, "path", sys.path.copy())
@@ -160,6 +166,17 @@ def test_remote_code_runs_only_when_it_is_asked_for(tmp_path, monkeypatch):
     expected = default_class("CLIP")(do_center_crop=False)(IMAGES[0], return_tensors="pt")
     assert_same(batch.pixel_values, expected.pixel_values.flip(-1))
     assert marker.exists()
+
+    pickled = tmp_path / "pre.pickle"
+    pickled.write_bytes(pickle.dumps(Preprocessor.from_pretrained(folder, trust_remote_code=True)))
+    monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path / "m"))
+    code = f"import pickle; print(pickle.load(open({str(pickled)!r}, 'rb')))"
+    assert "Hosted" in run_python("-c", code)
+
+    other = shutil.copytree(folder, tmp_path / "other")
+    (other / "mirror.py").write_text((folder / "mirror.py").read_text().replace("(-1)", "(-2)"))
+    batch = Preprocessor.from_pretrained(other, trust_remote_code=True).images(IMAGES[0])
+    assert_same(batch.pixel_values, expected.pixel_values.flip(-2))
 
 
 def test_without_transformers_the_error_names_it(tmp_path, monkeypatch):

@@ -69,3 +69,8 @@ def test_a_count_that_depends_on_the_pixels():
 def test_several_conversations_are_refused():
     with pytest.raises(MediaError, match="one conversation, not 2"):
         count_tokens(MODELS["gemma3"]()[0], [conversation([])] * 2)
+
+
+def test_an_image_processor_alone_is_refused():
+    with pytest.raises(TypeError, match="has no tokenizer"):
+        count_tokens(default_class("CLIP")(), conversation([]))

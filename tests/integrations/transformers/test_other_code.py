@@ -53,6 +53,26 @@ def test_the_stock_code_goes_on_where_there_is_no_plan(change, operation):
         accelerate(stock, strict=True)(IMAGES)
 
 
+def test_a_fallback_is_reported_when_the_result_is_arrays_too():
+    stock = changed(lambda x: torch.from_numpy(x.numpy() // 2))
+    reasons = outcome(accelerate(stock), IMAGES, return_tensors="np")[1]
+    assert reasons == ["it has no plan for numpy()"]
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(FallbackWarning) as caught:
+        accelerate(changed(lambda x: x.roll(1)))(IMAGES)
+    assert [it.filename for it in caught if it.category is FallbackWarning] == [__file__]
+
+
+def test_pixels_that_the_code_keeps_do_not_follow_the_input():
+    kept, array = [], np.array(IMAGES[0])
+    stock = changed(lambda x: kept.append(x) or x)
+    stock(array), natively(accelerate(stock), array)
+    array[:] = 0
+    assert torch.equal(*kept)
+
+
 def test_a_subclass_that_draws_random_numbers_draws_them_in_every_call():
     stock, results = changed(lambda x: x.flip(-1) if torch.rand(1) < 0.5 else x), []
     for processor in (stock, accelerate(stock)):
