@@ -49,17 +49,23 @@ double hamming(double x) {
   return x < 1.0 ? sinc(x) * (0.54f + 0.46f * std::cos(x * M_PI)) : 0.0;
 }
 
+// A whole row at a time, so that the curve is inlined and vectorised.
+template <double (*kAt)(double)>
+void apply(double* values, int count) {
+  for (int i = 0; i < count; ++i) values[i] = kAt(values[i]);
+}
+
 struct Curve {
   double radius;
-  double (*at)(double);
+  void (*apply)(double* values, int count);
 };
 
 Curve curve_of(Filter filter) {
-  if (filter == Filter::kBicubic) return {2.0, keys_cubic};
-  if (filter == Filter::kAliasedBicubic) return {2.0, sharper_cubic};
-  if (filter == Filter::kLanczos) return {3.0, lanczos3};
-  if (filter == Filter::kBox) return {0.5, box};
-  return {1.0, filter == Filter::kHamming ? hamming : triangle};
+  if (filter == Filter::kBicubic) return {2.0, apply<keys_cubic>};
+  if (filter == Filter::kAliasedBicubic) return {2.0, apply<sharper_cubic>};
+  if (filter == Filter::kLanczos) return {3.0, apply<lanczos3>};
+  if (filter == Filter::kBox) return {0.5, apply<box>};
+  return {1.0, filter == Filter::kHamming ? apply<hamming> : apply<triangle>};
 }
 
 int int16_shift(double largest_weight) {
@@ -91,17 +97,22 @@ RealWeights antialiased(Taps& taps, Curve curve) {
   }
 
   std::vector<double> real(static_cast<size_t>(taps.out_size) * taps.max_count);
+  double largest = 0.0;
   for (int i = 0; i < taps.out_size; ++i) {
     const double centre = (i + 0.5) * scale;
     double* row = real.data() + static_cast<size_t>(i) * taps.max_count;
-    double sum = 0.0;
-    for (int t = 0; t < taps.count[i]; ++t) {
-      row[t] = curve.at((t + taps.first[i] - centre + 0.5) * inverse_stretch);
+    const int first = taps.first[i], count = taps.count[i];
+    for (int t = 0; t < count; ++t) row[t] = (t + first - centre + 0.5) * inverse_stretch;
+    curve.apply(row, count);
+    double sum = 0.0, peak = 0.0;
+    for (int t = 0; t < count; ++t) {
       sum += row[t];
+      peak = std::max(peak, row[t]);
     }
-    for (int t = 0; t < taps.count[i] && sum != 0.0; ++t) row[t] /= sum;
+    if (sum == 0.0) sum = 1.0;
+    for (int t = 0; t < count; ++t) row[t] /= sum;
+    largest = std::max(largest, peak / sum);
   }
-  const double largest = *std::max_element(real.begin(), real.end());
   return {std::move(real), largest};
 }
 
@@ -122,7 +133,9 @@ RealWeights aliased(Taps& taps, Curve curve) {
     double* row = real.values.data() + static_cast<size_t>(i) * taps.max_count;
     for (int distance = 1 - radius; distance <= radius; ++distance) {
       double& weight = row[std::clamp(before + distance, 0, last) - taps.first[i]];
-      weight += curve.at(distance - fraction);
+      double value = distance - fraction;
+      curve.apply(&value, 1);
+      weight += value;
       real.largest = std::max(real.largest, weight);
     }
   }

@@ -39,6 +39,14 @@ struct Upcoming {
   int64_t bytes = 0;
 };
 
+// Stores that are not cached may bypass the cache. The thread must then call fence() before another
+// one reads them.
+enum class Stores {
+  kCached,
+  kApart,
+  kInOrder,  // the next call will most likely go on where this one ends
+};
+
 struct Kernels {
   const char* name;
   int strip_rows;  // how many rows make a strip
@@ -59,9 +67,8 @@ struct Kernels {
   void (*convert_yuv)(const uint8_t* const yuv[3], int width, const YuvMatrix& matrix,
                       uint8_t* const rgb[3]);
 
-  // out[i] = mapping.table[in[i]]. With `stream` the stores may bypass the cache, and the thread
-  // must call fence() before another one reads them.
-  void (*map)(const uint8_t* in, int count, const Mapping& mapping, bool stream, uint8_t* out);
+  // out[i] = mapping.table[in[i]].
+  void (*map)(const uint8_t* in, int count, const Mapping& mapping, Stores stores, uint8_t* out);
   void (*fence)();
 
   void (*interleave)(const uint8_t* const rgb[3], int count, uint8_t* out);

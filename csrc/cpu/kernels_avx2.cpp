@@ -48,8 +48,10 @@ ALWAYS_INLINE Vector load_as_32_bits(const uint8_t* at) {
 ALWAYS_INLINE void store_past_cache(uint8_t* at, Vector value) {
   _mm256_stream_si256(reinterpret_cast<Vector*>(at), value);
 }
-ALWAYS_INLINE Vector look_up(const uint32_t* table, Vector indices) {
-  return _mm256_i32gather_epi32(reinterpret_cast<const int*>(table), indices, 4);
+// The processors that lack AVX-512 are slower with the instruction that gathers.
+ALWAYS_INLINE Vector look_up(const uint32_t* table, const uint8_t* in) {
+  return _mm256_setr_epi32(table[in[0]], table[in[1]], table[in[2]], table[in[3]], table[in[4]],
+                           table[in[5]], table[in[6]], table[in[7]]);
 }
 
 // All of `first`, then all of `second`.

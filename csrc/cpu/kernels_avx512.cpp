@@ -58,8 +58,8 @@ ALWAYS_INLINE Vector load_as_32_bits(const uint8_t* at) {
 ALWAYS_INLINE void store_past_cache(uint8_t* at, Vector value) {
   _mm512_stream_si512(reinterpret_cast<Vector*>(at), value);
 }
-ALWAYS_INLINE Vector look_up(const uint32_t* table, Vector indices) {
-  return _mm512_i32gather_epi32(indices, table, 4);
+ALWAYS_INLINE Vector look_up(const uint32_t* table, const uint8_t* in) {
+  return _mm512_i32gather_epi32(load_as_32_bits(in), table, 4);
 }
 
 ALWAYS_INLINE Vector to_16_bits(Vector first, Vector second) {

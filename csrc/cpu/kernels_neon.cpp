@@ -233,8 +233,9 @@ void map_with(const uint8_t* in, int count, Mapping mapping, uint8_t* out) {
   }
 }
 
-void map(const uint8_t* in, int count, const Mapping& mapping, bool, uint8_t* out) {
-  if (count < 8 || !mapping.has_formula) return kScalarKernels.map(in, count, mapping, false, out);
+void map(const uint8_t* in, int count, const Mapping& mapping, Stores, uint8_t* out) {
+  if (count < 8 || !mapping.has_formula)
+    return kScalarKernels.map(in, count, mapping, Stores::kCached, out);
   const auto compute = mapping.element == Element::kFloat32   ? map_with<Element::kFloat32>
                        : mapping.element == Element::kFloat16 ? map_with<Element::kFloat16>
                                                               : map_with<Element::kBFloat16>;

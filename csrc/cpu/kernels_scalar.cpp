@@ -61,7 +61,7 @@ void look_up(const uint8_t* in, int count, const uint32_t* table, uint8_t* out) 
   }
 }
 
-void map(const uint8_t* in, int count, const Mapping& mapping, bool, uint8_t* out) {
+void map(const uint8_t* in, int count, const Mapping& mapping, Stores, uint8_t* out) {
   (size_of(mapping.element) == 4 ? look_up<uint32_t> : look_up<uint16_t>)(in, count, mapping.table,
                                                                           out);
 }

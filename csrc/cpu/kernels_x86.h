@@ -338,9 +338,8 @@ ALWAYS_INLINE Floats divide(Floats x, Reciprocal by) {
 // Table entries, or float32 values.
 template <bool kFormula>
 ALWAYS_INLINE Vector map_to_32_bits(const uint8_t* in, const Mapping& mapping) {
-  const Vector bytes = load_as_32_bits(in);
-  if constexpr (!kFormula) return look_up(mapping.table, bytes);
-  const Floats scaled = divide(MM(cvtepi32_ps)(bytes), mapping.range);
+  if constexpr (!kFormula) return look_up(mapping.table, in);
+  const Floats scaled = divide(MM(cvtepi32_ps)(load_as_32_bits(in)), mapping.range);
   return Vector(divide(MM(sub_ps)(scaled, MM(set1_ps)(mapping.mean)), mapping.spread));
 }
 
@@ -357,37 +356,55 @@ ALWAYS_INLINE Vector map_to_16_bits(const uint8_t* in, const Mapping& mapping) {
   return to_16_bits(v[0], v[1]);
 }
 
+// The vector's lanes from `first` on.
+ALWAYS_INLINE void stream_lanes(uint8_t* at, Vector value, int first) {
+  __m128i lanes[kBytes / 16];
+  std::memcpy(lanes, &value, kBytes);
+  for (int i = 0; i < kBytes / 16; ++i) {
+    if (i >= first) _mm_stream_si128(reinterpret_cast<__m128i*>(at) + i, lanes[i]);
+  }
+}
+
 template <Element kElement, bool kFormula>
-void map_with(const uint8_t* in, int count, Mapping mapping, bool stream, uint8_t* out) {
+void map_with(const uint8_t* in, int count, Mapping mapping, Stores stores, uint8_t* out) {
   constexpr int kElementSize = size_of(kElement);
   constexpr int kCount = kBytes / kElementSize;
   constexpr auto map_vector =
       kElementSize == 4 ? map_to_32_bits<kFormula> : map_to_16_bits<kElement, kFormula>;
-  if (stream) {
-    for (ptrdiff_t i = 0; i < count; i += kCount) {
+  const ptrdiff_t last = count - kCount;
+  ptrdiff_t i = 0;
+  if (stores == Stores::kApart) {
+    for (; i < count; i += kCount) {
       store_past_cache(out + i * kElementSize, map_vector(in + i, mapping));
     }
-    return;
+  } else if (stores == Stores::kInOrder) {
+    for (; i < last; i += kCount) {
+      stream_lanes(out + i * kElementSize, map_vector(in + i, mapping), 0);
+    }
+    stream_lanes(out + last * kElementSize, map_vector(in + last, mapping),
+                 static_cast<int>(i - last) * kElementSize / 16);
+  } else {
+    for (; i < last; i += kCount) store(out + i * kElementSize, map_vector(in + i, mapping));
+    store(out + last * kElementSize, map_vector(in + last, mapping));
   }
-  const ptrdiff_t last = count - kCount;
-  for (ptrdiff_t i = 0; i < last; i += kCount)
-    store(out + i * kElementSize, map_vector(in + i, mapping));
-  store(out + last * kElementSize, map_vector(in + last, mapping));
 }
 
-void map(const uint8_t* in, int count, const Mapping& mapping, bool stream, uint8_t* out) {
+// Only whole cache lines pay for bypassing the cache, whether one call fills them or the next.
+void map(const uint8_t* in, int count, const Mapping& mapping, Stores stores, uint8_t* out) {
   const int bytes = count * size_of(mapping.element);
-  if (bytes < kBytes) return kNarrower.map(in, count, mapping, false, out);
-  stream &= (reinterpret_cast<uintptr_t>(out) | bytes) % 64 == 0;  // only whole cache lines pay
+  if (bytes < kBytes) return kNarrower.map(in, count, mapping, Stores::kCached, out);
+  const uintptr_t ends = reinterpret_cast<uintptr_t>(out) | bytes;
+  if (stores == Stores::kInOrder && ends % 64 == 0) stores = Stores::kApart;
+  if (ends % (stores == Stores::kInOrder ? 16 : 64) != 0) stores = Stores::kCached;
   if (!mapping.has_formula) {
     const auto read = mapping.element == Element::kFloat32 ? map_with<Element::kFloat32, false>
                                                            : map_with<Element::kFloat16, false>;
-    return read(in, count, mapping, stream, out);
+    return read(in, count, mapping, stores, out);
   }
   const auto compute = mapping.element == Element::kFloat32   ? map_with<Element::kFloat32, true>
                        : mapping.element == Element::kFloat16 ? map_with<Element::kFloat16, true>
                                                               : map_with<Element::kBFloat16, true>;
-  compute(in, count, mapping, stream, out);
+  compute(in, count, mapping, stores, out);
 }
 
 void shrink_row(const Shrink& shrink, const Plane& plane, const float* values, int y,

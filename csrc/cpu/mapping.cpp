@@ -17,9 +17,9 @@ Reciprocal reciprocal(float divisor) {
 bool gives_the_table(const Mapping& mapping) {
   uint8_t levels[256], expected[1024], computed[1024];
   std::iota(levels, levels + 256, uint8_t{0});
-  kScalarKernels.map(levels, 256, mapping, false, expected);
+  kScalarKernels.map(levels, 256, mapping, Stores::kCached, expected);
   for (const Kernels* kernels : available_kernels()) {
-    kernels->map(levels, 256, mapping, false, computed);
+    kernels->map(levels, 256, mapping, Stores::kCached, computed);
     if (std::memcmp(computed, expected, 256 * size_of(mapping.element)) != 0) return false;
   }
   return true;

@@ -56,6 +56,13 @@ CompiledOutput::CompiledOutput(const PlacedOutput& placed, Element element)
       places[order[2]] == places[order[1]] + 1) {
     interleaved = order;
   }
+  if (!has_small_patches(layout, element)) return;
+  for (int copy = 0; copy < layout.copies.count; ++copy) {
+    for (int c = 0; c < 3; ++c) planes.emplace_back(places[c] + copy * layout.copies.stride, c);
+  }
+  std::sort(planes.begin(), planes.end());
+  const int64_t area = layout.x.front().count * layout.y.front().count;
+  planes_adjoin = planes.back().first - planes.front().first == area * int64_t(planes.size() - 1);
 }
 
 Writer::Writer(const CompiledOutput& compiled, const Item& item, int end, const Kernels& kernels,
@@ -98,7 +105,7 @@ void Writer::add_row(const RgbRow& canvas, int y) {
   RgbRow mapped;
   for (int c = 0; c < 3; ++c) {
     uint8_t* values = buffer_ + size_t(c) * size_ * output_.width;
-    kernels_.map(rgb[c], output_.width, compiled_.mappings[c], false, values);
+    kernels_.map(rgb[c], output_.width, compiled_.mappings[c], Stores::kCached, values);
     mapped[c] = values;
   }
   size_ == 4 ? write_strided<uint32_t>(mapped, row) : write_strided<uint16_t>(mapped, row);
@@ -110,7 +117,7 @@ void Writer::write_planar(const RgbRow& rgb, int row) const {
       if (size_ == 1) {
         std::memcpy(at(c), rgb[c] + x, run_);
       } else {
-        kernels_.map(rgb[c] + x, run_, compiled_.mappings[c], true, at(c));
+        kernels_.map(rgb[c] + x, run_, compiled_.mappings[c], Stores::kApart, at(c));
       }
     }
   });
@@ -156,12 +163,17 @@ void Writer::collect_patches(const RgbRow& rgb, int row) {
   if (row + 1 < end_ && (row + 1) % layout_.y.front().count != 0) return;
 
   const int rows = std::exchange(collected_, 0);
-  for_each_run(row + 1 - rows, [&](int x, auto at) {
-    const uint8_t* patch = buffer_ + x / run * 3 * kPatchSlot;
-    for (int c = 0; c < 3; ++c) {
-      kernels_.map(patch + c * kPatchSlot, rows * run, compiled_.mappings[c], true, at(c));
+  const int64_t row_offset = offset_of(layout_.y, row + 1 - rows);
+  const bool in_order = compiled_.planes_adjoin && rows == layout_.y.front().count;
+  const uint8_t* patch = buffer_;
+  for (const int64_t run_offset : compiled_.run_offsets) {
+    for (const auto& [offset, c] : compiled_.planes) {
+      kernels_.map(patch + c * kPatchSlot, rows * run, compiled_.mappings[c],
+                   in_order ? Stores::kInOrder : Stores::kApart,
+                   start_ + (row_offset + run_offset + offset) * size_);
     }
-  });
+    patch += 3 * kPatchSlot;
+  }
 }
 
 void Writer::add_values(const float* values, int channel, int y) {

@@ -21,6 +21,9 @@ struct CompiledOutput {
   std::vector<int64_t> run_offsets;
   // Where a pixel's three values adjoin, and so do the pixels: the channels in that order.
   std::optional<std::array<int, 3>> interleaved;
+  // Of a small patch: the offset and the channel of each copy of each channel, ascending.
+  std::vector<std::pair<int64_t, int>> planes;
+  bool planes_adjoin = false;
 };
 
 // Takes rows of the canvas in ascending order, all below `end`, and writes those in the window.

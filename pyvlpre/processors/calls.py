@@ -44,6 +44,7 @@ current: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("call", 
 is_inside = contextvars.ContextVar("inside", default=False)  # of an accelerated call
 
 _LAST_STEP = "the conversion to arrays"  # which is no obstacle, since nothing follows it
+_PLAIN = frozenset([bool, int, float, str, type(None)])
 _REMEMBERED = 32  # calls of one processor
 _OPERATIONS = 400  # for each picture; a loop over hundreds of patches runs sooner than it is traced
 
@@ -238,11 +239,11 @@ def _key(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, A
 
     def form(value: Any) -> Any:
         kind = type(value)
-        if kind in (bool, int, float, str) or value is None or isinstance(value, enum.Enum):
+        if kind in _PLAIN or isinstance(value, enum.Enum):
             return kind, value
         if kind in (list, tuple):
             return kind, *map(form, value)
-        if kind is dict or (is_dataclass(value) and kind.__name__ == "SizeDict"):
+        if kind is dict or (kind.__name__ == "SizeDict" and is_dataclass(value)):
             items = value if kind is dict else vars(value)
             return kind, *items, *map(form, items.values())
         twice = list(leaves).index(id(value)) if id(value) in leaves else None

@@ -1,6 +1,7 @@
 """Where a processor's inputs become tensors, they become lazy ones instead."""
 
 import functools
+import inspect
 import os
 import tempfile
 from collections.abc import Callable
@@ -28,7 +29,7 @@ from pyvlpre.tracing.lazy import Lazy
 Stock = functools.partial[Any]  # the method that a hook stands in front of
 
 GENERIC = ("transformers.image_processing", "transformers.video_processing")
-_ARITHMETIC = ("rescale", "normalize")
+_PLAIN = frozenset([bool, int, float, tuple, type(None)])
 _MODES = ("RGB", "RGBA", "L", "LA", "P", "CMYK")
 _PROBE = Image.frombytes("RGB", (5, 7), bytes(it * 37 % 251 for it in range(105)))
 _probes: dict[Any, tuple[bool, bool]] = {}
@@ -55,10 +56,17 @@ def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
     )
 
 
+@functools.cache
+def _parameters(method: Callable[..., Any]) -> list[str]:
+    """Those with a name. It is given all of a call's options, and ignores the rest."""
+    return list(inspect.signature(method).parameters)
+
+
 def _probed(stock: Stock, mode: str, args: Any, options: Any) -> tuple[bool, bool] | None:
     """What the method makes of a small image of that mode. None unless that is three planes of
     bytes; else whether they are the image's own, and whether they lie one after the other."""
-    if (key := (type(stock.args[0]), mode, repr((args, options)))) not in _probes:
+    read = [options.get(it) for it in _parameters(stock.func)]
+    if (key := (type(stock.args[0]), mode, repr((args, read)))) not in _probes:
         result = stock(probe := _PROBE.convert(mode), *args, **options)
         fits = type(result) is torch.Tensor and result.shape == (3, 7, 5)
         if not fits or result.dtype != torch.uint8:
@@ -198,14 +206,18 @@ def _turns_photos(stock: Stock) -> bool:
         return (it.width if isinstance(it, Image.Image) else it.shape[-1]) != _PROBE.width
 
 
+@functools.cache
+def _has_generic_arithmetic(cls: type) -> bool:
+    return all(getattr(cls, it).__module__.startswith(GENERIC) for it in ("rescale", "normalize"))
+
+
 def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any) -> Any:
     """Some classes call it for each tile, and tracing it every time would take half of the call."""
-    cls, settings = type(stock.args[0]), (*args, *options.values())
-    is_generic = all(getattr(cls, it).__module__.startswith(GENERIC) for it in _ARITHMETIC)
-    is_plain = all(type(it) in (bool, int, float, tuple, list, type(None)) for it in settings)
-    if type(images) is not Lazy or not is_generic or not is_plain:
+    settings = [tuple(it) if type(it) is list else it for it in (*args, *options.values())]
+    is_plain = type(images) is Lazy and _PLAIN.issuperset(map(type, settings))
+    if not is_plain or not _has_generic_arithmetic(type(stock.args[0])):
         return stock(images, *args, **options)
-    key = stock.func, repr((args, options))
+    key = stock.func, *options, repr(settings)
     return through_table(images, key, lambda it: stock(it, *args, **options))
 
 

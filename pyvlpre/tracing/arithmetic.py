@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
 from pyvlpre.tracing import pictures
-from pyvlpre.tracing.lattice import span
+from pyvlpre.tracing.lattice import Box, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import Formula, Levels, guessed
 from pyvlpre.tracing.movement import assign, blank, cloned, converted, copied
@@ -57,21 +57,28 @@ def is_castable(x: Lazy) -> bool:
     return bool(sources) and not any(map(pictures.is_shrunk, sources))
 
 
+@functools.lru_cache(maxsize=1024)
+def _channel_indices(box: Box, stride: int, count: int) -> list[int] | None:
+    start, origin, digits = box
+    index, channel = start // stride % count, coordinates(origin)[1]
+    along = [it for it in digits if it[1] >= stride and it[1] % (stride * count)]
+    if start % stride + span(it for it in digits if it[1] < stride) >= stride:
+        return None
+    if not along:
+        return [index] * 3
+    (n, own, step), *others = along
+    if others or own != stride or abs(step) != CHANNEL or index + n > count:
+        return None
+    return [(index + (c - channel) * step // CHANNEL) % count for c in range(3)]
+
+
 def _by_channel(
     piece: Piece, stride: int, count: int, length: int
 ) -> Iterator[tuple[Piece, list[int]]]:
     """Parts of a piece, and for each of their source's channels its index along one axis."""
-    start, origin, digits = piece.box
-    index, channel = start // stride % count, coordinates(origin)[1]
-    along = [it for it in digits if it[1] >= stride and it[1] % (stride * count)]
-    if start % stride + span(it for it in digits if it[1] < stride) < stride:
-        if not along:
-            yield piece, [index] * 3
-            return
-        (n, own, step), *others = along
-        if not others and own == stride and abs(step) == CHANNEL and index + n <= count:
-            yield piece, [(index + (c - channel) * step // CHANNEL) % count for c in range(3)]
-            return
+    if indices := _channel_indices(piece.box, stride, count):
+        yield piece, indices
+        return
     for index in range(count):
         plane = View((length // stride // count, stride), (stride * count, 1), index * stride)
         yield from ((it, [index] * 3) for it in moved([piece], plane, plane))
@@ -152,7 +159,7 @@ def _mapped(
     x: Lazy, axis: int | None, change: Callable[[Levels, list[int]], Levels]
 ) -> tuple[torch.Tensor, list[Piece]]:
     """`change` is told where along that axis each of a source's three channels lies."""
-    meta, pieces = cloned(x), []
+    meta, pieces = cloned(*x.place[:2], x.dtype), []
     for piece in copied(x, meta):
         if pictures.is_shrunk(piece.source):
             raise Unsupported("it follows a resampling in floating point")
@@ -160,7 +167,7 @@ def _mapped(
         if axis is not None:
             parts = _by_channel(piece, meta.stride(axis), x.shape[axis], meta.numel())
         pieces += [Piece(it.box, it.source, change(it.levels, indices)) for it, indices in parts]
-    return meta.to(pieces[0].levels.values.dtype), pieces
+    return cloned(*x.place[:2], pieces[0].levels.dtype), pieces
 
 
 def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any:

@@ -42,7 +42,10 @@ def box_of(start: int, origin: int, digits: Iterable[Digit]) -> Box:
 
 def span(digits: Iterable[Sequence[int]]) -> int:
     """From the first address to the last."""
-    return sum([(it[0] - 1) * it[1] for it in digits])
+    total = 0
+    for it in digits:
+        total += (it[0] - 1) * it[1]
+    return total
 
 
 def is_nested(digits: Sequence[Digit]) -> bool:

@@ -3,7 +3,7 @@
 import collections
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -22,6 +22,7 @@ FACTORIES: set[Any] = set()  # those that are handled even without a lazy argume
 # torch's own errors for bad arguments, which the real operation then raises for itself.
 _REFUSALS = (Unsupported, RuntimeError, IndexError, TypeError)
 _MOST_RENDERINGS = 4
+_SEQUENCES = (list, tuple)
 
 
 class Exhausted(BaseException):
@@ -71,6 +72,12 @@ class Lazy(torch.Tensor):
     dtype = property(lambda self: self.buffer.dtype)  # type: ignore[assignment]
     device = CPU
 
+    def numel(self) -> int:
+        return math.prod(self.place.shape)
+
+    def __len__(self) -> int:
+        return self.place.shape[0] if self.place.shape else super().__len__()
+
     def unwrapped(self) -> torch.Tensor:
         if self.buffer.real is not None and self.shadow.is_meta:
             self.shadow = self.buffer.real.as_strided(*self.place).detach()
@@ -107,7 +114,7 @@ class Trace(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if Lazy not in types and function not in FACTORIES:
-            return function(*args, **kwargs or {})
+            return function(*args, **kwargs) if kwargs else function(*args)
         self.allowance -= Lazy in types
         if self.allowance < 0:
             raise Exhausted
@@ -153,22 +160,24 @@ def handles(names: str, *others: Any, factory: bool = False) -> Callable[[F], F]
     return register
 
 
-def _lazies(values: Any) -> Iterator[Lazy]:
+def _lazies(values: Any) -> list[Lazy]:
+    found = []
     for value in values:
         if type(value) is Lazy:
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _lazies(value)
+            found.append(value)
+        elif type(value) is not int and isinstance(value, _SEQUENCES):
+            found += _lazies(value)
+    return found
 
 
 def _unwrapped(value: Any) -> Any:
-    if isinstance(value, list | tuple) and any(True for _ in _lazies(value)):
+    if isinstance(value, _SEQUENCES) and _lazies(value):
         return (list if isinstance(value, list) else tuple)(map(_unwrapped, value))
     return value.unwrapped() if type(value) is Lazy else value
 
 
 def _call(trace: Trace | None, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    given = list(_lazies((*args, *kwargs.values())))
+    given = _lazies((*args, *kwargs.values()))
     buffers = [it.buffer for it in given if it.buffer.real is None]
     if len(buffers) < len(given):
         args, kwargs = _unwrapped(args), {key: _unwrapped(it) for key, it in kwargs.items()}

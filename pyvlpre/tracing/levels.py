@@ -16,7 +16,7 @@ class Levels:
     """What each of the 256 levels of each of a source's three channels has become."""
 
     def __init__(self, values: torch.Tensor, formula: Formula = (1, None, None)) -> None:
-        self.values, self.formula = values, formula
+        self.values, self.dtype, self.formula = values, values.dtype, formula
         self._results: dict[Hashable, Levels] = {}
 
     def after(

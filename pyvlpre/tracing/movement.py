@@ -16,7 +16,7 @@ from pyvlpre.tracing.lattice import Box, box_of, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import constant
 from pyvlpre.tracing.pictures import is_shrunk
-from pyvlpre.tracing.pieces import Piece, View, dense, moved, place_of, without
+from pyvlpre.tracing.pieces import Axes, Piece, View, dense, moved, place_of, without
 
 _is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _FEW_VALUES = 16
@@ -25,21 +25,26 @@ _LARGE = 1 << 12
 
 def blank(shape: Sequence[int], dtype: torch.dtype, *like: View) -> torch.Tensor:
     """With the channels last if all of `like` have them so."""
-    last = all(map(_has_channels_last, like)) and like
-    format = torch.contiguous_format
-    if last and len(shape) in (4, 5):
-        format = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
+    last = bool(like) and len(shape) in (4, 5) and all(map(_has_channels_last, like))
+    return _blank(tuple(shape), dtype, last)
+
+
+# Tensors without values never change, so traces share them. Each takes as long as an operation.
+@functools.lru_cache(maxsize=256, typed=True)
+def _blank(shape: Axes, dtype: torch.dtype, has_channels_last: bool) -> torch.Tensor:
+    last = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
+    format = last if has_channels_last else torch.contiguous_format
     return torch.empty(shape, dtype=dtype, device="meta", memory_format=format)
 
 
-def cloned(x: Lazy) -> torch.Tensor:
-    """`x.shadow.clone()`, for which torch needs a tenth of a millisecond if there are gaps."""
-    shape, strides, _ = x.place
+@functools.lru_cache(maxsize=256)
+def cloned(shape: Axes, strides: Axes, dtype: torch.dtype) -> torch.Tensor:
+    """A tensor without values, which lies as torch's copy of such a view would."""
     has_gaps = span(zip(shape, strides, strict=True)) >= math.prod(shape) > 0
     if not has_gaps or len({0, *strides}) <= len(strides):
-        return x.shadow.clone()
+        return torch.empty_strided(shape, strides, dtype=dtype, device="meta").clone()
     own = [math.prod([n for n, it in zip(shape, strides, strict=True) if it < s]) for s in strides]
-    return torch.empty_strided(shape, own, dtype=x.dtype, device="meta")
+    return torch.empty_strided(shape, own, dtype=dtype, device="meta")
 
 
 def _has_channels_last(view: View) -> bool:
@@ -188,7 +193,7 @@ def _overwrite(
 @handles("flip")
 def _flip(trace: Trace, function: Any, x: Lazy, *axes: Any, dims: Any = None) -> Lazy:
     listed = dims or (axes[0] if isinstance(axes[0], list | tuple) else axes)
-    flipped, meta = {range(x.ndim)[it] for it in listed}, cloned(x)
+    flipped, meta = {range(x.ndim)[it] for it in listed}, cloned(*x.place[:2], x.dtype)
     if len(flipped) < len(listed) or 0 in x.place.strides:
         raise TypeError
     strides = [-it if n in flipped else it for n, it in enumerate(meta.stride())]

@@ -1,8 +1,9 @@
 """What a lazy tensor's memory holds, and moving it about."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,6 +15,8 @@ from pyvlpre.tracing.levels import Levels
 
 # A place in a source is one number, in which these are the steps along its four axes.
 X, Y, CHANNEL, FRAME = 1, 1 << 26, 1 << 52, 1 << 56
+
+Axes = tuple[int, ...]
 
 
 class Root:
@@ -66,7 +69,12 @@ def place_of(tensor: torch.Tensor) -> View:
 
 
 def dense(shape: Sequence[int], start: int = 0) -> View:
-    return View(shape, [math.prod(shape[n + 1 :]) for n in range(len(shape))], start)
+    return View(shape, _dense_strides(tuple(shape)), start)
+
+
+@functools.lru_cache(maxsize=256)
+def _dense_strides(shape: Axes) -> Axes:
+    return tuple([math.prod(shape[n + 1 :]) for n in range(len(shape))])
 
 
 def coordinates(origin: int) -> tuple[int, int, int, int]:
@@ -78,11 +86,9 @@ def moved(pieces: Sequence[Piece], old: View, new: View) -> list[Piece]:
     """What the old view sees, at the addresses of the new one, which has the same shape."""
     if 0 in old.shape:
         return []
-    axes = zip(old.shape, old.strides, new.strides, strict=True)
-    digits = tuple([(n, a, b, 0) for n, a, b in axes if n > 1])
-    first, last, shift = old.start, old.start + span(digits), new.start - old.start
-    is_block = all(it[1] == it[2] for it in digits) and last - first + 1 == math.prod(old.shape)
-    result = []
+    move = _move(tuple(old.shape), tuple(old.strides), tuple(new.strides))
+    (digits, length, is_block), first, shift = move, old.start, new.start - old.start
+    result, last = [], first + length
     for box, source, levels in pieces:
         if box.start > last or (end := box.start + span(box.digits)) < first:
             continue
@@ -93,6 +99,14 @@ def moved(pieces: Sequence[Piece], old: View, new: View) -> list[Piece]:
                 Piece(it, source, levels) for it in cut(first, digits, (new.start, 0), box, True)
             ]
     return result
+
+
+@functools.lru_cache(maxsize=1024)
+def _move(shape: Axes, old: Axes, new: Axes) -> tuple[tuple[Any, ...], int, bool]:
+    """Its digits, their span, and whether it only shifts a block without gaps."""
+    digits = tuple([(n, a, b, 0) for n, a, b in zip(shape, old, new, strict=True) if n > 1])
+    length = span(digits)
+    return digits, length, all(it[1] == it[2] for it in digits) and length + 1 == math.prod(shape)
 
 
 def without(pieces: Sequence[Piece], view: View) -> list[Piece]:
