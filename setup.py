@@ -1,7 +1,8 @@
 """Builds the extensions. Everything else about the package is in pyproject.toml.
 
 PYVLPRE_CUDA=1 insists on the CUDA extension and 0 leaves it out; by default it is built where nvcc
-is found. TORCH_CUDA_ARCH_LIST chooses the GPUs, as it does for torch's own extensions.
+is found. TORCH_CUDA_ARCH_LIST chooses the GPUs, as it does for torch's own extensions. The decoders
+for JPEG and PNG are built where libjpeg-turbo and libdeflate are installed with their headers.
 """
 
 import os
@@ -45,6 +46,20 @@ def extension(backend: str) -> Pybind11Extension:
         cxx_std=17,
         extra_compile_args=[*FLAGS],
         extra_link_args=["-pthread"],
+    )
+
+
+def codec(name: str, library: str) -> Pybind11Extension:
+    """Where the library or its header is missing, Pillow decodes these files."""
+    return Pybind11Extension(
+        f"pyvlpre._{name}",
+        files(f"codecs/{name}*.cpp", f"bindings/{name}.cpp"),
+        depends=files("core/check.h", "cpu/pool.h", "codecs/*", "bindings/target.h"),
+        include_dirs=["csrc"],
+        libraries=[library],
+        cxx_std=17,
+        extra_compile_args=[*FLAGS],
+        optional=not STRICT,
     )
 
 
@@ -103,7 +118,7 @@ class BuildExtensions(build_ext):
 
 
 NVCC = find_nvcc()
-extensions = [extension("cpu")]
+extensions = [extension("cpu"), codec("jpeg", "jpeg"), codec("png", "deflate")]
 if NVCC:
     extensions.append(extension("cuda"))
     # A toolkit that is too old, or dislikes the host compiler, must not cost a user the CPU path.

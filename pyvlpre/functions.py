@@ -44,7 +44,7 @@ class _Plain(Family):
         return [Item([Plan(size, (stage,))] * num_frames, shapes, (), unit="token", starts=starts)]
 
     def read(self, image: ImageLike, layout: str | None) -> torch.Tensor:
-        planned = Recipe(self, torch.uint8).plan([open_image(image, layout)])
+        planned = Recipe(self, "uint8").plan([open_image(image, layout)])
         return run(planned, backend_for("cpu")).tensors[0][0]
 
 
@@ -120,5 +120,5 @@ def read_frames(
             raise index.source.error(f"frame {min(lost)} is damaged")
         return wanted
 
-    recipe = Recipe(_Plain(), torch.uint8, sampling=Sampling(pick=pick))
+    recipe = Recipe(_Plain(), "uint8", sampling=Sampling(pick=pick))
     return run(recipe.plan(open_video(source, on_damage)), backend, decoder).tensors[0]

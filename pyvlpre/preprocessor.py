@@ -1,6 +1,5 @@
 """The public object: media, a family and a back end, joined."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -19,11 +18,11 @@ from pyvlpre.media.decoders import check_decoder
 from pyvlpre.media.image.pictures import ImageLike, list_images, open_images
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
 from pyvlpre.media.video.reading import open_video, salvages
-from pyvlpre.pipeline.bad_inputs import outcome, reports_errors, run_readable
+from pyvlpre.pipeline.bad_inputs import run_readable
+from pyvlpre.pipeline.outcomes import outcome, reports_errors
 from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
-from pyvlpre.plan.resampling import LIKES
 from pyvlpre.processors.checkpoints import load_family
 from pyvlpre.runtime.prefetch import Prepared, map_ahead, may_block
 from pyvlpre.runtime.threads import num_threads
@@ -93,9 +92,7 @@ class Preprocessor:
     ) -> None:
         if dtype not in DTYPES:
             raise ValueError(f"dtype must be one of {', '.join(map(str, DTYPES))}, not {dtype!r}")
-        if like is not None:
-            family = dataclasses.replace(family, like=one_of("like", like, LIKES))
-        self._family: Family = family
+        self._family: Family = family.matching(like)
         self._device = check_device(device)
         self._decoder = check_decoder(decoder, self._device)
         self._dtype = dtype
@@ -115,6 +112,7 @@ class Preprocessor:
         decoder: str | None = None,
         out: torch.Tensor | None = None,
         on_error: str = "raise",
+        draft: bool = False,
     ) -> Batch:
         """Preprocesses one image or several, of any sizes.
 
@@ -124,8 +122,11 @@ class Preprocessor:
             layout: "HWC" or "CHW", for tensors whose shape reads both ways.
             out: Receives `pixel_values`. It may have more rows than are needed.
             on_error: "report" leaves unreadable images out, and lists them in `batch.errors`.
+            draft: Decodes a JPEG at a half, a quarter or an eighth of its size, if that is still
+                as large as the model wants it. This is faster, but not exact.
         """
         recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens)
+        recipe = recipe._replace(draft=True) if draft else recipe
         backend, chosen = backend_for(self._device), self._choose(decoder)
         if reports_errors(on_error):
             listed = list_images(sources, layout)

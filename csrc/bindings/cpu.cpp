@@ -77,6 +77,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("run", run);
   module.def("pack", pack);
   module.def("instruction_sets", instruction_sets);
+  module.attr("parallel_for") = py::capsule(reinterpret_cast<void*>(&cpu::parallel_for));
 }
 
 }  // namespace pyvlpre::bindings

@@ -138,6 +138,50 @@ class GatheredRows final : public RingRows {
   const Image image_;
 };
 
+// A quarter-turned picture whose channels lie together, as in a photo that was taken upright. A
+// strip's bytes adjoin in each column, so they are turned as one plane, and dealt to the channels.
+class TurnedRows final : public RingRows {
+ public:
+  static std::optional<Packing> packing_of(Image image) {
+    const int64_t stride = image.planes[0].y_stride;
+    for (Plane& it : image.planes) {
+      it = {it.origin, stride < 0 ? -it.y_stride : it.y_stride, it.x_stride};
+    }
+    const auto packing = ImageRows::packing_of(image);
+    const auto apart = [&](int c) { return packing->offsets[c] != packing->offsets[(c + 1) % 3]; };
+    return packing && apart(0) && apart(1) && apart(2) ? packing : std::nullopt;
+  }
+
+  TurnedRows(const Image& image, const Packing& packing, Demand demand, Tools tools)
+      : RingRows(planar(image.width), demand, tools.kernels.strip_rows, tools),
+        image_(image),
+        source_(packing),
+        unused_(tools.scratch.take(padded_stride(image.width))) {}
+
+ private:
+  void compute(int y, int count) override {
+    const Plane& red = image_.planes[0];
+    const int step = source_.step, strip = kernels_.strip_rows, *offsets = source_.offsets;
+    const int bytes = (count - 1) * step + *std::max_element(offsets, offsets + 3) + 1;
+    uint8_t* rows[4 * kMostStripRows];
+    std::fill_n(rows, bytes, unused_);
+    for (int r = 0; r < count; ++r) {
+      const int pixel = red.y_stride > 0 ? r : count - 1 - r;
+      for (int c = 0; c < 3; ++c) rows[pixel * step + offsets[c]] = slot(c, y + r);
+    }
+    const uint8_t* first = red.at(0, red.y_stride > 0 ? y : y + count - 1) - offsets[0];
+    for (int next = 0; next < bytes; next += strip) {
+      const int at = std::max(0, std::min(next, bytes - strip));
+      kernels_.gather({first + at, red.x_stride, 1}, image_.width, std::min(strip, bytes),
+                      rows + at);
+    }
+  }
+
+  const Image image_;
+  const Packing source_;
+  uint8_t* const unused_;
+};
+
 // One plane read downwards, a contiguous row at a time.
 class PlaneReader {
  public:
@@ -269,6 +313,9 @@ std::unique_ptr<Rows> chain(const Image& image, Resampling passes, bool must_be_
   const std::optional<Packing> packing = ImageRows::packing_of(image);
   if (packing && (packing->step == 1 || !must_be_planar)) {
     return std::make_unique<ImageRows>(image, *packing, demand);
+  }
+  if (const std::optional<Packing> turned = TurnedRows::packing_of(image)) {
+    return std::make_unique<TurnedRows>(image, *turned, demand, tools);
   }
   return std::make_unique<GatheredRows>(image, demand, tools);
 }

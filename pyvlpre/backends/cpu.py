@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import torch
 
 from pyvlpre import _cpu
-from pyvlpre.backends import memory
 from pyvlpre.backends.base import Work
-from pyvlpre.backends.tensors import as_array
+from pyvlpre.backends.tensors import as_array, empty
 from pyvlpre.errors import one_of
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.plan.stages import Plan
@@ -41,7 +40,7 @@ class CpuBackend:
         self.reason = "as PYVLPRE_ISA says" if forced else "the fastest that this processor has"
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        return memory.empty(shape, dtype)
+        return empty(shape, dtype)
 
     def run(self, work: Work, tensors: Sequence[torch.Tensor]) -> None:
         dtype = tensors[0].dtype

@@ -1,10 +1,11 @@
-"""Copying tensors about on any device.
+"""Making tensors on the host, and copying them about on any device.
 
 Note [torch's threads]
 torch splits a large copy on the CPU among OpenMP's threads. Once a process has done that, a child
 that it forks hangs at its own first try. So on the CPU, all copies here are made by numpy.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +13,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pyvlpre.backends import memory
 from pyvlpre.plan.items import Fill
+from pyvlpre.runtime import memory
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    if (size := math.prod(shape) * dtype.itemsize) < memory.HUGE_PAGE:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    return torch.frombuffer(memory.allocate(size), dtype=dtype).view(shape).detach()
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
@@ -48,6 +55,6 @@ def joined(parts: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
         return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
     shape = list(parts[0].shape)
     shape[axis] = sum(it.shape[axis] for it in parts)
-    result = memory.empty(tuple(shape), parts[0].dtype)
+    result = empty(tuple(shape), parts[0].dtype)
     np.concatenate([as_array(it) for it in parts], axis, out=as_array(result))
     return result

@@ -9,17 +9,12 @@ import click
 import torch
 
 from pyvlpre.cli import stock
-from pyvlpre.cli.options import require_device, source_of, with_job
+from pyvlpre.cli.options import require_device, source_of
 from pyvlpre.datasets.job import Job
 
 
-@click.command()
-@click.argument("file")
-@click.option("--rounds", type=click.IntRange(min=1), default=3, show_default=True)
-@with_job
 def bench(job: Job, file: str, rounds: int) -> None:
-    """Time pyvlpre and the stock code on a file, and compare their outputs."""
-    if job.dtype == torch.uint8:
+    if job.dtype == "uint8":
         raise click.UsageError("the stock code has no uint8 output")
     require_device(job)
     planned = job.run(job.plan(source := source_of(file))).planned
@@ -29,7 +24,7 @@ def bench(job: Job, file: str, rounds: int) -> None:
 
     def theirs() -> torch.Tensor:
         try:
-            return reference.run(stock.decode(file, frames)).to(job.device, job.dtype)
+            return reference.run(stock.decode(file, frames)).to(job.device, planned.recipe.dtype)
         except Exception as error:
             raise click.ClickException(f"the stock code fails on this file: {error}") from error
 
@@ -37,7 +32,7 @@ def bench(job: Job, file: str, rounds: int) -> None:
         return job.batch(source, video).pixel_values
 
     is_shrunk = any(it.float_shrink for it in first.stages)
-    tolerance = max(1e-6, torch.finfo(job.dtype).eps) if is_shrunk else 0
+    tolerance = max(1e-6, torch.finfo(planned.recipe.dtype).eps) if is_shrunk else 0
     difference = _difference(ours(), theirs(), tolerance)
     times = [(_seconds(theirs), _seconds(ours)) for _ in range(rounds)]
     slow, fast = (statistics.median(it) for it in zip(*times, strict=True))

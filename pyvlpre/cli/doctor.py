@@ -10,6 +10,7 @@ import torch
 import pyvlpre
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.media.gpu import nvdec
+from pyvlpre.media.image import native
 from pyvlpre.media.video.pyav import av
 from pyvlpre.plan.resampling import installed_pillow
 from pyvlpre.runtime.threads import num_threads
@@ -28,9 +29,7 @@ _OPTIONAL = {
 }
 
 
-@click.command()
 def doctor() -> None:
-    """Tell what this installation can do, and how to get what is missing."""
     codecs = [it for it in _CODECS if it in av.codecs_available]
     rows = {
         "pyvlpre": f"{pyvlpre.__version__}, Python {platform.python_version()}",
@@ -40,6 +39,8 @@ def doctor() -> None:
         "video": f"PyAV {av.__version__}, FFmpeg {av.ffmpeg_version_info}: {', '.join(codecs)}",
         "NVDEC": _nvdec(),
         "Pillow": f"{_version('pillow')}; like='pillow' means {installed_pillow()!r}",
+        "JPEG": _codec("jpeg", "libjpeg-turbo", "libjpeg-dev"),
+        "PNG": _codec("png", "libdeflate", "libdeflate-dev"),
         "torch": torch.__version__,
     }
     for name, (purpose, packages) in _OPTIONAL.items():
@@ -54,6 +55,14 @@ def _version(requirement: str) -> str | None:
         return importlib.metadata.version(requirement.partition("[")[0])
     except importlib.metadata.PackageNotFoundError:
         return None
+
+
+def _codec(format: str, library: str, package: str) -> str:
+    if native.extension(format):
+        return f"common files are decoded with {library}, and the others by Pillow"
+    return (
+        f"decoded by Pillow, which is slower; install {library} ({package}) and then pyvlpre again"
+    )
 
 
 def _cuda() -> str:

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-import torch
 
-from pyvlpre.backends import check_device
 from pyvlpre.datasets.job import Job
 from pyvlpre.media.source import Source, local_path, path_source
 from pyvlpre.plan.resampling import LIKES
 from pyvlpre.runtime.limits import Limits, set_limits
+from pyvlpre.runtime.tensors import ITEMSIZES
 
 _COUNT = {"type": click.IntRange(min=1), "metavar": "N"}
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -23,7 +22,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--max-tokens": {**_COUNT, "help": "Lower the detail until a file fits."},
     "--device": {"default": "cpu", "help": "cpu, cuda or cuda:N."},
     "--dtype": {
-        "type": click.Choice(["float32", "float16", "bfloat16", "uint8"]),
+        "type": click.Choice(list(ITEMSIZES)),
         "default": "float32",
     },
     "--like": {"type": click.Choice(LIKES), "help": "Whose arithmetic to match."},
@@ -40,13 +39,13 @@ def _set_limits(settings: tuple[str, ...]) -> None:
 
 
 def with_job(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options, and passes them on as the command's first argument."""
+    """Adds the options, and passes them on as the argument `job`."""
 
     @functools.wraps(command)
     def wrapper(limit: tuple[str, ...], **arguments: Any) -> None:
         names = [flag[2:].replace("-", "_") for flag in _OPTIONS]
         given = {name: arguments.pop(name) for name in names}
-        given |= {"dtype": getattr(torch, given["dtype"]), "num_frames": given.pop("frames")}
+        given["num_frames"] = given.pop("frames")
         try:
             if given["num_frames"] and given["fps"] is not None:
                 raise ValueError("--frames and --fps contradict each other; give only one")
@@ -56,7 +55,7 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
             job = Job.checked(**given)
         except ValueError as error:
             raise click.UsageError(str(error)) from error
-        command(job, **arguments)
+        command(job=job, **arguments)
 
     limit = click.option("--limit", multiple=True, metavar="NAME=N", help="Change a size limit.")
     result = limit(wrapper)
@@ -70,6 +69,8 @@ def source_of(file: str) -> Source:
 
 
 def require_device(job: Job) -> None:
+    from pyvlpre.backends import check_device
+
     try:
         check_device(job.device)
     except RuntimeError as error:

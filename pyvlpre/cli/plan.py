@@ -8,21 +8,15 @@ from typing import Any
 
 import click
 
-from pyvlpre.cli.options import source_of, with_job
+from pyvlpre.cli.options import source_of
 from pyvlpre.datasets.job import Job
 from pyvlpre.errors import MediaError
 from pyvlpre.media.video.index import VideoIndex
-from pyvlpre.pipeline.bad_inputs import outcome
-from pyvlpre.pipeline.recipe import Planned
-from pyvlpre.pipeline.running import Delegated
+from pyvlpre.pipeline.outcomes import outcome
+from pyvlpre.pipeline.recipe import Delegated, Planned
 
 
-@click.command()
-@click.argument("files", nargs=-1, required=True)
-@click.option("--json", "as_json", is_flag=True, help="Print a list with an object for each file.")
-@with_job
 def plan(job: Job, files: tuple[str, ...], as_json: bool) -> None:
-    """Tell what files will cost in tiles, tokens and bytes, from their headers."""
     reports: list[dict[str, Any]] = []
     for file in files:
         report = outcome(functools.partial(_report, job, file), file)

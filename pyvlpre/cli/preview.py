@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from pyvlpre.cli.options import require_device, source_of, with_job
+from pyvlpre.cli.options import require_device, source_of
 from pyvlpre.datasets.job import Job
 from pyvlpre.errors import writing
 from pyvlpre.pipeline.recipe import Planned
@@ -31,14 +31,9 @@ _WIDTH, _GAP, _CAPTION, _TITLE = 1600, 12, 24, 44
 _BACKGROUND, _TEXT, _LINES = "#202124", "#f1f3f4", "#ffe94a"
 
 
-@click.command()
-@click.argument("file")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True)
-@with_job
 def preview(job: Job, file: str, output: Path) -> None:
-    """Draw what the model will see, with its tile grid, frame numbers and times."""
     require_device(job)
-    planned = dataclasses.replace(job, dtype=torch.uint8).plan(source_of(file))
+    planned = dataclasses.replace(job, dtype="uint8").plan(source_of(file))
     if Image.registered_extensions().get(output.suffix.lower()) not in Image.SAVE:
         raise click.UsageError("--output must have an image's suffix, such as .png")
     if output.exists() and output.samefile(file):

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from pyvlpre.cli.cluster import on_ray
-from pyvlpre.cli.options import require_device, with_job
+from pyvlpre.cli.options import require_device
 from pyvlpre.datasets import manifest
 from pyvlpre.datasets.folder import Result, Results, convert, owning
 from pyvlpre.datasets.inputs import gather
@@ -18,28 +18,9 @@ from pyvlpre.runtime.prefetch import Prepared, map_ahead
 from pyvlpre.runtime.threads import num_threads
 
 
-@click.command()
-@click.argument("inputs", nargs=-1, required=True)
-@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), required=True)
-@click.option(
-    "--jobs", type=click.IntRange(min=1), metavar="N", help="How many files to work on at once."
-)
-@click.option(
-    "--ray",
-    "address",
-    is_flag=False,
-    flag_value="",
-    metavar="[ADDRESS]",
-    help="Work on a Ray cluster: that one, or else a running or a new local one.",
-)
-@with_job
 def run(
     job: Job, inputs: tuple[str, ...], output: Path, jobs: int | None, address: str | None
 ) -> None:
-    """Write a safetensors file for each input: files, folders, or lists (.txt, or - for stdin).
-
-    Running it again makes only what is missing or has changed.
-    """
     if address and Path(address).exists():
         raise click.UsageError(f"--ray took {address!r} for its address; put it after the inputs")
     if address is None:

@@ -1,14 +1,12 @@
-"""A model and one set of options, for images and videos alike."""
+"""A model and one set of options, for images and videos alike. Planning needs no torch."""
+
+from __future__ import annotations
 
 import functools
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from pyvlpre.backends import backend_for
-from pyvlpre.batch import Batch, contents_of
 from pyvlpre.datasets.key import settings_key
 from pyvlpre.datasets.kinds import is_video
 from pyvlpre.errors import one_of
@@ -19,10 +17,15 @@ from pyvlpre.media.source import Source
 from pyvlpre.media.video.reading import open_video, salvages
 from pyvlpre.pipeline import sampling
 from pyvlpre.pipeline.recipe import Planned, Recipe
-from pyvlpre.pipeline.running import Result, run
 from pyvlpre.plan.resampling import installed_pillow
-from pyvlpre.preprocessor import Preprocessor
 from pyvlpre.processors.checkpoints import load_family
+from pyvlpre.runtime.tensors import dtype_name
+
+if TYPE_CHECKING:
+    import torch
+
+    from pyvlpre.batch import Batch
+    from pyvlpre.pipeline.running import Result
 
 _SHARED = ("max_tiles", "max_tokens")
 
@@ -34,23 +37,23 @@ class Job:
     model: str
     family: Family
     device: str
-    dtype: torch.dtype
+    dtype: torch.dtype | str
     options: dict[str, Any]  # those of Preprocessor.video that were given
 
     @staticmethod
     def checked(
         model: str | os.PathLike[str],
         device: str | torch.device = "cpu",
-        dtype: torch.dtype = torch.float32,
+        dtype: torch.dtype | str = "float32",
         like: str | None = None,
         trust_remote_code: bool = False,
         **options: Any,
-    ) -> "Job":
+    ) -> Job:
         name = os.fspath(model)
         if name not in PRESETS and "/" not in name and not os.path.exists(name):  # noqa: PTH110
             raise ValueError(f"{name!r} is no folder, hub id or preset ({', '.join(PRESETS)})")
         family = PRESETS.get(name) or load_family(model, None, like, trust_remote_code)
-        family = Preprocessor._of(family, "cpu", dtype, like)._family
+        family = family.matching(like)
         given = {key: it for key, it in options.items() if it is not None}
         for key in given:
             one_of("an option", key, (*_SHARED, *sampling.OPTIONS, "on_damage"))
@@ -67,7 +70,7 @@ class Job:
             "model": self.model,
             "settings": settings_key(self.family),
             "like": like,
-            "dtype": str(self.dtype).removeprefix("torch."),
+            "dtype": dtype_name(self.dtype),
             **{key: it for key, it in self.options.items() if video or key in _SHARED},
         }
 
@@ -80,7 +83,12 @@ class Job:
         return recipe.plan(open_video(source, self.options.get("on_damage", "raise")))
 
     def run(self, planned: Planned) -> Result:
+        from pyvlpre.backends import backend_for
+        from pyvlpre.pipeline.running import run
+
         return run(planned, backend_for(self.device))
 
     def batch(self, source: Source, video: bool) -> Batch:
+        from pyvlpre.batch import Batch, contents_of
+
         return Batch(**contents_of(self.run(self.plan(source, video))))

@@ -1,15 +1,20 @@
 """What a model family provides, and what several of them share."""
 
 import functools
+import math
+import platform
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
-from pyvlpre.errors import Unsupported
+from pyvlpre.errors import Unsupported, one_of
 from pyvlpre.families.config import Checkpoint
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import BatchPlan, Item, collate
+from pyvlpre.plan.resampling import LIKES
 
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
@@ -31,8 +36,17 @@ class Clip(NamedTuple):
         """As transformers spreads frames, in float32; but never more than `count`."""
         gap = self.length / count
         start, end = gap / 2 * centred, self.length + gap
-        steps = torch.arange(start, end, gap, dtype=torch.float32, device="cpu")
-        return [min(self.first + step, self.last) for step in steps[:count].int().tolist()]
+        steps = _torch_arange(start, end, gap)[:count]
+        return [min(self.first + int(step), self.last) for step in steps.tolist()]
+
+
+def _torch_arange(start: float, end: float, step: float) -> NDArray[np.float32]:
+    """In float32. torch fills two vectors at a time, each from its first value once rounded."""
+    lanes = 8 if platform.machine() == "x86_64" else 4
+    places = np.arange(length := math.ceil((end - start) / step))
+    lane = places % lanes * (places < length - length % (2 * lanes))
+    firsts = (start + step * (places - lane)).astype(np.float32)
+    return (firsts.astype(np.float64) + step * lane).astype(np.float32)
 
 
 class Family:
@@ -43,6 +57,10 @@ class Family:
     def plan(self, size: Size) -> Item:
         """Of one image."""
         raise NotImplementedError
+
+    def matching(self: Any, like: str | None) -> "Family":
+        """With that library's arithmetic."""
+        return self if like is None else replace(self, like=one_of("like", like, LIKES))
 
     def samples(self, items: int) -> list[int] | None:
         """If the model's tensors have an axis of samples: how many of the items go in each."""

@@ -16,7 +16,7 @@ from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import is_video
 from pyvlpre.errors import MediaError
 from pyvlpre.media.source import Source, path_source
-from pyvlpre.pipeline.bad_inputs import outcome
+from pyvlpre.pipeline.outcomes import outcome
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.threads import set_num_threads
 

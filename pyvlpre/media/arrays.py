@@ -1,18 +1,25 @@
 """Arrays and tensors as pixels, without a copy."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from pyvlpre.errors import MediaError, one_of
 from pyvlpre.media.pixels import Pixels, strided_planes
 from pyvlpre.runtime import limits
+from pyvlpre.runtime.tensors import is_tensor
 
-Array = NDArray[Any] | torch.Tensor
+if TYPE_CHECKING:
+    import torch
+
+Array: TypeAlias = Union[NDArray[Any], "torch.Tensor"]
 
 _CHANNELS = (1, 3, 4)
+
+
+def is_array(value: object) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) or is_tensor(value)
 
 
 def array_pixels(array: Array, layout: str | None, name: str, stacked: bool = False) -> Pixels:
@@ -20,20 +27,20 @@ def array_pixels(array: Array, layout: str | None, name: str, stacked: bool = Fa
 
     If `stacked`, the first axis counts pictures.
     """
-    is_tensor = isinstance(array, torch.Tensor)
-    if array.dtype != (torch.uint8 if is_tensor else np.uint8):
+    of_torch = not isinstance(array, np.ndarray)
+    if str(array.dtype) != "torch.uint8" if of_torch else array.dtype != np.uint8:
         raise MediaError(f"{name}: pixels must be uint8, not {array.dtype}")
     count, *shape = array.shape if stacked else (1, *array.shape)
     if 0 in shape:
         raise MediaError(f"{name}: the image is empty: its shape is {tuple(shape)}")
     view: Any = array[..., None] if len(shape) == 2 else array
-    if _is_channels_first(tuple(shape), layout, is_tensor, name):
+    if _is_channels_first(tuple(shape), layout, of_torch, name):
         view = view.swapaxes(-3, -2).swapaxes(-2, -1)
     *_, height, width, channels = view.shape
     limits.check_size((width, height), name)
     if channels == 4:
         view, channels = _on_white(view), 3
-    *outer, y_stride, x_stride, channel_stride = view.stride() if is_tensor else view.strides
+    *outer, y_stride, x_stride, channel_stride = view.stride() if of_torch else view.strides
     stack_stride, channel_stride = sum(outer), channel_stride if channels == 3 else 0
     runs = (
         (count - 1) * stack_stride,
@@ -41,8 +48,8 @@ def array_pixels(array: Array, layout: str | None, name: str, stacked: bool = Fa
         (width - 1) * x_stride,
         2 * channel_stride,
     )
-    memory = view.as_strided((1 + sum(runs),), (1,)) if is_tensor else view
-    offset = 0 if is_tensor else -sum([run for run in runs if run < 0])
+    memory = view.as_strided((1 + sum(runs),), (1,)) if of_torch else view
+    offset = 0 if of_torch else -sum([run for run in runs if run < 0])
     planes = strided_planes(memory, (y_stride, x_stride, channel_stride), offset)
     return Pixels((width, height), planes, None, count, stack_stride)
 
@@ -68,21 +75,27 @@ def copied(array: Array) -> Array:
     """See Note [torch's threads], as for the next."""
     if isinstance(array, np.ndarray):
         return array.copy()
+    import torch
+
     is_plain = array.is_cpu and array.dtype == torch.uint8
     return torch.from_numpy(array.numpy().copy()) if is_plain else array.clone()
 
 
-def _on_white(rgba: Array) -> Array:
-    if isinstance(rgba, torch.Tensor) and rgba.is_cpu:
+def _on_white(rgba: Any) -> Array:
+    if is_tensor(rgba) and rgba.is_cpu:
+        import torch
+
         return torch.from_numpy(_on_white(rgba.numpy()))
-    wide: Any = rgba.int() if isinstance(rgba, torch.Tensor) else rgba.astype(np.uint16)
+    wide: Any = rgba.int() if is_tensor(rgba) else rgba.astype(np.uint16)
     alpha = wide[..., 3:]
     blended = (wide[..., :3] * alpha + 255 * (255 - alpha) + 127) // 255
-    return blended.byte() if isinstance(rgba, torch.Tensor) else blended.astype(np.uint8)
+    return blended.byte() if is_tensor(rgba) else blended.astype(np.uint8)
 
 
 def overlaps(pixels: Pixels, tensor: Any) -> bool:
     """Whether it is a plain, contiguous tensor that lies partly within an array's pixels."""
+    import torch
+
     is_plain = isinstance(tensor, torch.Tensor) and tensor.ndim and not tensor.requires_grad
     if not (is_plain and tensor.is_contiguous()):
         return False

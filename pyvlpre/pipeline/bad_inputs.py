@@ -1,36 +1,20 @@
-"""Going on past bad inputs."""
+"""Going on past bad images in a batch."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from pyvlpre.backends.base import Backend
-from pyvlpre.errors import MediaError, one_of
+from pyvlpre.errors import MediaError
 from pyvlpre.media.decoders import decode
 from pyvlpre.media.image.pictures import Picture, open_image
-from pyvlpre.pipeline.budget import BudgetError
+from pyvlpre.pipeline.outcomes import outcome
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.running import Result, run
 from pyvlpre.runtime.workers import in_parallel
-
-T = TypeVar("T")
-
-
-def reports_errors(on_error: str) -> bool:
-    return one_of("on_error", on_error, ("raise", "report")) == "report"
-
-
-def outcome(work: Callable[[], T], name: str) -> T | MediaError:
-    """The error comes without its traceback, which would keep half-made tensors alive."""
-    try:
-        return work()
-    except MediaError as error:
-        return type(error)(*error.args)
-    except BudgetError as error:
-        return MediaError(f"{name}: {error}")
 
 
 def run_readable(

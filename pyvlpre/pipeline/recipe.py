@@ -2,19 +2,22 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-import torch
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyvlpre.errors import MediaError, UnfitError, Unsupported, positive_int
 from pyvlpre.families.base import Family, UnfitSize, plan_image
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.pipeline.budget import BudgetError, largest_fitting
+from pyvlpre.pipeline.draft import with_drafts
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import BatchPlan, Item
 from pyvlpre.runtime import limits
+from pyvlpre.runtime.tensors import ITEMSIZES, dtype_name
+
+if TYPE_CHECKING:
+    import torch
 
 Media = Sequence[Picture] | VideoIndex
 
@@ -23,14 +26,15 @@ class Recipe(NamedTuple):
     """With the media, it determines the tensors."""
 
     family: Family
-    dtype: torch.dtype = torch.float32
+    element: str = "float32"
     max_tokens: int | None = None
     sampling: Sampling | None = None  # for video; pictures then count as the sampled frames
+    draft: bool = False
 
     @staticmethod
     def checked(
         family: Family,
-        dtype: torch.dtype,
+        dtype: "torch.dtype | str",
         max_tiles: int | None,
         max_tokens: int | None,
         sampling: Sampling | None = None,
@@ -41,7 +45,13 @@ class Recipe(NamedTuple):
         most = getattr(family, "max_tiles", None) or 1  # the search for a grid grows with it
         limits.check("tiles", most, f"a grid of up to {most} tiles")
         budget = None if max_tokens is None else positive_int("max_tokens", max_tokens)
-        return Recipe(family, dtype, budget, sampling)
+        return Recipe(family, dtype_name(dtype), budget, sampling)
+
+    @property
+    def dtype(self) -> "torch.dtype":
+        import torch  # estimates do without it
+
+        return getattr(torch, self.element)
 
     def plan(self, media: Media) -> "Planned":
         try:
@@ -55,7 +65,10 @@ class Recipe(NamedTuple):
     def _pictures(self, pictures: Sequence[Picture]) -> "Planned":
         sizes, most = tuple([picture.size for picture in pictures]), self.max_tokens
         if not self.sampling:
-            return Planned(self, pictures, *_plan_images(self.family, most, sizes))
+            family, plan = _plan_images(self.family, most, sizes)
+            if self.draft:
+                pictures, plan = with_drafts(pictures, plan)
+            return Planned(self, pictures, family, plan)
         if len(set(sizes)) > 1:
             raise MediaError(f"{pictures[0].name}: the video's frames differ in size")
         clip = _fitted(self.family, lambda it: it.plan_video(sizes[0], len(sizes), 1), most)
@@ -93,7 +106,14 @@ class Planned(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.plan.nbytes(self.recipe.dtype.itemsize)
+        return self.plan.nbytes(ITEMSIZES[self.recipe.element])
+
+
+class Delegated(Family):
+    """Other code makes its tensors, so its plans have sizes and counts, but no stages."""
+
+    def run(self, planned: Planned, backend: Any, decoder: str) -> Any:
+        raise NotImplementedError
 
 
 def _fitted(

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pyvlpre.backends import memory
 from pyvlpre.backends.base import Backend, Stack
-from pyvlpre.backends.tensors import copy, joined, write_fill
-from pyvlpre.families.base import Family
+from pyvlpre.backends.tensors import copy, empty, joined, write_fill
 from pyvlpre.media.arrays import overlaps
 from pyvlpre.media.decoders import decode
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.video.index import VideoIndex, scan_index
 from pyvlpre.media.video.seeking import Misprediction
-from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.pipeline.recipe import Delegated, Planned
 from pyvlpre.pipeline.traced import Journal
 from pyvlpre.plan.items import BatchPlan, Mask, Placement, collate
 from pyvlpre.runtime import limits, logger
@@ -42,16 +40,9 @@ class Result(NamedTuple):
                 inputs[name] = list(value)  # plans are shared
             else:  # a large mask is a broadcast of a small one, and only that has to travel
                 small = torch.from_numpy(value.make() if isinstance(value, Mask) else value.copy())
-                where = memory if name in on_host else self.backend
-                inputs[name] = copy(where.empty(value.shape, small.dtype), small)
+                make = empty if name in on_host else self.backend.empty
+                inputs[name] = copy(make(value.shape, small.dtype), small)
         return inputs
-
-
-class Delegated(Family):
-    """Other code makes its tensors, so its plans have sizes and counts, but no stages."""
-
-    def run(self, planned: Planned, backend: Backend, decoder: str) -> Result:
-        raise NotImplementedError
 
 
 def run(

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from pyvlpre.errors import FrameIndexError, finite_number, one_of, positive_int
 from pyvlpre.families.base import Clip, Family
+from pyvlpre.media.arrays import is_array
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.runtime import limits
 
@@ -22,7 +22,7 @@ _SLACK = 1e-6  # of a second or a frame: covers floating-point error and nothing
 
 
 def as_indices(indices: Any) -> list[int]:
-    if isinstance(indices, np.ndarray | torch.Tensor):
+    if is_array(indices):
         limits.check("frames", math.prod(indices.shape), "the number of indices")
     listed = indices.tolist() if hasattr(indices, "tolist") else indices
     if not isinstance(listed, Iterable) or isinstance(listed, str | bytes):

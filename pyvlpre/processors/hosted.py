@@ -17,8 +17,8 @@ from pyvlpre.backends.base import Backend
 from pyvlpre.errors import MediaError, Unsupported
 from pyvlpre.families.base import Clip, UnfitSize, plan_image
 from pyvlpre.media.video.index import VideoIndex
-from pyvlpre.pipeline.recipe import Planned
-from pyvlpre.pipeline.running import Delegated, Result
+from pyvlpre.pipeline.recipe import Delegated, Planned
+from pyvlpre.pipeline.running import Result
 from pyvlpre.pipeline.sampling import as_indices
 from pyvlpre.pipeline.traced import Frames, Journal, Recording
 from pyvlpre.plan import Size

@@ -3,10 +3,9 @@
 import functools
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-
-import torch
 
 from pyvlpre.errors import environment_int, positive_int
 
@@ -31,7 +30,7 @@ def num_threads() -> int:
     if requested := environment_int("PYVLPRE_NUM_THREADS", least=1):
         return min(requested, _MOST)
     cores = min(_allowed_cores(), quota_cores(_ROOT) or _MOST)
-    worker = torch.utils.data.get_worker_info()
+    worker = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", lambda: None)()
     return max(1, cores // worker.num_workers) if worker else cores
 
 

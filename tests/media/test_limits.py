@@ -16,8 +16,8 @@ from PIL import Image
 
 import pyvlpre
 from pyvlpre import LimitError, Preprocessor, probe, read_frames, read_image, resize, set_limits
-from pyvlpre.backends import memory
 from pyvlpre.integrations.internvl import load_image, load_video
+from pyvlpre.runtime import memory
 from tests.support.clips import write_clip
 from tests.support.helpers import FAMILIES, ROOT, encoded, noise, noise_image
 
@@ -62,7 +62,7 @@ TOO_MUCH = {
 
 @pytest.mark.parametrize("message", TOO_MUCH)
 def test_too_much_is_refused_before_any_output_is_allocated(clip, monkeypatch, message):
-    monkeypatch.setattr(memory, "empty", None)
+    monkeypatch.setattr(memory, "allocate", None)
     with pytest.raises(LimitError, match=message):
         TOO_MUCH[message](clip)
 

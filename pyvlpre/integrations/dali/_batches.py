@@ -16,9 +16,9 @@ from pyvlpre.media.gpu.dali.pipelines import DaliError, Decoder, Sample
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.source import as_source
 from pyvlpre.media.video.seeking import Misprediction
-from pyvlpre.pipeline.bad_inputs import outcome
-from pyvlpre.pipeline.recipe import Planned
-from pyvlpre.pipeline.running import Delegated, Result, execute
+from pyvlpre.pipeline.outcomes import outcome
+from pyvlpre.pipeline.recipe import Delegated, Planned
+from pyvlpre.pipeline.running import Result, execute
 from pyvlpre.plan.items import BatchPlan, starts
 from pyvlpre.preprocessor import Preprocessor
 from pyvlpre.runtime import logger

@@ -17,7 +17,7 @@ from pyvlpre.media.gpu.dali.pipelines import Decoder, library
 from pyvlpre.media.source import SourceLike, as_source, is_source
 from pyvlpre.media.video.reading import salvages
 from pyvlpre.pipeline import sampling
-from pyvlpre.pipeline.bad_inputs import outcome, reports_errors
+from pyvlpre.pipeline.outcomes import outcome, reports_errors
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.preprocessor import Preprocessor
 from pyvlpre.runtime.prefetch import Prepared, map_ahead

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 
 from pyvlpre.errors import MediaError, SourceTypeError
-from pyvlpre.media.arrays import Array, array_pixels, copied
-from pyvlpre.media.image import formats, internals, pillow
+from pyvlpre.media.arrays import Array, array_pixels, copied, is_array
+from pyvlpre.media.image import formats, internals, native, pillow
 from pyvlpre.media.pixels import UPRIGHT, Arrivals, Orientation, Pixels
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
 from pyvlpre.plan import Size
-from pyvlpre.runtime import limits
+from pyvlpre.runtime import limits, logger
+from pyvlpre.runtime.tensors import is_tensor
 from pyvlpre.runtime.workers import arrivals
 
 ImageLike = SourceLike | Image.Image | Array
@@ -60,7 +60,7 @@ def list_images(
     several: Any = values
     if isinstance(values, np.ndarray) and values.dtype.kind in "OTU":  # of paths, say
         several = values.ravel().tolist()
-    elif isinstance(values, np.ndarray | torch.Tensor):
+    elif is_array(values):
         several = values if values.ndim == 4 else [values]
     elif is_source(values) or not isinstance(values, Iterable):
         several = [values]
@@ -78,7 +78,7 @@ def _taken(value: Any, layout: str | None, style: Style, label: str, sizes_only:
     try:
         if is_source(value):
             return as_source(value, label)  # type: ignore[return-value]
-        if isinstance(value, np.ndarray | torch.Tensor) and not sizes_only:
+        if is_array(value) and not sizes_only:
             value = copied(value)
         if (
             isinstance(value, Image.Image)
@@ -103,7 +103,7 @@ def open_images(
     sizes_only: bool = False,
 ) -> list[Picture]:
     """A batch on a GPU is opened once: the same picture, a stack, stands for each of its images."""
-    if isinstance(values, torch.Tensor) and values.is_cuda and values.ndim == 4 and len(values):
+    if is_tensor(values) and values.is_cuda and values.ndim == 4 and len(values):
         stack = array_pixels(values, layout, "image 0", stacked=True)
         picture = Picture("image 0", stack.size, lambda: stack, in_memory=True, is_stack=True)
         return [picture] * stack.stack_height
@@ -126,7 +126,7 @@ def open_image(
         raise value
     if isinstance(value, Picture):
         return value
-    if isinstance(value, np.ndarray | torch.Tensor):
+    if is_array(value):
         pixels = array_pixels(value, layout, label)
         return Picture(label, pixels.size, lambda: pixels, in_memory=True)
     if isinstance(value, Image.Image):
@@ -189,25 +189,59 @@ def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
     return Picture(name, orientation.of_size(image.size), load, in_memory=plain and one_block)
 
 
-def _from_source(source: Source, style: Style) -> Picture:
-    # The file is opened twice, so that a long list of images does not hold as many descriptors.
+class _Header(NamedTuple):
+    size: Size  # as stored
+    orientation: Orientation = UPRIGHT
+    format: str = "JPEG"  # for a JPEG only if it is grey or colour, and not CMYK
+
+
+def _header(source: Source, style: Style) -> _Header:
     with source.open() as file, pillow.reporting(source.name):
-        header = formats.open_header(file, source)
-        stored_size = header.size
-        orientation = pillow.exif_orientation(header) if style.exif else UPRIGHT
-        is_jpeg = header.format in ("JPEG", "MPO") and header.mode in ("RGB", "L")
-        jpeg = (source, orientation) if is_jpeg else None
-        has_more_pages = style.own and formats.has_more_pages(header)
+        if size := native.bare_jpeg_size(file):
+            limits.check_size(size, source.name)
+            return _Header(size)
+        image = formats.open_header(file, source)
+        orientation = pillow.exif_orientation(image) if style.exif else UPRIGHT
+        is_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
+        header = _Header(
+            image.size, orientation, "JPEG" if is_jpeg else "PNG" * (image.format == "PNG")
+        )
+        has_more_pages = style.own and formats.has_more_pages(image)
     if has_more_pages:
         warnings.warn(f"{source.name} has several pages; only the first is used", stacklevel=1)
+    return header
 
-    def load() -> Pixels:
-        with source.open() as file, pillow.reporting(source.name):
+
+def _from_source(source: Source, style: Style) -> Picture:
+    # The file is opened twice, so that a long list of images does not hold as many descriptors.
+    header = _header(source, style)
+    jpeg = (source, header.orientation) if header.format == "JPEG" else None
+    load = functools.partial(_load, source, style, header)
+    return Picture(source.name, header.orientation.of_size(header.size), load, False, jpeg)
+
+
+def drafted(picture: Picture, divisor: int) -> Picture:
+    """A plain JPEG, with its sides divided by 2, 4 or 8 as it is decoded."""
+    load = functools.partial(picture.load, divisor)  # type: ignore[call-arg]
+    return picture._replace(size=native.reduced(picture.size, divisor), load=load, jpeg=None)
+
+
+def _load(source: Source, style: Style, header: _Header, divisor: int = 1) -> Pixels:
+    with source.open() as file, pillow.reporting(source.name):
+        pixels = None
+        if header.format == "JPEG":
+            pixels = native.decode_jpeg(file, header.size, divisor)
+        elif header.format == "PNG":
+            pixels = native.decode_png(file, header.size, style.flatten)
+        logger.debug("%s: decoded by %s", source.name, "our own codec" if pixels else "Pillow")
+        if not pixels:
+            file.seek(0)
             image = formats.open_header(file, source)
+            if divisor > 1:
+                image.draft(None, (header.size[0] // divisor, header.size[1] // divisor))
             internals.allocate(image)
             internals.load_strictly(image) if style.own else image.load()
-            if image.size != stored_size:
+            if image.size != native.reduced(header.size, divisor):
                 raise source.error("the image does not have the size that its header gave")
-            return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
-
-    return Picture(source.name, orientation.of_size(stored_size), load, False, jpeg)
+            pixels = pillow.pillow_pixels(style.flatten(image))
+    return pixels.oriented(header.orientation)

@@ -16,6 +16,7 @@ from pyvlpre.media.image import internals
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _AFFECTING_PIXELS = (b"tRNS", b"acTL", b"fcTL", b"fdAT")  # of those that a decoder may ignore
+_CHANNELS = {0: 1, 2: 3, 6: 4}  # by the type of colour
 _TEXTS = (b"tEXt", b"zTXt", b"iTXt")
 _KEYWORDS = (b"Raw profile type exif\0", b"XML:com.adobe.xmp\0", b"exif\0")
 
@@ -58,6 +59,21 @@ def orientation_info(file: BinaryIO) -> dict[Any, Any]:
         return _orientation(file, _metadata(file))
     finally:
         file.seek(position)
+
+
+def plain_stream(content: bytes, size: tuple[int, int]) -> tuple[bytes, int] | None:
+    """The compressed rows and the channels of a still image with 8-bit grey, RGB or RGBA."""
+    chunks = list(_chunks(io.BytesIO(content)))
+    names = [name for name, _ in itertools.groupby(it.name for it in chunks)]
+    needed = [it for it in names if not it[:1].islower() or it in _AFFECTING_PIXELS]
+    if needed != [b"IHDR", b"IDAT"] or names[0] != b"IHDR" or chunks[1].name == b"IHDR":
+        return None
+    *stated, depth, colour, others = struct.unpack_from(">IIBB3s", content, 16)
+    if (tuple(stated), depth, others) != (size, 8, bytes(3)) or colour not in _CHANNELS:
+        return None
+    view = memoryview(content)
+    parts = [view[start + 8 : end - 4] for name, start, end in chunks if name == b"IDAT"]
+    return b"".join(parts), _CHANNELS[colour]
 
 
 def opened(file: BinaryIO) -> Any:

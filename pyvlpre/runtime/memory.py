@@ -1,22 +1,21 @@
-"""Host memory for large outputs.
+"""Host memory for large outputs and decoded images.
 
 Getting fresh pages from the system can cost several times more than filling them, above all in a
-virtual machine. So outputs get huge pages, and the memory of one that has been freed serves a later
-one. Idle memory is bounded, and marked so that the system may take it back when it needs to.
+virtual machine. So large arrays get huge pages, and the memory of one that has been freed serves a
+later one. Idle memory is bounded, and marked so that the system may take it back when it must.
 """
 
 import contextlib
-import math
 import mmap
 import os
 import weakref
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
 from pyvlpre.errors import environment_int
 
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 
 # Oldest first. Blocks come back from finalisers, which may run in the middle of any code here, so
 # there is no lock: whoever succeeds in removing a block from the list owns it.
@@ -24,15 +23,15 @@ _idle: list[mmap.mmap] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    size = math.prod(shape) * dtype.itemsize
-    if size < _HUGE_PAGE:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+def allocate(size: int) -> NDArray[np.uint8]:
+    """The memory is free again when the last view of the array has died."""
+    if size < HUGE_PAGE:
+        return np.empty(size, np.uint8)
     limit = environment_int("PYVLPRE_REUSE_MB", least=0)
     block = _reuse(size) or _map(size)
-    owner = np.frombuffer(block, np.uint8, size)  # lives until the last view of the tensor dies
+    owner = np.frombuffer(block, np.uint8, size)
     weakref.finalize(owner, _retire, block, (1024 if limit is None else limit) << 20).atexit = False
-    return torch.frombuffer(owner, dtype=dtype).view(shape).detach()
+    return owner
 
 
 def _claim(block: mmap.mmap) -> bool:
@@ -51,7 +50,7 @@ def _reuse(size: int) -> mmap.mmap | None:
 def _map(size: int) -> mmap.mmap:
     _release(size)  # so that keeping idle blocks does not raise the peak
     try:
-        block = mmap.mmap(-1, -(-size // _HUGE_PAGE) * _HUGE_PAGE, mmap.MAP_PRIVATE)
+        block = mmap.mmap(-1, -(-size // HUGE_PAGE) * HUGE_PAGE, mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"cannot allocate {size} bytes for the output") from error
     _advise(block, "MADV_HUGEPAGE")

@@ -3,7 +3,8 @@ import io
 import pytest
 import torch
 
-from pyvlpre.backends import memory
+from pyvlpre.backends.tensors import empty
+from pyvlpre.runtime import memory
 
 MB = 1 << 20
 
@@ -14,7 +15,7 @@ def _no_idle_blocks():
 
 
 def allocate(megabytes):
-    return memory.empty((megabytes, MB), torch.uint8)
+    return empty((megabytes, MB), torch.uint8)
 
 
 def idle_megabytes():
@@ -50,7 +51,7 @@ def test_idle_memory_is_bounded(monkeypatch):
 
 
 def test_it_is_an_ordinary_tensor():
-    tensor = memory.empty((3, MB + 1), torch.bfloat16).fill_(2)
+    tensor = empty((3, MB + 1), torch.bfloat16).fill_(2)
     assert tensor.untyped_storage().nbytes() == tensor.nbytes
     torch.save(tensor, file := io.BytesIO())
     assert torch.equal(torch.load(io.BytesIO(file.getvalue())), tensor.share_memory_())

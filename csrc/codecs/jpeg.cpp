@@ -1,0 +1,256 @@
+#include "codecs/jpeg.h"
+
+#include <algorithm>
+#include <csetjmp>
+#include <cstdio>
+#include <mutex>
+#include <numeric>
+#include <string>
+
+// It needs <cstdio> before it.
+#include <jpeglib.h>
+
+#include "core/check.h"
+
+#if LIBJPEG_TURBO_VERSION_NUMBER < 2001000
+#error "other libraries give other pixels, and earlier versions cannot skip rows reliably"
+#endif
+
+namespace pyvlpre::codecs {
+namespace {
+
+constexpr int kLeastPixelsForAThread = 1 << 18;
+constexpr int kMostSkippers = 3;  // each repeats the entropy decoding, for ever less gain
+constexpr int kStep = 32;         // rows between looks at the other threads; whole units
+
+struct Trouble {};
+
+struct Job {
+  std::string_view file;
+  JpegLayout layout;
+  JpegTarget target;
+
+  int reduced(int length) const { return ceil_div(length, target.divisor); }
+  int height() const { return reduced(layout.height); }
+  size_t row_bytes() const { return size_t(reduced(layout.width)) * layout.channels; }
+};
+
+// Reads the file downwards from its top, or from a restart marker that begins a row of units. For
+// that, the library is shown a file that has only the rows from there on.
+class Decoder {
+ public:
+  Decoder(const Job& job, int unit_row, size_t offset)
+      : job_(job),
+        top_(job.reduced(unit_row * job.layout.unit_height)),
+        header_(job.file.substr(0, job.layout.scan_at)),
+        scan_(job.file.substr(offset)) {
+    const int height = job.layout.height - unit_row * job.layout.unit_height;
+    header_[job.layout.height_at] = static_cast<char>(height >> 8);
+    header_[job.layout.height_at + 1] = static_cast<char>(height);
+    state_.err = jpeg_std_error(&errors_);
+    state_.client_data = this;
+    errors_.error_exit = [](j_common_ptr state) { of(state).fail(); };
+    errors_.emit_message = [](j_common_ptr state, int level) {
+      if (level < 0) of(state).fail();
+    };
+    supply(header_);
+    source_.init_source = source_.term_source = [](j_decompress_ptr) {};
+    source_.fill_input_buffer = next_piece;
+    source_.skip_input_data = skip_bytes;
+    source_.resync_to_restart = accept_restart;
+  }
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() { jpeg_destroy_decompress(&state_); }
+
+  void start() {
+    guarded([&] {
+      jpeg_create_decompress(&state_);
+      state_.src = &source_;
+      jpeg_read_header(&state_, TRUE);
+      state_.scale_num = 1;
+      state_.scale_denom = job_.target.divisor;
+      jpeg_start_decompress(&state_);
+    });
+    const bool is_usual = job_.layout.channels == 1 || state_.jpeg_color_space == JCS_YCbCr;
+    if (!is_usual || size_t{state_.output_width} * state_.output_components != job_.row_bytes() ||
+        top_ + static_cast<int>(state_.output_height) != job_.height()) {
+      throw Trouble();
+    }
+  }
+
+  int row() const { return top_ + static_cast<int>(state_.output_scanline); }
+
+  // The entropy decoding remains, which is about half of the work.
+  void skip_to(int y) {
+    if (y > row()) guarded([&] { jpeg_skip_scanlines(&state_, y - row()); });
+  }
+
+  void read_to(int end) {
+    guarded([&] {
+      while (row() < end) {
+        JSAMPROW rows[4];
+        const int count = std::min(end - row(), 4);
+        for (int i = 0; i < count; ++i)
+          rows[i] = job_.target.pixels + (row() + i) * job_.row_bytes();
+        jpeg_read_scanlines(&state_, rows, count);
+      }
+      if (end == job_.height()) jpeg_finish_decompress(&state_);
+    });
+  }
+
+ private:
+  template <typename State>
+  static Decoder& of(State* state) {
+    return *static_cast<Decoder*>(state->client_data);
+  }
+
+  // `calls` must hold nothing that has a destructor.
+  template <typename Calls>
+  void guarded(Calls calls) {
+    if (setjmp(escape_)) throw Trouble();
+    calls();
+  }
+  [[noreturn]] void fail() { std::longjmp(escape_, 1); }
+
+  void supply(std::string_view bytes) {
+    source_.next_input_byte = reinterpret_cast<const JOCTET*>(bytes.data());
+    source_.bytes_in_buffer = bytes.size();
+  }
+
+  static boolean next_piece(j_decompress_ptr state) {
+    Decoder& self = of(state);
+    if (self.scan_.empty()) self.fail();
+    self.supply(self.scan_);
+    self.scan_ = {};
+    return TRUE;
+  }
+
+  static void skip_bytes(j_decompress_ptr state, long count) {
+    if (count < 0 || static_cast<size_t>(count) > state->src->bytes_in_buffer) of(state).fail();
+    state->src->next_input_byte += count;
+    state->src->bytes_in_buffer -= count;
+  }
+
+  // Below the top, the markers' numbers do not begin at 0. Their order has been checked.
+  static boolean accept_restart(j_decompress_ptr state, int) {
+    if (of(state).top_ == 0 || (state->unread_marker & ~7) != JPEG_RST0) of(state).fail();
+    state->unread_marker = 0;
+    return TRUE;
+  }
+
+  const Job& job_;
+  const int top_;
+  std::string header_;
+  std::string_view scan_;
+  jpeg_decompress_struct state_{};
+  jpeg_error_mgr errors_{};
+  jpeg_source_mgr source_{};
+  std::jmp_buf escape_;
+};
+
+// Each part starts above its first row, whose colours are smoothed with those of the row before.
+void decode_from_restarts(const Job& job, const std::vector<size_t>& offsets, int period,
+                          int threads, cpu::ParallelFor parallel_for) {
+  const JpegLayout& layout = job.layout;
+  const int columns = ceil_div(layout.width, layout.unit_width);
+  const int rows = ceil_div(layout.height, layout.unit_height);
+  const int each =
+      round_up(ceil_div(rows, std::max(threads, std::min(4 * threads, rows / 24))), period);
+  const auto row_of = [&](int part) {
+    return part ? std::min(job.reduced((part * each + 1) * layout.unit_height), job.height()) : 0;
+  };
+  parallel_for(ceil_div(rows - 1, each), threads, [&](size_t task) {
+    const int part = static_cast<int>(task), top = part * each;
+    Decoder decoder(job, top, offsets[top * columns / layout.restart_interval]);
+    decoder.start();
+    decoder.skip_to(row_of(part));
+    decoder.read_to(row_of(part + 1));
+  });
+}
+
+// Without restart markers, a further thread skips rows until it is far enough ahead of the lowest
+// one to take a fair share of what is left. So a thread that starts late costs nothing.
+class Relay {
+ public:
+  Relay(const Job& job, int threads) : job_(job), ends_(threads, job.height()) {}
+
+  void run(size_t thread) {
+    if (thread > 0 && !join()) return;
+    Decoder decoder(job_, 0, job_.layout.scan_at);
+    decoder.start();
+    while (thread > 0) {
+      const std::optional<int> start = try_to_take_over(thread, decoder.row());
+      if (!start) return;
+      if (*start == decoder.row()) break;
+      decoder.skip_to(*start);
+    }
+    for (int end; (end = claim(thread, decoder.row())) > decoder.row();) decoder.read_to(end);
+  }
+
+ private:
+  bool join() {
+    const std::lock_guard lock(mutex_);
+    ++skippers_;
+    return claimed_ < job_.height();
+  }
+
+  // The row from which it may. That moves on while the thread skips to it, ever more slowly.
+  std::optional<int> try_to_take_over(size_t thread, int row) {
+    const std::lock_guard lock(mutex_);
+    const int fair = claimed_ + (job_.height() - claimed_) / (skippers_ + 1) / kStep * kStep;
+    if (job_.height() - std::max(row, fair) < 2 * kStep) return {};
+    if (row < fair) return fair;
+    --skippers_;
+    ends_[lowest_] = claimed_ = row;
+    lowest_ = thread;
+    return row;
+  }
+
+  int claim(size_t thread, int row) {
+    const std::lock_guard lock(mutex_);
+    const int end = std::min(row + kStep, ends_[thread]);
+    if (thread == lowest_) claimed_ = end;
+    return end;
+  }
+
+  const Job& job_;
+  std::mutex mutex_;
+  std::vector<int> ends_;
+  size_t lowest_ = 0;  // the thread that has the last row
+  int claimed_ = 0;    // where the rows end that it has begun
+  int skippers_ = 0;
+};
+
+}  // namespace
+
+bool decode_jpeg(std::string_view file, const JpegLayout& layout, JpegTarget target, int threads,
+                 cpu::ParallelFor parallel_for) {
+  const Job job{file, layout, target};
+  const int rows = ceil_div(layout.height, layout.unit_height), interval = layout.restart_interval;
+  const int64_t worthwhile = int64_t{layout.width} * layout.height / kLeastPixelsForAThread;
+  threads =
+      static_cast<int>(std::max<int64_t>(1, std::min<int64_t>({threads, worthwhile, rows / 4})));
+  // After so many rows of units, a restart marker begins a row again.
+  const int period = interval / std::gcd(interval, ceil_div(layout.width, layout.unit_width));
+  const bool may_restart = threads > 1 && period <= rows / 4;
+  try {
+    if (const auto offsets = may_restart ? restart_offsets(file, layout) : std::vector<size_t>();
+        !offsets.empty()) {
+      decode_from_restarts(job, offsets, period, threads, parallel_for);
+    } else {
+      const int count = std::min(threads, 1 + kMostSkippers);
+      Relay relay(job, count);
+      if (count == 1) {
+        relay.run(0);
+      } else {
+        parallel_for(count, threads, [&](size_t thread) { relay.run(thread); });
+      }
+    }
+  } catch (const Trouble&) {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace pyvlpre::codecs

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def header(start: bytes, /) -> tuple[tuple[int, int], int, bool] | None: ...
+def decode(file: bytes, target: NDArray[Any], divisor: int, threads: int, /) -> bool: ...

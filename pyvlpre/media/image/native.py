@@ -1,0 +1,83 @@
+"""The common forms of JPEG and PNG, decoded by the optional extensions. The pixels are Pillow's.
+
+Each function returns None for any other file, and at any sign of trouble. Pillow then takes it.
+"""
+
+import functools
+import importlib
+import os
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+from PIL import Image, features
+
+from pyvlpre.media.image import pillow, png
+from pyvlpre.media.pixels import Pixels, strided
+from pyvlpre.plan import Size
+from pyvlpre.runtime import logger, memory
+from pyvlpre.runtime.workers import threads_per_task
+
+_SHORT_HEADER = 4096
+_MOST_METADATA = 32 << 20
+
+
+@functools.cache
+def extension(format: str) -> Any:
+    """None if it has not been built, or its library has gone."""
+    if format == "jpeg" and not features.check_feature("libjpeg_turbo"):
+        return None  # this Pillow gives other pixels
+    try:
+        return importlib.import_module(f"pyvlpre._{format}")
+    except ImportError as error:
+        logger.debug("Pillow will decode every %s file: %s", format.upper(), error)
+        return None
+
+
+def bare_jpeg_size(file: BinaryIO) -> Size | None:
+    """Of a file with no metadata that could turn it. Pillow takes ten times as long to tell."""
+    if not (jpeg := extension("jpeg")):
+        return None
+    found = jpeg.header(file.read(_SHORT_HEADER))
+    file.seek(0)
+    return found[0] if found and not found[2] else None
+
+
+def reduced(size: Size, divisor: int) -> Size:
+    return -(-size[0] // divisor), -(-size[1] // divisor)
+
+
+def _content(file: BinaryIO, size: Size) -> bytes:
+    """Without whatever has been appended to a file that is far longer than its image."""
+    length = min(file.seek(0, os.SEEK_END), 8 * size[0] * size[1] + _MOST_METADATA)
+    file.seek(0)
+    return file.read(length)
+
+
+def decode_jpeg(file: BinaryIO, size: Size, divisor: int = 1) -> Pixels | None:
+    if not (jpeg := extension("jpeg")):
+        return None
+    found = jpeg.header(content := _content(file, size))
+    if not found or found[0] != size:
+        return None
+    (width, height), channels = reduced(size, divisor), found[1]
+    rows = memory.allocate(width * height * channels)
+    if not jpeg.decode(content, rows, divisor, threads_per_task()):
+        return None
+    return strided(rows, (width, height), (width * channels, channels, int(channels > 1)))
+
+
+def decode_png(
+    file: BinaryIO, size: Size, flatten: Callable[[Image.Image], Image.Image]
+) -> Pixels | None:
+    if not extension("png") or not (found := png.plain_stream(_content(file, size), size)):
+        return None
+    (stream, channels), (width, height) = found, size
+    stride = 1 + width * channels
+    rows = memory.allocate(stride * height + 1)  # Pillow wants as long a last row as the others
+    is_sound, is_opaque = extension("png").decode(stream, rows[:-1], width, height, channels)
+    if is_opaque:
+        return strided(rows, size, (stride, channels, int(channels > 1)), offset=1)
+    if not is_sound:
+        return None
+    image = Image.frombuffer("RGBA", size, rows[1:], "raw", "RGBA", stride, 1)  # type: ignore[arg-type]
+    return pillow.pillow_pixels(flatten(image))

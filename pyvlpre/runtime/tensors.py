@@ -1,0 +1,19 @@
+"""Dealing with torch's objects without importing torch, which takes seconds."""
+
+import sys
+from typing import TYPE_CHECKING, TypeGuard
+
+from pyvlpre.errors import one_of
+
+if TYPE_CHECKING:
+    import torch
+
+ITEMSIZES = {"float32": 4, "float16": 2, "bfloat16": 2, "uint8": 1}
+
+
+def is_tensor(value: object) -> "TypeGuard[torch.Tensor]":
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def dtype_name(dtype: "torch.dtype | str") -> str:
+    return one_of("dtype", str(dtype).removeprefix("torch."), ITEMSIZES)
