@@ -36,7 +36,7 @@ def peer_frames(clip: Path, count: int) -> Any:
     return decoder.get_frames_at(indices).data
 
 
-def peer_tiles(frames: torch.Tensor, max_tiles: int) -> Any:
+def peer_tiles(frames: Any, max_tiles: int) -> Any:
     options = {"crop_to_patches": max_tiles > 1, "max_patches": max_tiles}
     return PEER(list(frames), return_tensors="pt", **options)["pixel_values"]
 

@@ -106,6 +106,8 @@ def main() -> None:
     path, rounds = media.input_file(arguments, "photo"), arguments.rounds
     photo = Image.open(path).convert("RGB")
     rows = {family: classes(f"{family}, one photo", family, photo, rounds) for family in FAMILIES}
+    for family in FAMILIES:
+        rows[f"{family}, file"] = classes(f"{family}, its file", family, str(path), rounds)
     with tempfile.TemporaryDirectory() as folder:
         files = [shutil.copy(path, f"{folder}/{number}.jpg") for number in range(32)]
         rows["files"] = classes("InternVL, 32 JPEG files", "InternVL", files, max(1, rounds // 5))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from pyvlpre.media.image.pictures import load_all, open_images
 from pyvlpre.media.video.reading import open_video
 from pyvlpre.media.video.seeking import RunDecoder, runs_for
 from pyvlpre.runtime.workers import arrivals
@@ -19,6 +20,17 @@ def memory(source_bytes: int, output_bytes: int) -> Callable[[], None]:
     def run() -> None:
         source.sum()
         output.zero_()
+
+    return run
+
+
+def image_decoding(paths: Sequence[Path]) -> Callable[[], None]:
+    """Decodes the files on every thread, with their headers already read."""
+    pictures = open_images(paths)
+
+    def run() -> None:
+        for _ in load_all(pictures):
+            pass
 
     return run
 

@@ -64,6 +64,28 @@ void pack(const std::vector<std::pair<py::object, int64_t>>& sources, py::handle
   });
 }
 
+// The leading fields of the structure in Arrow's C data interface.
+struct ArrowArray {
+  int64_t length, null_count, offset, n_buffers, n_children;
+  void** buffers;
+  ArrowArray** children;
+};
+
+// The bytes of an exported array, which stays alive for as long as this does.
+struct Exported {
+  py::capsule owner;
+  void* data;
+  int64_t size;
+};
+
+std::optional<Exported> exported(const py::capsule& capsule, int64_t size) {
+  const auto* array = static_cast<ArrowArray*>(PyCapsule_GetPointer(capsule.ptr(), "arrow_array"));
+  if (!array) throw py::error_already_set();
+  if (array->n_children) array = array->children[0];
+  if (array->length != size || array->offset != 0 || array->n_buffers != 2) return {};
+  return Exported{capsule, array->buffers[1], size};
+}
+
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const cpu::Kernels* kernels : cpu::available_kernels()) names.push_back(kernels->name);
@@ -76,6 +98,10 @@ PYBIND11_MODULE(_cpu, module) {
   bind_program<cpu::CompiledProgram>(module);
   module.def("run", run);
   module.def("pack", pack);
+  module.def("exported", exported);
+  py::class_<Exported>(module, "Exported", py::buffer_protocol()).def_buffer([](Exported& it) {
+    return py::buffer_info(static_cast<const uint8_t*>(it.data), it.size);
+  });
   module.def("instruction_sets", instruction_sets);
   module.attr("parallel_for") = py::capsule(reinterpret_cast<void*>(&cpu::parallel_for));
 }

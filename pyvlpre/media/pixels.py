@@ -86,7 +86,11 @@ def strided_planes(
 ) -> tuple[Plane, ...]:
     """RGB with the given strides between rows, pixels and channels."""
     y_stride, x_stride, channel_stride = strides
-    return tuple([Plane(memory, offset + c * channel_stride, x_stride, y_stride) for c in range(3)])
+    return (
+        Plane(memory, offset, x_stride, y_stride),
+        Plane(memory, offset + channel_stride, x_stride, y_stride),
+        Plane(memory, offset + 2 * channel_stride, x_stride, y_stride),
+    )
 
 
 def strided(memory: Any, size: Size, strides: tuple[int, int, int], offset: int = 0) -> Pixels:

@@ -130,6 +130,8 @@ def run_lowered(lowered: Lowered, media: Sources, backend: Backend) -> list[torc
     if stills:
         write([it for it, _ in stills], (), [it for _, it in stills])
 
+    if not lowered.leftovers:
+        return tensors
     rendered = functools.cache(lambda source, levels: _rendered(source, media, backend, levels))
     for tensor, piece in lowered.leftovers:
         levels = piece.levels if piece.levels.table else BYTES

@@ -242,10 +242,13 @@ def _key(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, A
         if kind in _PLAIN or isinstance(value, enum.Enum):
             return kind, value
         if kind in (list, tuple):
+            if _PLAIN.issuperset(kinds := tuple(map(type, value))):
+                return kind, kinds, *value
             return kind, *map(form, value)
         if kind is dict or (kind.__name__ == "SizeDict" and is_dataclass(value)):
             items = value if kind is dict else vars(value)
-            return kind, *items, *map(form, items.values())
+            values = [it if type(it) in _PLAIN else form(it) for it in items.values()]
+            return kind, *items, *map(type, items.values()), *values
         twice = list(leaves).index(id(value)) if id(value) in leaves else None
         leaves[id(value)] = value
         if isinstance(value, Image.Image):

@@ -3,30 +3,25 @@
 import functools
 import inspect
 import os
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+from PIL import Image
 
-from pyvlpre.errors import MediaError
 from pyvlpre.media.arrays import array_pixels
-from pyvlpre.media.image import internals
 from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image, open_images
 from pyvlpre.media.video.index import scan_index
 from pyvlpre.media.video.reading import open_video
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.sampling import as_indices, check_indices
 from pyvlpre.pipeline.traced import Frames, Media
-from pyvlpre.processors.calls import Call, current, manner
+from pyvlpre.processors.calls import Call, current
+from pyvlpre.processors.fetching import Stock, fetch_images
 from pyvlpre.processors.stand_ins import Opened, Sampled
-from pyvlpre.runtime.workers import in_parallel
 from pyvlpre.tracing.arithmetic import through_table
 from pyvlpre.tracing.lazy import Lazy
-
-Stock = functools.partial[Any]  # the method that a hook stands in front of
 
 GENERIC = ("transformers.image_processing", "transformers.video_processing")
 _PLAIN = frozenset([bool, int, float, tuple, type(None)])
@@ -157,53 +152,6 @@ def _clip(call: Call, frames: Media) -> Lazy:
     root = call.add(frames)
     meta = torch.empty(root.frames, 3, *root.size[::-1], dtype=torch.uint8, device="meta")
     return call.lazy(root, meta, "TCHW")
-
-
-def fetch_images(stock: Stock, images: Any) -> Any:
-    """transformers' own loader, so every quirk stays; but the files load side by side."""
-
-    def names(value: Any) -> list[str]:
-        if isinstance(value, list | tuple):
-            return [name for it in value for name in names(it)]
-        return [value] if isinstance(value, str) else []
-
-    def replaced(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [replaced(it) for it in value]
-        return loaded[value] if isinstance(value, str) else stock(value)
-
-    if not (distinct := dict.fromkeys(names(images))):
-        return stock(images)
-    fetch = functools.partial(_unread, stock) if manner.get().counts else stock
-    loaded = dict(in_parallel(fetch, distinct))
-    return replaced(images)
-
-
-def _unread(stock: Stock, name: str) -> Any:
-    """An image of the size in the file's header, which the stock loader fills if it is read."""
-
-    def load() -> Image.Image:
-        it = stock(name)
-        return it if isinstance(it, Image.Image) else Image.fromarray(it.permute(1, 2, 0).numpy())
-
-    try:
-        shown, stored = open_image(name), open_image(name, style=AS_STORED)
-    except MediaError:  # a URL, say
-        return stock(name)
-    if shown.size == stored.size:
-        return internals.Deferred(shown.size, load)
-    if not shown.jpeg:
-        return stock(name)
-    return internals.Deferred((shown if _turns_photos(stock) else stored).size, load)
-
-
-def _turns_photos(stock: Stock) -> bool:
-    """Some versions' loaders follow a JPEG's orientation, and some do not."""
-    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
-    with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
-        _PROBE.save(file.name, exif=exif)
-        it = stock(file.name)
-        return (it.width if isinstance(it, Image.Image) else it.shape[-1]) != _PROBE.width
 
 
 @functools.cache

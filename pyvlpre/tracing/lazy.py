@@ -22,6 +22,7 @@ FACTORIES: set[Any] = set()  # those that are handled even without a lazy argume
 # torch's own errors for bad arguments, which the real operation then raises for itself.
 _REFUSALS = (Unsupported, RuntimeError, IndexError, TypeError)
 _MOST_RENDERINGS = 4
+_LONG_RUN = 64  # of one operation. It foretells as many of every later one, so it costs more
 _SEQUENCES = (list, tuple)
 
 
@@ -67,16 +68,20 @@ class Lazy(torch.Tensor):
         return self
 
     # These are asked for so often that the way through torch would be half of a trace's time.
-    shape = property(lambda self: self.place.shape)  # type: ignore[assignment]
-    ndim = property(lambda self: len(self.place.shape))  # type: ignore[assignment]
+    @property
+    def shape(self) -> Any:  # type: ignore[override]
+        """A few operations change that of the real view in place."""
+        return self.place.shape if self.buffer.real is None else self.unwrapped().shape
+
+    ndim = property(lambda self: len(self.shape))  # type: ignore[assignment]
     dtype = property(lambda self: self.buffer.dtype)  # type: ignore[assignment]
     device = CPU
 
     def numel(self) -> int:
-        return math.prod(self.place.shape)
+        return math.prod(self.shape)
 
     def __len__(self) -> int:
-        return self.place.shape[0] if self.place.shape else super().__len__()
+        return shape[0] if (shape := self.shape) else super().__len__()
 
     def unwrapped(self) -> torch.Tensor:
         if self.buffer.real is not None and self.shadow.is_meta:
@@ -108,6 +113,7 @@ class Trace(TorchFunctionMode):
         self.buffers: list[weakref.ref[Buffer]] = []
         self.obstacles: list[str] = []  # each operation that needed pixels, and why
         self.allowance = math.inf  # of operations on lazy tensors
+        self._run: tuple[Any, int] = None, 0  # the last of them, and how often it has come in a row
         self._renderings = collections.Counter[Root]()
 
     def __torch_function__(
@@ -115,7 +121,9 @@ class Trace(TorchFunctionMode):
     ) -> Any:
         if Lazy not in types and function not in FACTORIES:
             return function(*args, **kwargs) if kwargs else function(*args)
-        self.allowance -= Lazy in types
+        if Lazy in types:
+            self._run = function, self._run[1] * (function is self._run[0]) + 1
+            self.allowance -= 1 if self._run[1] < _LONG_RUN else _LONG_RUN
         if self.allowance < 0:
             raise Exhausted
         with torch._C.DisableTorchFunctionSubclass():
@@ -192,10 +200,7 @@ def _call(trace: Trace | None, function: Any, args: Any, kwargs: dict[str, Any])
             own = [it for it in dict.fromkeys(buffers) if it.trace is owner and it.real is None]
             owner.realise(own, f"{_name(function)}(){why}")
         args, kwargs = _unwrapped(args), {key: _unwrapped(it) for key, it in kwargs.items()}
-    result = function(*args, **kwargs)
-    for it in given:  # a few operations change a tensor's shape in place
-        it.place = place_of(it.shadow)
-    return result
+    return function(*args, **kwargs)
 
 
 def _name(function: Any) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
 
 from pyvlpre.errors import MediaError, SourceTypeError
 from pyvlpre.media.arrays import Array, array_pixels, copied, is_array
@@ -58,6 +59,8 @@ def list_images(
     opened at once, and takes its own copy of the file or the pixels unless `sizes_only`.
     """
     several: Any = values
+    if isinstance(values, Image.Image):
+        return [values]
     if isinstance(values, np.ndarray) and values.dtype.kind in "OTU":  # of paths, say
         several = values.ravel().tolist()
     elif is_array(values):
@@ -165,9 +168,9 @@ def load_all(pictures: Sequence[Picture]) -> Arrivals:
 
 
 def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
-    if 0 in image.size:
-        raise MediaError(f"{name}: the image is empty: its size is {image.size}")
-    limits.check_size(image.size, name)
+    if 0 in (size := image.size):
+        raise MediaError(f"{name}: the image is empty: its size is {size}")
+    limits.check_size(size, name)
     orientation = pillow.exif_orientation(pillow.opened_elsewhere(image)) if style.exif else UPRIGHT
 
     failures: list[MediaError] = []  # Pillow reports one only once, and then gives half a picture
@@ -185,8 +188,8 @@ def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
             raise
 
     plain = image.mode in ("RGB", "L") and not internals.is_lazy(image)
-    one_block = image.width * image.height <= 1 << 22 and not image.readonly
-    return Picture(name, orientation.of_size(image.size), load, in_memory=plain and one_block)
+    one_block = size[0] * size[1] <= 1 << 22 and not image.readonly
+    return Picture(name, orientation.of_size(size), load, in_memory=plain and one_block)
 
 
 class _Header(NamedTuple):
@@ -218,6 +221,23 @@ def _from_source(source: Source, style: Style) -> Picture:
     jpeg = (source, header.orientation) if header.format == "JPEG" else None
     load = functools.partial(_load, source, style, header)
     return Picture(source.name, header.orientation.of_size(header.size), load, False, jpeg)
+
+
+def plain_rgb(source: Source) -> NDArray[np.uint8] | None:
+    """[height, width, 3], if our own codecs take the file and no loader would turn or blend it."""
+    with contextlib.suppress(MediaError), source.open() as file, pillow.reporting(source.name):
+        image = formats.open_header(file, source, only=("JPEG", "PNG"))
+        stated = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        if image.mode != "RGB" or stated != (1 if "exif" in image.info else None):
+            return None
+        if image.format == "PNG":
+            pixels = native.decode_png(file, image.size, AS_STORED.flatten)
+        else:
+            pixels = native.decode_jpeg(file, image.size)
+        if pixels:
+            rows, offset, _, stride = pixels.planes[0]
+            return np.ndarray((*image.size[::-1], 3), np.uint8, rows, offset, (stride, 3, 1))
+    return None
 
 
 def drafted(picture: Picture, divisor: int) -> Picture:

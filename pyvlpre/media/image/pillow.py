@@ -1,14 +1,12 @@
 """Pillow images as pixels, in Pillow's own memory wherever it can be reached."""
 
-import contextlib
-import ctypes
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from pyvlpre import _cpu
 from pyvlpre.errors import LimitError, MediaError, UnreadableError
 from pyvlpre.media.image import internals, png
 from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, strided
@@ -24,18 +22,20 @@ _EXIF_ORIENTATIONS = {
 }
 
 
-@contextlib.contextmanager
-def reporting(name: str) -> Iterator[None]:
-    """Pillow's plugins raise nearly every built-in exception on bad data."""
-    try:
-        yield
-    except MediaError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise LimitError(f"{name}: {error}") from None
-    except Exception as error:
-        cause = str(error) or repr(error)
-        raise UnreadableError(f"{name}: cannot decode the image: {cause}") from error
+class reporting(NamedTuple):
+    """A context for Pillow's plugins, which raise nearly every built-in exception on bad data."""
+
+    name: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Image.DecompressionBombError):
+            raise LimitError(f"{self.name}: {error}") from None
+        if isinstance(error, Exception) and not isinstance(error, MediaError):
+            cause = str(error) or repr(error)
+            raise UnreadableError(f"{self.name}: cannot decode the image: {cause}") from error
 
 
 def exif_orientation(image: Any) -> Orientation:
@@ -101,38 +101,11 @@ def as_shown(image: Image.Image) -> Image.Image:
 def pillow_pixels(image: Image.Image) -> Pixels:
     """The pixels of `image.convert("RGB")`."""
     image.load()
-    if image.mode not in ("RGB", "RGBA", "RGBX", "L"):
+    if (mode := image.mode) not in ("RGB", "RGBA", "RGBX", "L"):
         image = image.convert("RGB")
-    step = 1 if image.mode == "L" else 4
-    strides = (step * image.width, step, 0 if image.mode == "L" else 1)
+    step = 1 if mode == "L" else 4
+    strides = (step * image.width, step, int(step > 1))
     return strided(_exported(image, step) or internals.copied(image, step), image.size, strides)
-
-
-class _ArrowArray(ctypes.Structure):
-    """The leading fields of the structure in Arrow's C data interface."""
-
-    _fields_ = (
-        ("length", ctypes.c_int64),
-        ("null_count", ctypes.c_int64),
-        ("offset", ctypes.c_int64),
-        ("n_buffers", ctypes.c_int64),
-        ("n_children", ctypes.c_int64),
-        ("buffers", ctypes.POINTER(ctypes.c_void_p)),
-        ("children", ctypes.POINTER(ctypes.c_void_p)),
-    )
-
-
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class _Export:
-    """Keeps Pillow's memory alive for as long as an array refers to it."""
-
-    def __init__(self, capsule: object, address: int, length: int) -> None:
-        self._capsule = capsule
-        self.__array_interface__ = {"shape": (length,), "typestr": "|u1", "data": (address, True)}
 
 
 def _exported(image: Image.Image, step: int) -> memoryview | None:
@@ -142,9 +115,5 @@ def _exported(image: Image.Image, step: int) -> memoryview | None:
         _, capsule = image.__arrow_c_array__()
     except ValueError:  # it lies in several blocks
         return None
-    array = _ArrowArray.from_address(_capsule_pointer(capsule, b"arrow_array"))
-    if array.n_children:
-        array = _ArrowArray.from_address(array.children[0])
-    if (array.length, array.offset, array.n_buffers) != (image.width * image.height * step, 0, 2):
-        return None
-    return np.asarray(_Export(capsule, array.buffers[1], array.length)).data
+    memory = _cpu.exported(capsule, image.width * image.height * step)
+    return memory and memoryview(memory)

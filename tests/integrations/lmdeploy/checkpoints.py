@@ -2,7 +2,7 @@
 
 import json
 
-from tests.integrations.transformers import test_processors
+from tests.support import models
 from tests.support.processors import byte_tokenizer
 
 CHAT = (
@@ -11,7 +11,7 @@ CHAT = (
     "<|vision_start|><|{{ part.type }}_pad|><|vision_end|>{% endif %}{% endfor %}{% endif %}\n"
     "{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
 )
-TEXT = {**test_processors.TEXT, "model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+TEXT = {**models.TEXT, "model_type": "llama", "architectures": ["LlamaForCausalLM"]}
 ARCHITECTURES = {
     "internvl": "InternVLForConditionalGeneration",
     "qwen2": "Qwen2VLForConditionalGeneration",
@@ -41,7 +41,7 @@ DEEPSEEK_IMAGES = {"image_size": 384, "image_mean": [0.5] * 3, "image_std": [0.5
 def write(folder, name):
     folder.mkdir(parents=True, exist_ok=True)
     if name in ARCHITECTURES:
-        processor, config = test_processors.MODELS[name]()
+        processor, config = models.MODELS[name]()
         processor.chat_template = processor.tokenizer.chat_template = CHAT
         config.architectures = [ARCHITECTURES[name]]
         processor.save_pretrained(folder)

@@ -1,6 +1,7 @@
 """Classes that pyvlpre has never seen."""
 
 import concurrent.futures
+import itertools
 import sys
 import threading
 
@@ -12,7 +13,7 @@ from PIL import Image
 
 from pyvlpre import FallbackWarning, accelerate
 from pyvlpre.media.image import pillow
-from pyvlpre.processors import resize
+from pyvlpre.processors import fetching, resize
 from tests.reference.hf import processor_class
 from tests.support.helpers import noise_image
 from tests.support.models import default_class
@@ -143,6 +144,26 @@ def test_lazily_opened_images_are_decoded_on_the_pool(tmp_path, monkeypatch):
     )
     assert_same_output(natively(accelerate(stock), [Image.open(it) for it in paths]), expected)
     assert {it.partition("_")[0] for it in threads} == {"pyvlpre-decode"}
+
+
+@pytest.mark.needs("pyvlpre._jpeg", "pyvlpre._png")
+def test_files_that_no_loader_would_turn_are_decoded_by_our_codecs(tmp_path, monkeypatch):
+    paths, taken, plain_rgb = [], set(), fetching.plain_rgb
+    for suffix, tag, mode in itertools.product(["jpg", "png"], [0, 1, 6], ["RGB", "L"]):
+        (exif := Image.Exif())[0x0112] = tag
+        paths.append(str(tmp_path / f"{mode}{tag}.{suffix}"))
+        IMAGES[0].convert(mode).save(paths[-1], **{"exif": exif} if tag else {})
+
+    def watched(source):
+        if (rgb := plain_rgb(source)) is not None:
+            taken.add(source.content)
+        return rgb
+
+    monkeypatch.setattr(fetching, "plain_rgb", watched)
+    assert check(default_class("Siglip")(), paths)
+    assert [it for it in paths if it in taken] == [
+        it for it in paths if it[-8:-4] in ("RGB0", "RGB1")
+    ]
 
 
 def test_qwen3s_cap_on_a_frames_pixels_is_native():

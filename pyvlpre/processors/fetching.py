@@ -1,0 +1,93 @@
+"""Image files that a processor is given by name. transformers' own loader decides what they are."""
+
+import functools
+import os
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image
+
+from pyvlpre.errors import MediaError
+from pyvlpre.media.image import internals
+from pyvlpre.media.image.pictures import AS_STORED, open_image, plain_rgb
+from pyvlpre.media.source import path_source
+from pyvlpre.processors.calls import manner
+from pyvlpre.runtime.workers import in_parallel
+
+Stock = functools.partial[Any]  # the method that a hook stands in front of
+
+_PROBE = Image.fromarray(np.random.default_rng(0).integers(256, size=(7, 5, 3), dtype=np.uint8))
+_agreeing: dict[Callable[..., Any], bool] = {}
+
+
+def fetch_images(stock: Stock, images: Any) -> Any:
+    """The files load side by side."""
+
+    def names(value: Any) -> list[str]:
+        if isinstance(value, list | tuple):
+            return [name for it in value for name in names(it)]
+        return [value] if isinstance(value, str) else []
+
+    def replaced(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [replaced(it) for it in value]
+        return loaded[value] if isinstance(value, str) else stock(value)
+
+    if not (distinct := dict.fromkeys(names(images))):
+        return stock(images)
+    fetch = functools.partial(_unread if manner.get().counts else _loaded, stock)
+    loaded = dict(in_parallel(fetch, distinct))
+    return replaced(images)
+
+
+def _loaded(stock: Stock, name: str) -> Any:
+    """Our codecs take the files that leave a loader no choice, if it gives what they give."""
+    if stock.func not in _agreeing:
+        _agreeing[stock.func] = all(_agrees(stock, it) for it in (".jpg", ".png"))
+    ours = _tensor(name) if _agreeing[stock.func] else None
+    return stock(name) if ours is None else ours
+
+
+def _tensor(name: str) -> torch.Tensor | None:
+    is_file = os.path.isfile(name)  # noqa: PTH113 - it may be far too long for a path
+    rgb = plain_rgb(path_source(name)) if is_file else None
+    return None if rgb is None else torch.from_numpy(np.ascontiguousarray(rgb)).permute(2, 0, 1)
+
+
+def _agrees(stock: Stock, suffix: str) -> bool:
+    with tempfile.NamedTemporaryFile(suffix=suffix) as file:
+        _PROBE.save(file.name)
+        ours, theirs = _tensor(file.name), stock(file.name)
+    if ours is None:
+        return True  # that codec has not been built
+    return type(theirs) is torch.Tensor and ours.stride() == theirs.stride() and ours.equal(theirs)
+
+
+def _unread(stock: Stock, name: str) -> Any:
+    """An image of the size in the file's header, which the stock loader fills if it is read."""
+
+    def load() -> Image.Image:
+        it = stock(name)
+        return it if isinstance(it, Image.Image) else Image.fromarray(it.permute(1, 2, 0).numpy())
+
+    try:
+        shown, stored = open_image(name), open_image(name, style=AS_STORED)
+    except MediaError:  # a URL, say
+        return stock(name)
+    if shown.size == stored.size:
+        return internals.Deferred(shown.size, load)
+    if not shown.jpeg:
+        return stock(name)
+    return internals.Deferred((shown if _turns_photos(stock) else stored).size, load)
+
+
+def _turns_photos(stock: Stock) -> bool:
+    """Some versions' loaders follow a JPEG's orientation, and some do not."""
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
+        _PROBE.save(file.name, exif=exif)
+        it = stock(file.name)
+        return (it.width if isinstance(it, Image.Image) else it.shape[-1]) != _PROBE.width
