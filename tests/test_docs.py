@@ -1,8 +1,10 @@
+import json
 import re
 
 import pytest
 
 import pyvlpre
+from benchmarks.processors import page_with
 from tests.support.helpers import ROOT, run_python
 from tests.support.samples import PAGES, run_samples, samples
 
@@ -43,3 +45,9 @@ def test_links_lead_somewhere_and_the_api_is_listed():
 def test_the_data_loader_example():
     lines = run_python("-m", "examples.data_loader").splitlines()
     assert lines == ["[8, 3, 448, 448] [2, 6]", "[8, 3, 448, 448] [8]"]
+
+
+def test_the_table_of_processors_shows_the_stored_results():
+    page = (ROOT / "docs/processors.md").read_text()
+    report = json.loads((ROOT / "benchmarks/results/processors.json").read_text())
+    assert page == page_with(page, report)

@@ -45,8 +45,14 @@ def _torch_arange(start: float, end: float, step: float) -> NDArray[np.float32]:
     lanes = 8 if platform.machine() == "x86_64" else 4
     places = np.arange(length := math.ceil((end - start) / step))
     lane = places % lanes * (places < length - length % (2 * lanes))
-    firsts = (start + step * (places - lane)).astype(np.float32)
-    return (firsts.astype(np.float64) + step * lane).astype(np.float32)
+    return _fused(_fused(np.full(length, start), places - lane, step), lane, step)
+
+
+def _fused(bases: NDArray[Any], counts: NDArray[Any], step: float) -> NDArray[np.float32]:
+    """base + count * step, rounded once to double precision and then to single."""
+    top, bottom = step.as_integer_ratio()
+    pairs = zip(map(float.as_integer_ratio, bases.tolist()), counts.tolist(), strict=True)
+    return np.array([(a * bottom + n * top * b) / (b * bottom) for (a, b), n in pairs], np.float32)
 
 
 class Family:

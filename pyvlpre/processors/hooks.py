@@ -155,7 +155,7 @@ def _clip(call: Call, frames: Media) -> Lazy:
 
 
 @functools.cache
-def _has_generic_arithmetic(cls: type) -> bool:
+def _has_generic_arithmetic(cls: Any) -> bool:
     return all(getattr(cls, it).__module__.startswith(GENERIC) for it in ("rescale", "normalize"))
 
 
@@ -163,7 +163,7 @@ def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any)
     """Some classes call it for each tile, and tracing it every time would take half of the call."""
     settings = [tuple(it) if type(it) is list else it for it in (*args, *options.values())]
     is_plain = type(images) is Lazy and _PLAIN.issuperset(map(type, settings))
-    if not is_plain or not _has_generic_arithmetic(type(stock.args[0])):
+    if not is_plain or not _has_generic_arithmetic(stock.args[0].__class__):
         return stock(images, *args, **options)
     key = stock.func, *options, repr(settings)
     return through_table(images, key, lambda it: stock(it, *args, **options))

@@ -81,7 +81,7 @@ class Lazy(torch.Tensor):
         return math.prod(self.shape)
 
     def __len__(self) -> int:
-        return shape[0] if (shape := self.shape) else super().__len__()
+        return shape[0] if (shape := self.shape) else len(self.shadow)
 
     def unwrapped(self) -> torch.Tensor:
         if self.buffer.real is not None and self.shadow.is_meta:

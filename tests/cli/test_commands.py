@@ -13,7 +13,7 @@ from pyvlpre.cli import preview, stock
 from pyvlpre.families import PRESETS
 from tests.cli import invoke
 from tests.media import field
-from tests.support.helpers import assert_same, noise
+from tests.support.helpers import assert_same, noise, run_python
 from tests.support.samples import PAGES, blocks, write_media
 
 MODELS = [it for it in PRESETS if not it.startswith("internvl") or it == "internvl2"]
@@ -31,6 +31,20 @@ def test_plan_tells_what_a_batch_costs(media, model):
     for lower in reports[1]["lower_limits"]:
         batch = preprocessor.images("photo.png", max_tiles=lower["max_tiles"])
         assert lower["num_tokens"] == batch.num_tokens < batches[1].num_tokens
+
+
+def test_help_and_plan_do_not_import_torch(media):
+    code = f"""
+import os, sys
+from pyvlpre.cli import main
+from pyvlpre.families import PRESETS
+os.chdir({str(media)!r})
+calls = [["--help"], *([it, "--help"] for it in main.list_commands(None))]
+for call in calls + [["plan", "photo.png", "clip.mp4", "--model", it] for it in PRESETS]:
+    main(call, standalone_mode=False)
+print("torch" in sys.modules)
+"""
+    assert run_python("-c", code).split()[-1] == "False"
 
 
 def test_plan_goes_on_past_a_bad_file(media):

@@ -15,14 +15,16 @@ PYTHON_INCLUDES = $(subst -I,-isystem ,$(shell $(PYTHON) -m pybind11 --includes)
 
 CORE := $(wildcard csrc/core/*.cpp)
 CPU_TESTS := $(CORE) $(wildcard csrc/cpu/*.cpp tests/native/*.cpp)
+CODEC_TESTS := $(wildcard csrc/codecs/*.cpp tests/native/codecs/*.cpp) csrc/cpu/pool.cpp
+CODEC_TESTS += tests/native/main.cpp
 EMULATED := $(CORE) $(wildcard csrc/cuda/*.cpp csrc/cuda/*.cu) tests/emulation/emulator.cpp
 EMULATED += tests/emulation/warp.cpp
 CUDA_TESTS := $(EMULATED) tests/emulation/test_kernels.cpp tests/native/cases.cpp tests/native/main.cpp
 objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(2))
 
 .SECONDARY:
-.PHONY: all address thread emulated arm
-all: address thread $(if $(filter x86_64,$(shell uname -m)),emulated)
+.PHONY: all address thread codecs emulated arm
+all: address thread codecs $(if $(filter x86_64,$(shell uname -m)),emulated)
 
 # The NEON kernels on another processor. Debian has the tools: g++-aarch64-linux-gnu, qemu-user.
 $(BUILD)/arm/%: CXX = aarch64-linux-gnu-g++
@@ -36,6 +38,10 @@ address: $(BUILD)/address/cpu_tests
 thread: $(BUILD)/thread/cpu_tests
 	setarch -R $< threads
 
+codecs: $(BUILD)/address/codec_tests $(BUILD)/thread/codec_tests
+	$<
+	setarch -R $(BUILD)/thread/codec_tests threads
+
 emulated: $(BUILD)/address/cuda_tests
 	$<
 
@@ -48,6 +54,8 @@ $(BUILD)/$(1)/tests/emulation/emulator.cpp.o: EXTRA += -O2
 $(BUILD)/$(1)/tests/emulation/warp.cpp.o: EXTRA += -O3 -fno-sanitize=all
 $(BUILD)/$(1)/cpu_tests: $(call objects,$(1),$(CPU_TESTS))
 	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$^ -o $$@
+$(BUILD)/$(1)/codec_tests: $(call objects,$(1),$(CODEC_TESTS))
+	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$^ -ljpeg -ldeflate -o $$@
 $(BUILD)/$(1)/cuda_tests: $(call objects,$(1),$(CUDA_TESTS))
 	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$^ -o $$@
 $(BUILD)/$(1)/_cuda.%.so: csrc/bindings/cuda.cpp $(call objects,$(1),$(EMULATED))
