@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from pyvlpre.cli.importing import exiting_at_once
 from pyvlpre.datasets.job import Job
 from pyvlpre.media.source import Source, local_path, path_source
 from pyvlpre.plan.resampling import LIKES
@@ -52,7 +53,8 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
             if given["device"].partition(":")[0] not in ("cpu", "cuda"):
                 raise ValueError(f"--device must be cpu or cuda, not {given['device']!r}")
             _set_limits(limit)
-            job = Job.checked(**given)
+            with exiting_at_once():  # a model without a preset needs torch
+                job = Job.checked(**given)
         except ValueError as error:
             raise click.UsageError(str(error)) from error
         command(job=job, **arguments)

@@ -68,6 +68,8 @@ def plain_stream(content: bytes, size: tuple[int, int]) -> tuple[bytes, int] | N
     needed = [it for it in names if not it[:1].islower() or it in _AFFECTING_PIXELS]
     if needed != [b"IHDR", b"IDAT"] or names[0] != b"IHDR" or chunks[1].name == b"IHDR":
         return None
+    if content[chunks[-1].end + 4 : chunks[-1].end + 8] != b"IEND":
+        return None
     *stated, depth, colour, others = struct.unpack_from(">IIBB3s", content, 16)
     if (tuple(stated), depth, others) != (size, 8, bytes(3)) or colour not in _CHANNELS:
         return None

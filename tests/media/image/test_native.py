@@ -79,6 +79,7 @@ def test_other_forms_go_to_pillow(both):
         encoded(image, "JPEG", progressive=True),
         encoded(image, "JPEG", keep_rgb=True),
         encoded(image.convert("CMYK"), "JPEG"),
+        encoded(image, "PNG")[:-12] + b"\0\0\0\x40tEXtcut short",
         encoded(image.convert("P"), "PNG"),
         encoded(image.convert("LA"), "PNG"),
         encoded(image.convert("I;16"), "PNG"),
