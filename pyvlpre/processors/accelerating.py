@@ -108,7 +108,7 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
     is what the original would."""
     on_torch = is_on_torch(original)
-    run = calls.traced if on_torch else presets.caller_for(original)
+    run = (presets.sparing_the_trace if on_torch else presets.caller_for)(original)
 
     def entry(stock: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(stock)

@@ -1,5 +1,7 @@
-"""A call of a class that computes with Pillow and numpy, and that one of our families matches."""
+"""A call of an image class that one of our families matches."""
 
+import contextlib
+import importlib
 import inspect
 import weakref
 from collections.abc import Callable
@@ -16,7 +18,7 @@ from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.running import Result, run
 from pyvlpre.plan.items import collate
 from pyvlpre.processors import merging
-from pyvlpre.processors.calls import Manner, manner, setting
+from pyvlpre.processors.calls import Manner, manner, setting, traced
 from pyvlpre.processors.matching import ImageClass, adapter_for
 from pyvlpre.processors.stand_ins import Opened
 
@@ -50,6 +52,32 @@ def _picture(image: Any, adapter: ImageClass, settings: dict[str, Any], name: st
     return open_image(image, style=AS_STORED._replace(flatten=flatten), label=name)
 
 
+def sparing_the_trace(cls: type) -> Callable[..., tuple[Any, list[str]]]:
+    """For a class on torch. Tracing a new size takes about as long as one photo's pixels do, so the
+    family plans the usual calls, but only in the versions with which it has been compared."""
+    adapter = adapter_for(cls)
+    if not adapter or "Video" in adapter.name or not _are_the_compared_versions():
+        return traced
+
+    def call(processor: Any, stock: Any, device: str | None, args: Any, options: Any) -> Any:
+        is_usual = options.get("return_tensors") == "pt" and manner.get() == Manner()
+        if is_usual and not any(map(callable, vars(processor).values())):
+            with contextlib.suppress(Unsupported):
+                return _preprocess(processor, adapter, device, *args, **options), []
+        return traced(processor, stock, device, args, options)
+
+    return call
+
+
+def _are_the_compared_versions() -> bool:
+    is_vectorised = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return (
+        _version("transformers") == _NEWEST_KNOWN
+        and _version("torchvision") >= (0, 29)
+        and is_vectorised
+    )
+
+
 def caller_for(cls: type) -> Callable[..., tuple[Any, list[str]]]:
     adapter = adapter_for(cls)
 
@@ -57,7 +85,7 @@ def caller_for(cls: type) -> Callable[..., tuple[Any, list[str]]]:
         if not adapter:
             raise Unsupported("it computes with numpy, so at most its resizing is native")
         if processor not in _agrees:
-            is_known = adapter.is_remote or _is_known_version()
+            is_known = adapter.is_remote or _version("transformers") <= _NEWEST_KNOWN
             _agrees[processor] = is_known or _probe_agrees(processor, stock, adapter)
         if not _agrees[processor]:
             raise Unsupported("this version of it computes in another way than pyvlpre's family")
@@ -66,10 +94,8 @@ def caller_for(cls: type) -> Callable[..., tuple[Any, list[str]]]:
     return call
 
 
-def _is_known_version() -> bool:
-    import transformers
-
-    return tuple(map(int, transformers.__version__.split(".")[:2])) <= _NEWEST_KNOWN
+def _version(package: str) -> tuple[int, ...]:
+    return tuple(map(int, importlib.import_module(package).__version__.split(".")[:2]))
 
 
 def _probe_agrees(processor: Any, stock: Any, adapter: ImageClass) -> bool:
