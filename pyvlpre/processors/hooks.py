@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from pyvlpre.backends.tensors import empty
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image, open_images
 from pyvlpre.media.video.index import scan_index
@@ -25,6 +26,7 @@ from pyvlpre.tracing.lazy import Lazy
 
 GENERIC = ("transformers.image_processing", "transformers.video_processing")
 _PLAIN = frozenset([bool, int, float, tuple, type(None)])
+_PART = 1 << 19  # values
 _MODES = ("RGB", "RGBA", "L", "LA", "P", "CMYK")
 _PROBE = Image.frombytes("RGB", (5, 7), bytes(it * 37 % 251 for it in range(105)))
 _probes: dict[Any, tuple[bool, bool]] = {}
@@ -162,11 +164,28 @@ def _has_generic_arithmetic(cls: Any) -> bool:
 def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any) -> Any:
     """Some classes call it for each tile, and tracing it every time would take half of the call."""
     settings = [tuple(it) if type(it) is list else it for it in (*args, *options.values())]
-    is_plain = type(images) is Lazy and _PLAIN.issuperset(map(type, settings))
+    is_plain = _PLAIN.issuperset(map(type, settings)) and type(images) in (Lazy, torch.Tensor)
     if not is_plain or not _has_generic_arithmetic(stock.args[0].__class__):
         return stock(images, *args, **options)
+    if type(images) is not Lazy:
+        return _in_parts(images, lambda it: stock(it, *args, **options))
     key = stock.func, *options, repr(settings)
     return through_table(images, key, lambda it: stock(it, *args, **options))
+
+
+def _in_parts(images: torch.Tensor, change: Callable[[Any], Any]) -> Any:
+    """After a fallback. Parts that fit the cache, into reused memory, spare most page faults."""
+    count = images.numel() // _PART
+    is_usual = images.ndim == 4 and images.is_cpu and not images.requires_grad
+    if not (is_usual and images.is_contiguous() and 4 <= count <= len(images)):
+        return change(images)
+    parts = images.chunk(count)
+    if (changed := change(parts[0])) is parts[0] or changed.shape != parts[0].shape:
+        return change(images)
+    result = empty(tuple(images.shape), changed.dtype)
+    for n, target in enumerate(result.chunk(count)):
+        target.copy_(change(parts[n]) if n else changed)
+    return result
 
 
 FOR_ALL: dict[str, Callable[..., Any]] = {"fetch_images": fetch_images}

@@ -91,6 +91,16 @@ def test_a_loop_over_hundreds_of_parts_is_not_traced():
     assert reasons == ["it has no plan for a loop over so many parts of a picture"]
 
 
+def test_a_large_batch_after_a_fallback():
+    stock, images = (
+        changed(lambda x: x.roll(1, -1).float()),
+        [noise_image(40, 40, n) for n in range(17)],
+    )
+    result, reasons = outcome(accelerate(stock), images, return_tensors="pt")
+    assert_same_output(result, stock(images, return_tensors="pt"))
+    assert reasons == ["it has no plan for roll()"]
+
+
 def test_a_pillow_class_gets_our_resize(monkeypatch):
     stock, sizes, ours = processor_class("CLIPImageProcessor", "pil")(), [], resize.functions.resize
     monkeypatch.setattr(
