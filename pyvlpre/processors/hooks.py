@@ -30,6 +30,8 @@ _PART = 1 << 19  # values
 _MODES = ("RGB", "RGBA", "L", "LA", "P", "CMYK")
 _PROBE = Image.frombytes("RGB", (5, 7), bytes(it * 37 % 251 for it in range(105)))
 _probes: dict[Any, tuple[bool, bool]] = {}
+# Older versions put the channels of a video's array first, but leave those of a tensor.
+_turns_tensors: dict[Any, bool] = {}
 
 
 def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
@@ -112,9 +114,10 @@ def prepare_input_videos(stock: Stock, videos: Any, **options: Any) -> Any:
     if not (call := current.get()):
         return stock(videos, **options)
     stated, lazy = options.get("input_data_format"), []
-    # Older versions put the channels of an array first, but leave those of a tensor.
-    probe = torch.zeros(1, 5, 7, 3, dtype=torch.uint8)
-    turns_tensors = stock([probe], **options | {"input_data_format": None})[0].shape != probe.shape
+    if (turns_tensors := _turns_tensors.get(stock.func)) is None:
+        probe = torch.zeros(1, 5, 7, 3, dtype=torch.uint8)
+        (result,) = stock([probe], **options | {"input_data_format": None})
+        turns_tensors = _turns_tensors[stock.func] = result.shape != probe.shape
     for video in videos:
         lazy.append(_stand_in(call, video, 4, stated))
         is_ours = type(video) is np.ndarray and lazy[-1] is not video and not turns_tensors
