@@ -13,7 +13,7 @@ import torch
 
 from pyvlpre.backends import check_device
 from pyvlpre.errors import FallbackWarning, MediaError, Unsupported
-from pyvlpre.processors import calls, hooks, presets, resize
+from pyvlpre.processors import calls, hooks, presets, twins
 from pyvlpre.runtime import logger
 
 T = TypeVar("T")
@@ -138,12 +138,16 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
         name: _hooked(getattr(base, name), it) for name, it in own.items() if hasattr(base, name)
     }
     members = {name: it for name, it in behind.items() if not callable(getattr(original, name))}
-    if not on_torch:
-        behind |= resize.with_our_resize(base)
+    if on_torch:
+        behind["preprocess"] = twins.validating_once(base.preprocess)
+        if original.preprocess is base.preprocess:
+            members["preprocess"] = behind["preprocess"]
+    else:
+        behind |= twins.with_our_resize(base)
         for cls in original.__mro__[: original.__mro__.index(base)]:
-            twins = resize.with_our_resize(cls).items()
+            copies = twins.with_our_resize(cls).items()
             members |= {
-                name: it for name, it in twins if getattr(original, name) is vars(cls)[name]
+                name: it for name, it in copies if getattr(original, name) is vars(cls)[name]
             }
     for name in ("preprocess", "__call__"):
         if callable(stock := members.get(name) or getattr(original, name, None)) and (

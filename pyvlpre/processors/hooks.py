@@ -180,7 +180,7 @@ def _in_parts(images: torch.Tensor, change: Callable[[Any], Any]) -> Any:
     """After a fallback. Parts that fit the cache, into reused memory, spare most page faults."""
     count = images.numel() // _PART
     is_usual = images.ndim == 4 and images.is_cpu and not images.requires_grad
-    if not (is_usual and images.is_contiguous() and 4 <= count <= len(images)):
+    if not (is_usual and images.is_contiguous() and 8 <= count <= len(images)):
         return change(images)
     parts = images.chunk(count)
     if (changed := change(parts[0])) is parts[0] or changed.shape != parts[0].shape:

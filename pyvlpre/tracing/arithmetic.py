@@ -27,6 +27,7 @@ from pyvlpre.tracing.pieces import (
 _CASTS = {"float": torch.float32, "double": torch.float64, "half": torch.float16}
 _CASTS |= {"bfloat16": torch.bfloat16, "byte": torch.uint8, "int": torch.int32, "long": torch.int64}
 _formulas: dict[Hashable, Formula] = {}
+_tabled: dict[Hashable, tuple[torch.Tensor, list[tuple[Box, Levels]]]] = {}  # of single pieces
 _MOST_VALUES = 4  # in an operand, such as a mean for each channel
 
 # Each rounds once, so its result cannot depend on where a value lies or on how many there are.
@@ -191,8 +192,16 @@ def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any
         return levels.after((key, *indices, torch.get_default_dtype()), apply, lambda _: formula)
 
     with torch._C.DisableTorchFunction():
+        (box, source, levels), *others = x.buffer.read()
+        case = None if others else (key, x.place, box, levels, torch.get_default_dtype())
+        if known := _tabled.get(case):
+            return x.buffer.trace.new(known[0], [Piece(a, source, b) for a, b in known[1]])
         meta, pieces = _mapped(x, -3, change)
         if meta.dtype.is_floating_point:
+            if len(_tabled) > 1024:
+                _tabled.clear()
+            if case:
+                _tabled[case] = meta, [(it.box, it.levels) for it in pieces]
             return x.buffer.trace.new(meta, pieces)
     return function(x)  # which may well return its argument
 

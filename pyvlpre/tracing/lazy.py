@@ -3,7 +3,7 @@
 import collections
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -53,6 +53,46 @@ class Buffer:
         return Contents(self.read(), self.length, self.dtype)
 
 
+_views: dict[Hashable, tuple[torch.Tensor, View]] = {}
+
+
+def _plain(values: Any) -> Hashable:
+    """Raises Unsupported unless they are only numbers and slices of numbers."""
+    forms = []
+    for it in values:
+        if (kind := type(it)) is slice:
+            it = slice, _plain((it.start, it.stop, it.step))
+        elif kind in (tuple, list, torch.Size):
+            it = kind, _plain(it)
+        elif kind is not int and it is not None and it is not ...:
+            raise Unsupported
+        forms.append(it)
+    return tuple(forms)
+
+
+def _remembering(function: Any) -> Any:
+    """Most operations only take a view, and after a resize the same one in every call."""
+
+    def method(self: "Lazy", *args: Any, **kwargs: Any) -> Any:
+        buffer, key = self.buffer, None
+        if buffer.real is None and not kwargs:
+            try:  # noqa: SIM105 - a context manager would take as long as the rest
+                key = function, self.place, buffer.dtype, _plain(args)
+            except Unsupported:
+                pass
+        if known := _views.get(key):
+            buffer.trace.spend(function)
+            return Lazy.of(buffer, *known)
+        result = function(self, *args, **kwargs)
+        if key and type(result) is Lazy and result.buffer is buffer and result is not self:
+            if len(_views) > 4096:
+                _views.clear()
+            _views[key] = result.shadow, result.place
+        return result
+
+    return method
+
+
 class Lazy(torch.Tensor):
     """`shadow` is a tensor without values while the buffer is lazy, and later the real view."""
 
@@ -61,9 +101,11 @@ class Lazy(torch.Tensor):
     place: View
 
     @staticmethod
-    def of(buffer: Buffer, meta: torch.Tensor) -> "Lazy":
-        place = place_of(meta)
-        self: Lazy = torch.Tensor._make_wrapper_subclass(Lazy, *place, dtype=meta.dtype, device=CPU)  # type: ignore[attr-defined,arg-type,assignment]
+    def of(buffer: Buffer, meta: torch.Tensor, place: View | None = None) -> "Lazy":
+        place = place or place_of(meta)
+        self: Lazy = torch.Tensor._make_wrapper_subclass(
+            Lazy, *place, dtype=buffer.dtype, device=CPU
+        )  # type: ignore[attr-defined,arg-type,assignment]
         self.buffer, self.shadow, self.place = buffer, meta, place
         return self
 
@@ -76,6 +118,12 @@ class Lazy(torch.Tensor):
     ndim = property(lambda self: len(self.shape))  # type: ignore[assignment]
     dtype = property(lambda self: self.buffer.dtype)  # type: ignore[assignment]
     device = CPU
+
+    __getitem__ = _remembering(torch.Tensor.__getitem__)
+    permute = _remembering(torch.Tensor.permute)
+    reshape = _remembering(torch.Tensor.reshape)
+    unsqueeze = _remembering(torch.Tensor.unsqueeze)
+    view = _remembering(torch.Tensor.view)
 
     def numel(self) -> int:
         return math.prod(self.shape)
@@ -122,12 +170,19 @@ class Trace(TorchFunctionMode):
         if Lazy not in types and function not in FACTORIES:
             return function(*args, **kwargs) if kwargs else function(*args)
         if Lazy in types:
-            self._run = function, self._run[1] * (function is self._run[0]) + 1
-            self.allowance -= 1 if self._run[1] < _LONG_RUN else _LONG_RUN
-        if self.allowance < 0:
-            raise Exhausted
+            self.spend(function)
         with torch._C.DisableTorchFunctionSubclass():
             return _call(self, function, args, kwargs or {})
+
+    def spend(self, function: Any) -> None:
+        self._run = function, self._run[1] * (function is self._run[0]) + 1
+        self.allowance -= 1 if self._run[1] < _LONG_RUN else _LONG_RUN
+        if self.allowance < 0:
+            raise Exhausted
+
+    def __exit__(self, *error: Any) -> None:
+        self.allowance = math.inf
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
 
     def new(self, meta: torch.Tensor, pieces: Sequence[Piece]) -> Lazy:
         """`meta` must be dense, and start its memory."""

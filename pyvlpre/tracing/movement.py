@@ -244,6 +244,9 @@ def _stack(
 ) -> Lazy:
     (shape,) = {it.shape for it in tensors} if len({it.shape for it in tensors}) == 1 else None  # type: ignore[misc]
     dim = range(len(shape) + 1)[dim if axis is None else axis]
+    if len(tensors) == 1 and not dim and len(shape) < 4 and type(x := tensors[0]) is Lazy:
+        pieces = moved(x.buffer.read(), x.place, dense(shape))
+        return trace.new(blank((1, *shape), x.dtype), pieces)
     if dim == len(shape):
         parts = [
             _rearrange(trace, torch.unsqueeze, as_lazy(trace, it, it.dtype), dim) for it in tensors

@@ -13,7 +13,7 @@ from PIL import Image
 
 from pyvlpre import FallbackWarning, accelerate
 from pyvlpre.media.image import pillow
-from pyvlpre.processors import fetching, resize
+from pyvlpre.processors import fetching, twins
 from tests.reference.hf import processor_class
 from tests.support.helpers import noise_image
 from tests.support.models import default_class
@@ -94,17 +94,25 @@ def test_a_loop_over_hundreds_of_parts_is_not_traced():
 def test_a_large_batch_after_a_fallback():
     stock, images = (
         changed(lambda x: x.roll(1, -1).float()),
-        [noise_image(40, 40, n) for n in range(17)],
+        [noise_image(40, 40, n) for n in range(30)],
     )
     result, reasons = outcome(accelerate(stock), images, return_tensors="pt")
     assert_same_output(result, stock(images, return_tensors="pt"))
     assert reasons == ["it has no plan for roll()"]
 
 
+def test_bad_options_are_refused_in_every_call():
+    stock = default_class("Siglip")()
+    ours, error = accelerate(stock), outcome(stock, IMAGES, do_resize=1)[0]
+    assert isinstance(error, Exception)
+    ours(IMAGES, do_resize=True)
+    assert [type(outcome(ours, IMAGES, do_resize=1)[0]) for _ in range(2)] == [type(error)] * 2
+
+
 def test_a_pillow_class_gets_our_resize(monkeypatch):
-    stock, sizes, ours = processor_class("CLIPImageProcessor", "pil")(), [], resize.functions.resize
+    stock, sizes, ours = processor_class("CLIPImageProcessor", "pil")(), [], twins.functions.resize
     monkeypatch.setattr(
-        resize.functions, "resize", lambda *it, **kw: sizes.append(it[1]) or ours(*it, **kw)
+        twins.functions, "resize", lambda *it, **kw: sizes.append(it[1]) or ours(*it, **kw)
     )
     expected = stock(IMAGES)
     assert not sizes
