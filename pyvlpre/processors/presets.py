@@ -23,6 +23,7 @@ from pyvlpre.processors.matching import ImageClass, adapter_for
 from pyvlpre.processors.stand_ins import Opened
 
 _NEWEST_KNOWN = (5, 27)  # of transformers
+_COMPARED = ("GotOcr2", "DeepseekVL", "Phi4Multimodal", "Qwen2VLImage", "SmolVLMImage", "Idefics3")
 _agrees: "weakref.WeakKeyDictionary[Any, bool]" = weakref.WeakKeyDictionary()
 
 
@@ -56,7 +57,7 @@ def sparing_the_trace(cls: type) -> Callable[..., tuple[Any, list[str]]]:
     """For a class on torch. Tracing a new size takes about as long as one photo's pixels do, so the
     family plans the usual calls, but only in the versions with which it has been compared."""
     adapter = adapter_for(cls)
-    if not adapter or "Video" in adapter.name or not _are_the_compared_versions():
+    if not adapter or not adapter.name.startswith(_COMPARED) or not _are_the_compared_versions():
         return traced
 
     def call(processor: Any, stock: Any, device: str | None, args: Any, options: Any) -> Any:

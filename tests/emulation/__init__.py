@@ -18,6 +18,8 @@ import torch
 from pyvlpre.backends import cuda
 from pyvlpre.media.gpu import nvdec
 from pyvlpre.media.gpu.dali import pipelines
+from pyvlpre.tracing import arithmetic
+from pyvlpre.tracing.lazy import HANDLERS
 from tests.emulation import streams, tensors
 from tests.support.helpers import ROOT
 
@@ -73,6 +75,8 @@ def install(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, value)
     for name in ("as_tensor", "empty", "tensor", "zeros"):
         monkeypatch.setattr(torch, name, tensors.factory(getattr(torch, name)))
+    # torch tells a trace of whatever function has that name at the moment.
+    monkeypatch.setitem(HANDLERS, tensors.to, arithmetic._cast)
     monkeypatch.setattr(torch.Tensor, "to", tensors.to)
     monkeypatch.setattr(torch.Tensor, "cuda", lambda it, _=0: it.to("cuda"))
     monkeypatch.setattr(cuda, "_extension", extension)

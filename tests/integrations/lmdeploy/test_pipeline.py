@@ -9,7 +9,7 @@ from PIL import Image
 
 from pyvlpre import read_frames
 from pyvlpre.integrations.lmdeploy import install
-from pyvlpre.media.image import pillow
+from pyvlpre.media.image import pictures
 from tests.integrations.lmdeploy import add_lmdeploy_to_path, checkpoints, engine, hosts
 from tests.integrations.lmdeploy.hosts import data_url, handed_over, part, text, user
 from tests.reference import deepseek_vl, internvl
@@ -202,15 +202,15 @@ def test_a_request_that_cannot_fit_is_told_before_any_decoding(pipelines, clip, 
 
 
 def test_a_requests_images_decode_in_parallel_and_on_our_threads(pipelines, monkeypatch):
-    both, names, pixels = threading.Barrier(2, timeout=30), set(), pillow.pillow_pixels
+    both, names, load = threading.Barrier(2, timeout=30), set(), pictures._load
 
-    def meet(image):
+    def meet(*arguments):
         names.add(threading.current_thread().name.rpartition("_")[0])
         both.wait()
-        return pixels(image)
+        return load(*arguments)
 
     monkeypatch.setenv("PYVLPRE_NUM_THREADS", "2")
-    monkeypatch.setattr(pillow, "pillow_pixels", meet)
+    monkeypatch.setattr(pictures, "_load", meet)
     handed_over(pipelines("internvl2"), user(part("image", PHOTO), part("image", PHOTO), text("?")))
     assert names == {"pyvlpre-decode"}
 

@@ -101,9 +101,11 @@ def test_a_file_that_only_holds_pictures_is_no_video(tmp_path):
 
 def test_later_pages_are_not_dropped_without_a_word(recwarn):
     read_image(encoded(FRAMES[0], "TIFF"))
-    read_image(saved("TIFF", FRAMES[:2], tiffinfo={254: 1}))  # a smaller copy
+    smaller = FRAMES[1].copy()
+    smaller.encoderinfo = {"tiffinfo": {254: 1}}  # which marks it as a copy of the first
+    read_image(saved("TIFF", [FRAMES[0], smaller]))
     read_image(saved("MPO", FRAMES[:2]))  # as phones store a photo with its depth map
-    assert not [it for it in recwarn if "pages" in str(it.message)]
+    assert not [it for it in recwarn if "several pages" in str(it.message)]
     with pytest.warns(UserWarning, match="image 0 .* has several pages; only the first is used"):
         batch = TILES.images(saved("TIFF", FRAMES[:3]))
     assert_same(batch.pixel_values, TILES.images(FRAMES[0]).pixel_values)
