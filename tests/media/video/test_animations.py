@@ -103,7 +103,7 @@ def test_later_pages_are_not_dropped_without_a_word(recwarn):
     read_image(encoded(FRAMES[0], "TIFF"))
     smaller = FRAMES[1].copy()
     smaller.encoderinfo = {"tiffinfo": {254: 1}}  # which marks it as a copy of the first
-    read_image(saved("TIFF", [FRAMES[0], smaller]))
+    read_image(encoded(FRAMES[0].copy(), "TIFF", save_all=True, append_images=[smaller]))
     read_image(saved("MPO", FRAMES[:2]))  # as phones store a photo with its depth map
     assert not [it for it in recwarn if "several pages" in str(it.message)]
     with pytest.warns(UserWarning, match="image 0 .* has several pages; only the first is used"):
