@@ -1,8 +1,10 @@
+import pytest
 import torch
 
 from pyvlpre.families.base import Clip
 
 
+@pytest.mark.slow
 def test_frames_are_spread_as_torchs_arange_spreads_them():
     for length in [*range(1, 130), 1799, 1800, 54_001, 216_000, 2_592_001]:
         for count in [*range(1, 70), 96, 255, 768]:

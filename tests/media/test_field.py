@@ -31,6 +31,7 @@ def assert_card(pixels, number, context):
     assert reading.colour_error <= 8, context
 
 
+@pytest.mark.slow
 def test_videos(files, threads):
     random = np.random.default_rng(threads)
     for path, entry in files:

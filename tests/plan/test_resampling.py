@@ -82,6 +82,7 @@ def test_equals_torchvision(backend, filter, antialias):
     ("mode", "antialias"),
     [("nearest", True), ("nearest-exact", True), ("bilinear", False), ("bicubic", False)],
 )
+@pytest.mark.slow
 def test_torchs_rounding_of_positions(mode, antialias):
     """Only a few lengths in a thousand tell single from double precision, or fused from not."""
     random = np.random.default_rng(len(mode))
