@@ -19,7 +19,6 @@ from pyvlpre.runtime import logger
 T = TypeVar("T")
 
 _PARTS = {"ImageProcessingMixin", "VideoProcessorMixin"}
-_ON_TORCH = {"TorchvisionBackend", "BaseImageProcessorFast"}
 
 
 def accelerate(
@@ -87,10 +86,6 @@ def without_decoding(count: Callable[[], T]) -> T:
         return count()
 
 
-def is_on_torch(cls: type) -> bool:
-    return any(it.__name__ in _ON_TORCH for it in cls.__mro__)
-
-
 def _is(value: Any, bases: set[str]) -> bool:
     return any(it.__name__ in bases for it in type(value).__mro__)
 
@@ -107,7 +102,7 @@ def _restore(
 def _subclass(original: Any, device: str | None, strict: bool) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
     is what the original would."""
-    on_torch = is_on_torch(original)
+    on_torch = calls.is_on_torch(original)
     run = (presets.sparing_the_trace if on_torch else presets.caller_for)(original)
 
     def entry(stock: Callable[..., Any]) -> Callable[..., Any]:

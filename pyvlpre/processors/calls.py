@@ -44,6 +44,7 @@ current: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("call", 
 is_inside = contextvars.ContextVar("inside", default=False)  # of an accelerated call
 
 _LAST_STEP = "the conversion to arrays"  # which is no obstacle, since nothing follows it
+_ON_TORCH = {"TorchvisionBackend", "BaseImageProcessorFast"}
 _PLAIN = frozenset([bool, int, float, str, type(None)])
 _REMEMBERED = 32  # calls of one processor
 _OPERATIONS = 400  # for each picture; a loop over hundreds of patches runs sooner than it is traced
@@ -132,7 +133,7 @@ def traced(
         media = Sources(manner.get().journal)
         media.update({root: open(listed[number]) for number, root, open in known.inputs})
         return _finished(known, media, target, copies=True), []
-    may_restart, scans, is_eager = _is_stock(processor) and not manner.get().counts, False, False
+    may_restart, scans, is_eager = is_stock(processor) and not manner.get().counts, False, False
     while True:
         call = Call(may_restart and not is_eager, scans, is_eager)
         try:
@@ -145,7 +146,11 @@ def traced(
             scans, key = True, None
 
 
-def _is_stock(processor: Any) -> bool:
+def is_on_torch(cls: type) -> bool:
+    return any(it.__name__ in _ON_TORCH for it in cls.__mro__)
+
+
+def is_stock(processor: Any) -> bool:
     """Other people's code might depend on more than its arguments, or draw random numbers."""
     return bool(processor._pyvlpre_original.__module__.startswith("transformers.models."))
 
@@ -259,7 +264,7 @@ def _key(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, A
             return value.shape, value.dtype, value.stride(), value.device, twice
         raise Unsupported
 
-    if manner.get().counts or not _is_stock(processor):
+    if manner.get().counts or not is_stock(processor):
         return None
     try:
         return form((vars(processor), args, options)), torch.get_default_dtype(), manner.get().dtype

@@ -14,7 +14,7 @@ from pyvlpre.errors import MediaError
 from pyvlpre.media.image import internals
 from pyvlpre.media.image.pictures import AS_STORED, open_image, plain_rgb
 from pyvlpre.media.source import path_source
-from pyvlpre.processors.calls import manner
+from pyvlpre.processors.calls import is_on_torch, is_stock, manner
 from pyvlpre.runtime.workers import in_parallel
 
 Stock = functools.partial[Any]  # the method that a hook stands in front of
@@ -67,9 +67,15 @@ def _agrees(stock: Stock, suffix: str) -> bool:
 
 
 def _unread(stock: Stock, name: str) -> Any:
-    """An image of the size in the file's header, which the stock loader fills if it is read."""
+    """An image of the size in the file's header, which the stock loader fills if it is read.
+
+    A Pillow class always reads it. None of transformers' own looks at the values to decide how many
+    tokens there are, so those get a blank.
+    """
 
     def load() -> Image.Image:
+        if is_stock(processor := stock.args[0]) and not is_on_torch(type(processor)):
+            return Image.new("RGB", size, "grey")
         it = stock(name)
         return it if isinstance(it, Image.Image) else Image.fromarray(it.permute(1, 2, 0).numpy())
 
@@ -77,11 +83,11 @@ def _unread(stock: Stock, name: str) -> Any:
         shown, stored = open_image(name), open_image(name, style=AS_STORED)
     except MediaError:  # a URL, say
         return stock(name)
-    if shown.size == stored.size:
-        return internals.Deferred(shown.size, load)
-    if not shown.jpeg:
+    is_turned = shown.size != stored.size
+    if is_turned and not shown.jpeg:
         return stock(name)
-    return internals.Deferred((shown if _turns_photos(stock) else stored).size, load)
+    size = (shown if is_turned and _turns_photos(stock) else stored).size
+    return internals.Deferred(size, load)
 
 
 def _turns_photos(stock: Stock) -> bool:

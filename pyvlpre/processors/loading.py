@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pyvlpre.families.config import Checkpoint, ConfigError
-from pyvlpre.processors.accelerating import is_on_torch
+from pyvlpre.processors.calls import is_on_torch
 from pyvlpre.processors.hosted import Hosted, Model
 from pyvlpre.processors.merging import is_version_4
 

@@ -5,6 +5,7 @@ from transformers import image_utils
 
 from pyvlpre import MediaError, count_tokens
 from pyvlpre.pipeline import traced
+from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
 from tests.support.helpers import noise_image
 from tests.support.models import MODELS, chat, conversation, default_class
@@ -50,6 +51,17 @@ def test_video(name, tmp_path, monkeypatch):
     forbid_decoding(monkeypatch)
     assert [count_tokens(stock, conversation(parts), fps=it) for it in (3, 7)] == expected
     assert expected[0] < expected[1]
+
+
+def test_a_pillow_class(tmp_path, monkeypatch):
+    noise_image(512, 130).save(tmp_path / "wide.jpg")
+    stock, parts = MODELS["pixtral"]()[0], [{"type": "image", "path": str(tmp_path / "wide.jpg")}]
+    stock.image_processor = processor_class("PixtralImageProcessor", "pil")(
+        size={"longest_edge": 96}
+    )
+    expected = chat(stock, parts)["input_ids"].shape[1]
+    forbid_decoding(monkeypatch)
+    assert count_tokens(stock, conversation(parts)) == expected
 
 
 def test_a_count_that_depends_on_the_pixels():
