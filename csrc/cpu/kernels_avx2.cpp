@@ -48,7 +48,7 @@ ALWAYS_INLINE Vector load_as_32_bits(const uint8_t* at) {
 ALWAYS_INLINE void store_past_cache(uint8_t* at, Vector value) {
   _mm256_stream_si256(reinterpret_cast<Vector*>(at), value);
 }
-// The processors that lack AVX-512 are slower with the instruction that gathers.
+// The instruction that gathers is slower than this on Zen 3.
 ALWAYS_INLINE Vector look_up(const uint32_t* table, const uint8_t* in) {
   return _mm256_setr_epi32(table[in[0]], table[in[1]], table[in[2]], table[in[3]], table[in[4]],
                            table[in[5]], table[in[6]], table[in[7]]);

@@ -27,8 +27,8 @@ def _vertical_first(like: str, source: Size, target: Size) -> bool:
     return like == "pillow-12.2" and height > new_height and height > 100 * width
 
 
-def _torch_has_vectors() -> bool:
-    import torch  # only this rare filter needs it
+def torch_has_vectors() -> bool:
+    import torch  # of the plans for presets, only one rare filter needs it
 
     return torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
@@ -39,7 +39,7 @@ def _kernel(filter: str, like: str, antialias: bool, target: Size) -> str:
         if platform.machine() != "x86_64":
             raise Unsupported("how torch rounds in nearest-exact is known only for x86-64")
         # For all but small results, torch's vector code fuses a product and a sum.
-        fused = sum(target) > 128 and _torch_has_vectors()
+        fused = sum(target) > 128 and torch_has_vectors()
         return "nearest-exact-fused" if fused else filter
     if filter.startswith("nearest"):
         return filter if like == "torchvision" else "pillow-nearest"

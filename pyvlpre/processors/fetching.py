@@ -21,6 +21,7 @@ Stock = functools.partial[Any]  # the method that a hook stands in front of
 
 _PROBE = Image.fromarray(np.random.default_rng(0).integers(256, size=(7, 5, 3), dtype=np.uint8))
 _agreeing: dict[Callable[..., Any], bool] = {}
+_turning: dict[Callable[..., Any], bool] = {}
 
 
 def fetch_images(stock: Stock, images: Any) -> Any:
@@ -59,7 +60,7 @@ def _tensor(name: str) -> torch.Tensor | None:
 
 def _agrees(stock: Stock, suffix: str) -> bool:
     with tempfile.NamedTemporaryFile(suffix=suffix) as file:
-        _PROBE.save(file.name)
+        _PROBE.copy().save(file.name)  # saving puts its settings on the image, which threads share
         ours, theirs = _tensor(file.name), stock(file.name)
     if ours is None:
         return True  # that codec has not been built
@@ -92,8 +93,11 @@ def _unread(stock: Stock, name: str) -> Any:
 
 def _turns_photos(stock: Stock) -> bool:
     """Some versions' loaders follow a JPEG's orientation, and some do not."""
-    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
-    with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
-        _PROBE.save(file.name, exif=exif)
-        it = stock(file.name)
-        return (it.width if isinstance(it, Image.Image) else it.shape[-1]) != _PROBE.width
+    if stock.func not in _turning:
+        (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+        with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
+            _PROBE.copy().save(file.name, exif=exif)
+            it = stock(file.name)
+            width = it.width if isinstance(it, Image.Image) else it.shape[-1]
+        _turning[stock.func] = width != _PROBE.width
+    return _turning[stock.func]

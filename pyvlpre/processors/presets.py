@@ -17,6 +17,7 @@ from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.running import Result, run
 from pyvlpre.plan.items import collate
+from pyvlpre.plan.resampling import torch_has_vectors
 from pyvlpre.processors import merging
 from pyvlpre.processors.calls import Manner, manner, setting, traced
 from pyvlpre.processors.matching import ImageClass, adapter_for
@@ -71,11 +72,10 @@ def sparing_the_trace(cls: type) -> Callable[..., tuple[Any, list[str]]]:
 
 
 def _are_the_compared_versions() -> bool:
-    is_vectorised = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return (
         _version("transformers") == _NEWEST_KNOWN
         and _version("torchvision") >= (0, 29)
-        and is_vectorised
+        and torch_has_vectors()
     )
 
 

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
+from pyvlpre.plan.resampling import torch_has_vectors
 from pyvlpre.tracing import pictures
 from pyvlpre.tracing.lattice import Box, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
@@ -237,7 +238,7 @@ def _interpolate(
     meta = blank((*shape[:2], *sides), input.dtype, input.place)
     pieces = moved(input.buffer.read(), input.place, dense(shape))
     contents, to = Contents(pieces, input.shadow.numel(), input.dtype), place_of(meta)
-    has_vectors = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    has_vectors = torch_has_vectors()
     if input.dtype != torch.uint8:
         if mode != "bicubic" or antialias or not has_vectors:
             raise Unsupported("it resamples in floating point")

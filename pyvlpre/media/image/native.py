@@ -34,7 +34,7 @@ def extension(format: str) -> Any:
 
 
 def bare_jpeg_size(file: BinaryIO) -> Size | None:
-    """Of a file with no metadata that could turn it. Pillow takes ten times as long to tell."""
+    """Of a file with no metadata that could turn it. Pillow would parse every table too."""
     if not (jpeg := extension("jpeg")):
         return None
     found = jpeg.header(file.read(_SHORT_HEADER))
