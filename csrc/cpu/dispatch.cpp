@@ -12,6 +12,7 @@ const std::vector<const Kernels*>& available_kernels() {
     // Every processor with these two also has the half-precision conversions that the kernels use.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
       if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+        if (reads_quads()) found.push_back(&kVnniKernels);
         found.push_back(&kAvx512Kernels);
       }
       found.push_back(&kAvx2Kernels);

@@ -52,7 +52,8 @@ struct Kernels {
   int strip_rows;  // how many rows make a strip
 
   // Output row y from rows[t], the input row weights.taps().first[y] + t. The array repeats its
-  // last entry once, so that it can be read in pairs. Bytes are independent, in any packing.
+  // last entry three times, so that it can be read in pairs or fours. Bytes are independent, in any
+  // packing.
   void (*vertical)(const uint8_t* const* rows, const Weights& weights, int y, int bytes,
                    Upcoming upcoming, uint8_t* out);
 
@@ -84,6 +85,7 @@ extern const Kernels kScalarKernels;
 #ifdef __x86_64__
 extern const Kernels kAvx2Kernels;
 extern const Kernels kAvx512Kernels;
+extern const Kernels kVnniKernels;
 #endif
 #ifdef __aarch64__
 extern const Kernels kNeonKernels;

@@ -78,6 +78,10 @@ ALWAYS_INLINE Vector to_float16(Floats first, Floats second) {
 
 const pyvlpre::cpu::Kernels pyvlpre::cpu::kAvx512Kernels = kernels_called("avx512");
 
+#include "cpu/kernels_vnni.h"
+
+const pyvlpre::cpu::Kernels pyvlpre::cpu::kVnniKernels = vnni_kernels_called("avx512+vnni");
+
 #ifdef __clang__
 #pragma clang attribute pop
 #else

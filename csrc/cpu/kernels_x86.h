@@ -163,71 +163,92 @@ ALWAYS_INLINE void load_block(const uint8_t* const* rows, int offset, int row_by
 //
 // and the three channels of a column pair follow each other.
 struct ColumnPair {
+  static constexpr int kWidth = 2;
   Vector channels[3];
+
+  // From 16 columns of one channel, as load_block gives them.
+  ALWAYS_INLINE static void from_planar(Vector (&v)[8], int channel, ColumnPair* out) {
+    transpose_words(v);
+    for (int p = 0; p < 8; ++p) out[p].channels[channel] = v[p];
+  }
+
+  // From 4 columns of all channels, in their grouping_order.
+  ALWAYS_INLINE static void from_packed(Vector (&v)[8], ColumnPair* out) {
+    transpose_words(v);
+    for (int i = 0; i < 6; ++i) out[i / 3].channels[i % 3] = v[i];
+  }
+
+  // Outputs [x, end) as 16-bit numbers: results[c][i] holds the rows of output x + i. `columns`
+  // begins at input column `base`.
+  template <bool kHighLimb>
+  static void filter_with(const ColumnPair* columns, int base, const Weights& weights, int x,
+                          int end, Vector (*__restrict results)[16]) {
+    const Vector shift = MM(set1_epi32)(weights.taps().shift);
+    const Vector half = MM(set1_epi32)(1 << (weights.taps().shift - 1));
+    for (int i = x; i < end; ++i) {
+      const ColumnPair* column = columns + ((weights.start(i) - base) >> 1);
+      const WeightPair* pair = weights.pairs(i);
+      const WeightPair* const stop = pair + weights.num_pairs(i);
+      Sums<kHighLimb> sums[3];
+      for (int c = 0; c < 3; ++c) {
+        sums[c].reset(half);
+        sums[c].add(column->channels[c], *pair);
+      }
+      while (++pair != stop) {
+        ++column;
+        for (int c = 0; c < 3; ++c) sums[c].add(column->channels[c], *pair);
+      }
+      for (int c = 0; c < 3; ++c) results[c][i - x] = sums[c].finish(shift);
+    }
+  }
+
+  static auto filter(const Weights& weights) {
+    return weights.has_high_limb() ? filter_with<true> : filter_with<false>;
+  }
 };
 
-// Columns [x, x + 16).
-void transpose_planar(const StripIn& in, int x, int row_bytes, ColumnPair* out) {
-  for (int c = 0; c < 3; ++c) {
-    Vector v[8];
-    load_block(in[c], x, row_bytes, v);
-    transpose_words(v);
-    for (int p = 0; p < 8; ++p) out[p].channels[c] = v[p];
-  }
-}
-
-// R0 G0 B0 (X) R1 G1 B1 (X) R2 ..  ->  R0 R1 G0 G1 B0 B1 R2 R3 G2 G3 B2 B3
-Vector pairing_order(const Packing& packing) {
+// For a width of 2:  R0 G0 B0 (X) R1 G1 B1 (X) R2 ..  ->  R0 R1 G0 G1 B0 B1 R2 R3 G2 G3 B2 B3
+Vector grouping_order(const Packing& packing, int width) {
   uint8_t order[16] = {};
   for (int i = 0; i < 12; ++i) {
-    order[i] = (i / 6 * 2 + i % 2) * packing.step + packing.offsets[i % 6 / 2];
+    const int pixel = i / (3 * width) * width + i % width;
+    order[i] = pixel * packing.step + packing.offsets[i / width % 3];
   }
   return in_each_lane(load_lane(order));
 }
 
-// Columns [x, x + 4).
-ALWAYS_INLINE void transpose_packed(const StripIn& in, int x, const Packing& packing, Vector order,
-                                    ColumnPair* out) {
-  Vector v[8];
-  load_block(in[0], x * packing.step, packing.row_bytes, v);
-  for (Vector& row : v) row = MM(shuffle_epi8)(row, order);
-  transpose_words(v);
-  for (int i = 0; i < 6; ++i) out[i / 3].channels[i % 3] = v[i];
-}
-
-// Outputs [x, end) as 16-bit numbers: results[c][i] holds the rows of output x + i. `columns`
-// begins at input column `base`.
-template <bool kHighLimb>
-void filter_columns(const ColumnPair* columns, int base, const Weights& weights, int x, int end,
-                    Vector (*__restrict results)[16]) {
-  const Vector shift = MM(set1_epi32)(weights.taps().shift);
-  const Vector half = MM(set1_epi32)(1 << (weights.taps().shift - 1));
-  for (int i = x; i < end; ++i) {
-    const ColumnPair* column = columns + ((weights.start(i) - base) >> 1);
-    const WeightPair* pair = weights.pairs(i);
-    const WeightPair* const stop = pair + weights.num_pairs(i);
-    Sums<kHighLimb> sums[3];
-    for (int c = 0; c < 3; ++c) {
-      sums[c].reset(half);
-      sums[c].add(column->channels[c], *pair);
-    }
-    while (++pair != stop) {
-      ++column;
-      for (int c = 0; c < 3; ++c) sums[c].add(column->channels[c], *pair);
-    }
-    for (int c = 0; c < 3; ++c) results[c][i - x] = sums[c].finish(shift);
+// Columns [x, x + 16).
+template <typename Group>
+void transpose_planar(const StripIn& in, int x, int row_bytes, Group* out) {
+  for (int c = 0; c < 3; ++c) {
+    Vector v[8];
+    load_block(in[c], x, row_bytes, v);
+    Group::from_planar(v, c, out);
   }
 }
 
+// Columns [x, x + 4).
+template <typename Group>
+ALWAYS_INLINE void transpose_packed(const StripIn& in, int x, const Packing& packing, Vector order,
+                                    Group* out) {
+  Vector v[8];
+  load_block(in[0], x * packing.step, packing.row_bytes, v);
+  for (Vector& row : v) row = MM(shuffle_epi8)(row, order);
+  Group::from_packed(v, out);
+}
+
+// `Group` is ColumnPair, or its like for another number of columns.
+template <typename Group>
 void horizontal(const StripIn& in, const Packing& packing, const Weights& weights,
                 const Upcoming (&upcoming)[3], uint8_t* scratch, const StripOut& out) {
+  constexpr int kWidth = Group::kWidth;
   const Taps& taps = weights.taps();
   const int capacity =
-      static_cast<int>(horizontal_scratch(weights, kStripRows) / sizeof(ColumnPair)) * 2;
-  const Vector order = pairing_order(packing);
-  const auto filter = weights.has_high_limb() ? filter_columns<true> : filter_columns<false>;
-  auto* columns = reinterpret_cast<ColumnPair*>(scratch);
-  int base = weights.start(0), filled = base;  // `columns` holds input columns [base, filled)
+      static_cast<int>(horizontal_scratch(weights, kStripRows) / sizeof(Group)) * kWidth;
+  const Vector order = grouping_order(packing, kWidth);
+  const auto filter = Group::filter(weights);
+  auto* columns = reinterpret_cast<Group*>(scratch);
+  int base = taps.first[0] & -kWidth, filled = base;  // `columns` holds columns [base, filled)
   Vector results[3][16] = {};
   const int steps = taps.in_size / (packing.step == 1 ? 16 : 4) + 1;
   Prefetcher prefetchers[3] = {{upcoming[0], steps}, {upcoming[1], steps}, {upcoming[2], steps}};
@@ -236,19 +257,20 @@ void horizontal(const StripIn& in, const Packing& packing, const Weights& weight
     const int end = std::min(x + 16, taps.out_size);
     const int needed = taps.end(end - 1);
     if (needed + 16 - base > capacity) {
-      const int keep = std::min(weights.start(x), filled);
-      std::memmove(columns, columns + (keep - base) / 2, (filled - keep) / 2 * sizeof(ColumnPair));
+      const int keep = std::min(taps.first[x] & -kWidth, filled);
+      std::memmove(columns, columns + (keep - base) / kWidth,
+                   (filled - keep) / kWidth * sizeof(Group));
       base = keep;
     }
     if (packing.step == 1) {
       for (; filled < needed; filled += 16) {
         for (Prefetcher& prefetcher : prefetchers) prefetcher.step();
-        transpose_planar(in, filled, packing.row_bytes, columns + (filled - base) / 2);
+        transpose_planar(in, filled, packing.row_bytes, columns + (filled - base) / kWidth);
       }
     } else {
       for (; filled < needed; filled += 4) {
         prefetchers[0].step();
-        transpose_packed(in, filled, packing, order, columns + (filled - base) / 2);
+        transpose_packed(in, filled, packing, order, columns + (filled - base) / kWidth);
       }
     }
     filter(columns, base, weights, x, end, results);
@@ -425,8 +447,8 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* __restrict out)
 }
 
 constexpr Kernels kernels_called(const char* name) {
-  return {name,        kStripRows, vertical, horizontal, gather,
-          convert_yuv, map,        fence,    interleave, shrink_row};
+  return {name,  kStripRows, vertical,  horizontal<ColumnPair>, gather, convert_yuv, map,
+          fence, interleave, shrink_row};
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ namespace {
 struct Demand {
   int window;
   int end;
+  bool in_strips = false;  // whole ones, which never overlap
 };
 
 struct Tools {
@@ -88,7 +89,7 @@ class RingRows : public Rows {
   RingRows(const Packing& packing, Demand demand, int batch, Tools tools)
       : kernels_(tools.kernels), batch_(batch), end_(demand.end) {
     int capacity = 1;
-    while (capacity < demand.window + batch - 1) capacity *= 2;
+    while (capacity < demand.window + (demand.in_strips ? 0 : batch - 1)) capacity *= 2;
     packing_ = packing;
     mask_ = capacity - 1;
     const int64_t plane_stride = padded_stride(packing.row_bytes);
@@ -231,29 +232,53 @@ class YuvRows final : public RingRows {
   const YuvMatrix matrix_;
 };
 
+// Neighbouring outputs share most of their input rows. If those do not fit the first-level cache,
+// several outputs are computed together, a stretch of columns at a time.
 class VerticalRows final : public RingRows {
  public:
   static Demand demand_on_input(const Weights& weights, Demand demand) {
-    return {weights.taps().max_count, weights.taps().end(demand.end - 1)};
+    const Taps& taps = weights.taps();
+    int window = 0;
+    for (int y = 0; y < demand.end; ++y) {
+      window =
+          std::max(window, taps.end(std::min(y + batch_for(taps), demand.end) - 1) - taps.first[y]);
+    }
+    return {window, taps.end(demand.end - 1)};
   }
 
   VerticalRows(std::unique_ptr<Rows> input, const Weights& weights, Demand demand, Tools tools)
-      : RingRows(input->packing(), demand, 1, tools),
+      : RingRows(input->packing(), demand, batch_for(weights.taps()), tools),
         input_(std::move(input)),
         weights_(weights),
-        window_(weights.taps().max_count + 1) {}
+        window_(weights.taps().max_count + 3) {}
 
  private:
-  void compute(int y, int) override {
-    const int first = weights_.taps().first[y];
-    const int count = weights_.taps().count[y];
-    const int next_end = weights_.taps().end(std::min(y + 1, weights_.taps().out_size - 1));
-    input_->request(first, first + count);
+  static constexpr int kCachedBytes = 24000;
+
+  static int batch_for(const Taps& taps) { return taps.max_count > 8 ? 4 : 1; }
+
+  void compute(int top, int rows) override {
+    const Taps& taps = weights_.taps();
+    const int end = taps.end(top + rows - 1), bytes = packing_.row_bytes;
+    const int next_end = taps.end(std::min(top + 2 * rows, taps.out_size) - 1);
+    const int stretches =
+        rows > 1 ? ceil_div(bytes, std::max(256, kCachedBytes / taps.max_count)) : 1;
+    const int stretch = round_up(ceil_div(bytes, stretches), 64);
+    input_->request(taps.first[top], end);
     for (int p = 0; p < packing_.num_planes(); ++p) {
-      for (int t = 0; t < count; ++t) window_[t] = input_->row(p, first + t);
-      window_[count] = window_[count - 1];
-      kernels_.vertical(window_.data(), weights_, y, packing_.row_bytes,
-                        input_->upcoming(p, first + count, next_end), slot(p, y));
+      Upcoming upcoming = input_->upcoming(p, end, next_end);
+      const int64_t share = ceil_div<int64_t>(upcoming.bytes, stretches * rows);
+      for (int x = 0; x < bytes; x += stretch) {
+        for (int y = top; y < top + rows; ++y) {
+          const int count = taps.count[y];
+          for (int t = 0; t < count; ++t) window_[t] = input_->row(p, taps.first[y] + t) + x;
+          std::fill_n(&window_[count], 3, window_[count - 1]);
+          const Upcoming own = {upcoming.data, std::min(share, upcoming.bytes)};
+          upcoming = {own.data + own.bytes, upcoming.bytes - own.bytes};
+          kernels_.vertical(window_.data(), weights_, y, std::min(stretch, bytes - x), own,
+                            slot(p, y) + x);
+        }
+      }
     }
   }
 
@@ -265,7 +290,7 @@ class VerticalRows final : public RingRows {
 class HorizontalRows final : public RingRows {
  public:
   static Demand demand_on_input(Demand demand, Tools tools) {
-    return {tools.kernels.strip_rows, demand.end};
+    return {tools.kernels.strip_rows, demand.end, true};
   }
 
   HorizontalRows(std::unique_ptr<Rows> input, const Weights& weights, Demand demand, Tools tools)

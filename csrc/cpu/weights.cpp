@@ -7,11 +7,44 @@
 
 namespace pyvlpre::cpu {
 
+bool reads_quads() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
+Quads::Quads(const Taps& taps, Pass pass)
+    : most((taps.max_count + 6) / 4), all(taps.out_size * most) {
+  int32_t largest = 0;
+  for (const int32_t weight : taps.weights) largest = std::max(largest, std::abs(weight));
+  // The rounding enters with the highest limb, so the shift must reach beyond the lower ones.
+  num_limbs = largest <= 0x7f7f && taps.shift > 8 ? 2 : 3;
+  shift = num_limbs == 2 ? taps.shift : std::max(taps.shift, kPillowShift);
+  const int32_t scale = 1 << (shift - taps.shift);
+  require(int64_t{largest} * scale <= 0x7f7f7f, "filter weights too large");
+  for (int i = 0; i < taps.out_size; ++i) {
+    const int skipped = pass == Pass::kHorizontal ? taps.first[i] & 3 : 0;
+    const int32_t* weights = taps.weight(i);
+    WeightQuad* quads = &all[i * most];
+    for (int t = 0, count = taps.count[i]; t < count; ++t) {
+      const int32_t weight = weights[t] * scale;
+      auto& limbs = quads[(t + skipped) >> 2].limbs;
+      const int place = (t + skipped) & 3;
+      limbs[0][place] = int8_t(weight);
+      limbs[1][place] = int8_t((weight + 0x80) >> 8);
+      limbs[2][place] = int8_t((weight + 0x8080) >> 16);
+    }
+  }
+}
+
 Weights::Weights(const Taps& taps, Pass pass)
     : taps_(&taps),
       start_mask_(pass == Pass::kHorizontal ? ~1 : ~0),
       max_pairs_(taps.max_count / 2 + 1),
-      pairs_(taps.out_size * max_pairs_) {
+      pairs_(taps.out_size * max_pairs_),
+      quads_(reads_quads() ? Quads(taps, pass) : Quads()) {
   int largest = 0;  // sum of a pair's high limbs
   for (int i = 0; i < taps.out_size; ++i) {
     const int32_t* weights = taps.weight(i);

@@ -36,7 +36,8 @@ class CpuBackend:
 
     def __init__(self) -> None:
         forced = os.environ.get("PYVLPRE_ISA")
-        self.name = one_of("PYVLPRE_ISA", forced or _INSTRUCTION_SETS[0], _INSTRUCTION_SETS)
+        self._kernels = one_of("PYVLPRE_ISA", forced or _INSTRUCTION_SETS[0], _INSTRUCTION_SETS)
+        self.name = self._kernels.removesuffix("+vnni")
         self.reason = "as PYVLPRE_ISA says" if forced else "the fastest that this processor has"
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -50,5 +51,5 @@ class CpuBackend:
             items.append((_program(plan, dtype), _on_host(pixels), offsets))
             effort += sum(map(math.prod, (plan.size, *(it.size for it in plan.stages))))
             if effort > threads * _PIXELS_BETWEEN_SIGNALS or number == len(work):
-                _cpu.run(items, arrays, self.name, threads)
+                _cpu.run(items, arrays, self._kernels, threads)
                 items, effort = [], 0
