@@ -22,7 +22,7 @@ def check_device(device: str | torch.device) -> torch.device:
 
 def backend_for(device: str | torch.device) -> Backend:
     """For one call. A CUDA device without an index is the current one."""
-    if device in ("cpu", CpuBackend.device):
+    if device in (CpuBackend.device, "cpu"):
         return CpuBackend()
     checked = check_device(device)
     return cuda.open_backend(checked) if checked.type == "cuda" else CpuBackend()

@@ -20,8 +20,10 @@ _PIXELS_BETWEEN_SIGNALS = 1 << 27  # Python sees Ctrl-C only between native call
 
 
 @functools.lru_cache(maxsize=128)
-def _program(plan: Plan, dtype: torch.dtype) -> _cpu.Program:
-    return _cpu.Program(plan, str(dtype))
+def _program(plan: Plan, dtype: torch.dtype) -> tuple[_cpu.Program, int]:
+    """With the number of pixels that it reads and makes."""
+    sizes = plan.size, *(it.size for it in plan.stages)
+    return _cpu.Program(plan, str(dtype)), sum(map(math.prod, sizes))
 
 
 def _on_host(pixels: Pixels) -> Pixels:
@@ -48,8 +50,9 @@ class CpuBackend:
         arrays, threads = [as_array(tensor) for tensor in tensors], num_threads()
         items, effort = [], 0
         for number, (plan, pixels, offsets) in enumerate(work, 1):
-            items.append((_program(plan, dtype), _on_host(pixels), offsets))
-            effort += sum(map(math.prod, (plan.size, *(it.size for it in plan.stages))))
+            program, cost = _program(plan, dtype)
+            items.append((program, _on_host(pixels), offsets))
+            effort += cost
             if effort > threads * _PIXELS_BETWEEN_SIGNALS or number == len(work):
                 _cpu.run(items, arrays, self._kernels, threads)
                 items, effort = [], 0

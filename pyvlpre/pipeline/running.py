@@ -1,6 +1,5 @@
 """Fills a batch's tensors with pixels as they are decoded."""
 
-import contextlib
 import itertools
 import operator
 from collections.abc import Collection, Sequence
@@ -61,7 +60,7 @@ def run(
         for picture in dict.fromkeys(media) if out is not None else ():
             if picture.in_memory and overlaps(picture.load(), out):
                 raise ValueError(f"out overlaps the memory of {picture.name}")
-    with contextlib.suppress(Misprediction):
+    try:
         if isinstance(planned.family, Delegated):
             check_limits(planned.plan, planned.recipe.dtype, name)
             return _moved_to(out, planned.family.run(planned, backend, decoder))
@@ -69,7 +68,8 @@ def run(
         logger.debug("%s: decoding with %s, for decoder=%r", name, ran, decoder)
         tensors = execute(planned.plan, arrivals, backend, planned.recipe.dtype, name, out, apart)
         return Result(planned, tensors, backend, ran)
-    assert isinstance(media, VideoIndex)
+    except Misprediction:
+        assert isinstance(media, VideoIndex)
     logger.debug("%s: decoding from the start, since its timestamps proved wrong", name)
     return run(planned.recipe.plan(scan_index(media.request)), backend, decoder, out, apart)
 
@@ -99,10 +99,12 @@ def execute(
     targets = [_allocated(it, backend, dtype, out) for it in plans]
     owners = [n for n, it in enumerate(plans) for _ in it.placements] if apart else ()
     placements = [it for own in plans for it in own.placements] if apart else plan.placements
-    with contextlib.closing(arrivals):
+    try:
         for group in arrivals:
             _write(group, placements, owners, targets, backend)
             del group  # free these pixels while the next are awaited
+    finally:
+        arrivals.close()
     return [tensor for it in targets for tensor in it]
 
 
@@ -128,8 +130,9 @@ def _write(
 
 def check_limits(plan: BatchPlan, dtype: torch.dtype, name: str) -> None:
     tiles, size = sum(plan.num_tiles), plan.nbytes(dtype.itemsize)
-    limits.check("tiles", tiles, f"{name}: a batch of {tiles:,} tiles")
-    limits.check("output_bytes", size, f"{name}: an output of {size:,} bytes")
+    if tiles > (most := limits.current()).tiles or size > most.output_bytes:
+        limits.check("tiles", tiles, f"{name}: a batch of {tiles:,} tiles")
+        limits.check("output_bytes", size, f"{name}: an output of {size:,} bytes")
     for picture in plan.pictures:
         limits.check_size(picture, name, "a resized picture of")
 

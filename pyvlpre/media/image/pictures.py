@@ -59,13 +59,11 @@ def list_images(
     opened at once, and takes its own copy of the file or the pixels unless `sizes_only`.
     """
     several: Any = values
-    if isinstance(values, Image.Image):
-        return [values]
     if isinstance(values, np.ndarray) and values.dtype.kind in "OTU":  # of paths, say
         several = values.ravel().tolist()
     elif is_array(values):
         several = values if values.ndim == 4 else [values]
-    elif is_source(values) or not isinstance(values, Iterable):
+    elif isinstance(values, Image.Image) or is_source(values) or not isinstance(values, Iterable):
         several = [values]
     elif not isinstance(values, list | tuple):
         several = (
@@ -110,6 +108,8 @@ def open_images(
         stack = array_pixels(values, layout, "image 0", stacked=True)
         picture = Picture("image 0", stack.size, lambda: stack, in_memory=True, is_stack=True)
         return [picture] * stack.stack_height
+    if isinstance(values, Image.Image):
+        return [open_image(values, layout, style, "image 0")]
     listed = list_images(values, layout, style, sizes_only)
     # An object given twice is opened once: two threads must not load one lazy image.
     opened: dict[int, Picture] = {}
@@ -145,7 +145,7 @@ def open_image(
 
 def load_all(pictures: Sequence[Picture]) -> Arrivals:
     """Yields (position, pixels) in groups, as they become ready."""
-    if pictures and pictures[0].is_stack:
+    if pictures and (pictures[0].is_stack or (len(pictures) == 1 and pictures[0].in_memory)):
         yield [(0, pictures[0].load())]
         return
     positions: dict[Picture, list[int]] = {}
