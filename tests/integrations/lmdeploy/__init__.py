@@ -16,3 +16,10 @@ def lmdeploy_folder():
 def add_lmdeploy_to_path():
     if str(folder := lmdeploy_folder()) not in sys.path:
         sys.path.append(str(folder))
+
+
+def add_model_packages_to_path():
+    """lmdeploy's pytorch models import its engine, which imports zmq."""
+    add_lmdeploy_to_path()
+    if str(folder := side_install("pyzmq==27.1.0")) not in sys.path:
+        sys.path.append(str(folder))
