@@ -3,24 +3,20 @@ this is the time until the engine is handed the request. The cache is off."""
 
 import argparse
 import contextlib
-import statistics
 import tempfile
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import decord
-import openai
 from PIL import Image
 
 from benchmarks import media
+from benchmarks.clients import under_load
 from benchmarks.harness import interleaved, require, summarise, write_report
 from tests.integrations.lmdeploy import checkpoints, engine, hosts
-from tests.integrations.lmdeploy.hosts import data_url, part, text, user
 from tests.reference import internvl
 from tests.support.helpers import encoded
+from tests.support.servers import data_url, part, text, user
 
 LINES = "".join(f"Frame{n + 1}: <IMAGE_TOKEN>\n" for n in range(24))
 
@@ -76,32 +72,6 @@ def latencies(folder: Path, photo: Any, clip: Path, rounds: int) -> dict[str, An
                 "A video, 24 frames", lambda: documented_recipe(clip), inline_video, rounds
             ),
         }
-
-
-def under_load(address: str, messages: Any, concurrency: int, count: int) -> dict[str, float]:
-    client = openai.OpenAI(base_url=f"{address}/v1", api_key="none", max_retries=0)
-    done, waits = threading.Event(), []
-
-    def ask(_: int) -> None:
-        client.chat.completions.create(model="model", messages=messages, max_tokens=1)
-
-    def watch() -> None:
-        while not done.wait(0.02):
-            started = time.perf_counter()
-            hosts.answers(f"{address}/health")
-            waits.append(1000 * (time.perf_counter() - started))
-
-    with ThreadPoolExecutor(concurrency + 1) as threads:
-        list(threads.map(ask, range(concurrency)))
-        threads.submit(watch)
-        started = time.perf_counter()
-        try:
-            list(threads.map(ask, range(count)))
-        finally:
-            done.set()
-        rate = count / (time.perf_counter() - started)
-    health = {"health_median_ms": statistics.median(waits), "health_worst_ms": max(waits)}
-    return {key: round(it, 1) for key, it in {"requests_per_second": rate, **health}.items()}
 
 
 def main() -> None:

@@ -24,7 +24,7 @@ from pyvlpre.plan.stages import Plan, Window
 
 
 @dataclass(frozen=True)
-class _Plain(Family):
+class Plain(Family):
     """No model: [pictures, height, width, 3], which counts as no tiles and no tokens."""
 
     target: Size | None = None
@@ -76,7 +76,7 @@ def probe(source: SourceLike, *, on_damage: str = "raise") -> VideoInfo:
 
 def read_image(source: ImageLike, *, layout: str | None = None) -> torch.Tensor:
     """The image as a viewer shows it: a uint8 tensor [height, width, 3]."""
-    return _Plain().read(source, layout)
+    return Plain().read(source, layout)
 
 
 def resize(
@@ -95,7 +95,7 @@ def resize(
         raise TypeError(f"size must be (width, height), not {size!r}") from None
     target = positive_int("the width", width), positive_int("the height", height)
     filter, like = one_of("filter", filter, FILTERS), one_of("like", like, LIKES)
-    return _Plain(target, filter, like, bool(antialias)).read(image, layout)
+    return Plain(target, filter, like, bool(antialias)).read(image, layout)
 
 
 def read_frames(
@@ -120,5 +120,5 @@ def read_frames(
             raise index.source.error(f"frame {min(lost)} is damaged")
         return wanted
 
-    recipe = Recipe(_Plain(), "uint8", sampling=Sampling(pick=pick))
+    recipe = Recipe(Plain(), "uint8", sampling=Sampling(pick=pick))
     return run(recipe.plan(open_video(source, on_damage)), backend, decoder).tensors[0]

@@ -1,5 +1,15 @@
-"""Drop-ins for other projects' code. Each imports its host library only when it is used."""
+"""Drop-ins for other projects' code. Each is imported when it is first named."""
 
-from pyvlpre.integrations import dali, deepseek_vl, internvl, lmdeploy, ray
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["dali", "deepseek_vl", "internvl", "lmdeploy", "ray"]
+__all__ = ["dali", "deepseek_vl", "internvl", "lmdeploy", "ray", "vllm"]
+
+if TYPE_CHECKING:
+    from pyvlpre.integrations import dali, deepseek_vl, internvl, lmdeploy, ray, vllm
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{name}")

@@ -9,6 +9,7 @@ import torch
 
 from pyvlpre.backends.base import Backend, Stack
 from pyvlpre.backends.tensors import copy, empty, joined, write_fill
+from pyvlpre.errors import Unsupported
 from pyvlpre.media.arrays import overlaps
 from pyvlpre.media.decoders import decode
 from pyvlpre.media.pixels import Arrivals, Pixels
@@ -70,6 +71,8 @@ def run(
         return Result(planned, tensors, backend, ran)
     except Misprediction:
         assert isinstance(media, VideoIndex)
+        if media.geometry.only_plain:
+            raise Unsupported("its timestamps proved wrong") from None
     logger.debug("%s: decoding from the start, since its timestamps proved wrong", name)
     return run(planned.recipe.plan(scan_index(media.request)), backend, decoder, out, apart)
 

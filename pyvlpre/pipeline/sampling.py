@@ -95,6 +95,14 @@ class Sampling:
     def seconds(self, index: VideoIndex) -> float:
         return min(self.end or math.inf, index.duration) - (self.start or 0)
 
+    def clip(self, index: VideoIndex) -> Clip:
+        if (start := self.start or 0.0) >= index.duration:
+            raise index.source.error(
+                f"start ({start} s) is not before the video's end ({index.duration:g} s)"
+            )
+        last = index.num_frames - 1 if self.end is None else _nearest(index, self.end)
+        return Clip(_nearest(index, start) if start else 0, last, index.fps)
+
     def frames(self, index: VideoIndex, family: Family) -> list[int]:
         if self.pick:
             return check_indices(index, self.pick(index))
@@ -108,21 +116,15 @@ class Sampling:
     def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
         if self.indices is not None:
             return check_indices(index, self.indices)
-        start = self.start or 0.0
-        end = index.duration if self.end is None else min(self.end, index.duration)
-        if start >= index.duration:
-            raise index.source.error(
-                f"start ({start} s) is not before the video's end ({index.duration:g} s)"
-            )
+        clip, start, seconds = self.clip(index), self.start or 0.0, self.seconds(index)
         if self.fps is not None:
-            exact = (end - start) * self.fps - _SLACK
-            subject = f"{index.source.name}: fps={self.fps:g} for {end - start:g} s"
+            exact = seconds * self.fps - _SLACK
+            subject = f"{index.source.name}: fps={self.fps:g} for {seconds:g} s"
             limits.check("frames", exact, subject)
             count = max(1, math.ceil(exact))
             moments = start + np.arange(count) / self.fps + _SLACK
             return (np.searchsorted(index.times, moments, side="right") - 1).tolist()
-        first = _nearest(index, start) if start else 0
-        return family.sample(Clip(first, _nearest(index, end), index.fps), self.num_frames)
+        return family.sample(clip, self.num_frames)
 
 
 def _moved(frames: list[int], allowed: NDArray[np.int64], times: NDArray[np.float64]) -> list[int]:

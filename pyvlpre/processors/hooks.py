@@ -12,7 +12,7 @@ from PIL import Image
 
 from pyvlpre.backends.tensors import empty
 from pyvlpre.media.arrays import array_pixels
-from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image, open_images
+from pyvlpre.media.image.pictures import Picture, open_images
 from pyvlpre.media.video.index import scan_index
 from pyvlpre.media.video.reading import open_video
 from pyvlpre.media.video.seeking import Misprediction
@@ -20,7 +20,7 @@ from pyvlpre.pipeline.sampling import as_indices, check_indices
 from pyvlpre.pipeline.traced import Frames, Media
 from pyvlpre.processors.calls import Call, current
 from pyvlpre.processors.fetching import Stock, fetch_images
-from pyvlpre.processors.stand_ins import Opened, Sampled
+from pyvlpre.processors.stand_ins import Sampled, plain_picture
 from pyvlpre.tracing.arithmetic import through_table
 from pyvlpre.tracing.lazy import Lazy
 
@@ -78,7 +78,7 @@ def _probed(stock: Stock, mode: str, args: Any, options: Any) -> tuple[bool, boo
 
 
 def _open_plain(image: Image.Image) -> list[Picture]:
-    return [image.picture if isinstance(image, Opened) else open_image(image, style=AS_STORED)]
+    return [plain_picture(image)]
 
 
 def process_image(stock: Stock, image: Any, *args: Any, **options: Any) -> Any:

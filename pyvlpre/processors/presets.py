@@ -21,7 +21,7 @@ from pyvlpre.plan.resampling import torch_has_vectors
 from pyvlpre.processors import merging
 from pyvlpre.processors.calls import Manner, manner, setting, traced
 from pyvlpre.processors.matching import ImageClass, adapter_for
-from pyvlpre.processors.stand_ins import Opened
+from pyvlpre.processors.stand_ins import Opened, plain_picture
 
 _NEWEST_KNOWN = (5, 27)  # of transformers
 _COMPARED = ("GotOcr2", "DeepseekVL", "Phi4Multimodal", "Qwen2VLImage", "SmolVLMImage", "Idefics3")
@@ -35,10 +35,8 @@ def _picture(image: Any, adapter: ImageClass, settings: dict[str, Any], name: st
         if image.ndim != 3 or adapter.is_remote:
             raise Unsupported("arrays must have three axes")
         return open_image(image, merging.layout_of(image.shape, image.dtype, settings), label=name)
-    if isinstance(image, Opened):
-        return image.picture
-    if adapter.is_remote:
-        return open_image(image, style=AS_STORED, label=name)
+    if isinstance(image, Opened) or adapter.is_remote:
+        return plain_picture(image, name)
     if adapter.is_old_pillow and (image.height in (1, 3, 4) or settings.get("input_data_format")):
         raise Unsupported("this version would guess a PIL image's channel axis")
     if image.mode == "RGB" and not image.has_transparency_data:

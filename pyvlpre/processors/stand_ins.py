@@ -7,7 +7,7 @@ from PIL import Image
 
 from pyvlpre.functions import read_image
 from pyvlpre.media.image.internals import Deferred
-from pyvlpre.media.image.pictures import Picture, open_image
+from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image
 from pyvlpre.pipeline.traced import Media
 from pyvlpre.plan import Size
 
@@ -16,6 +16,13 @@ class Opened(Deferred):
     def __init__(self, picture: Picture) -> None:
         super().__init__(picture.size, lambda: Image.fromarray(read_image(picture).numpy()))  # type: ignore[arg-type]
         self.picture = picture
+
+
+def plain_picture(image: Image.Image, label: str = "the image") -> Picture:
+    """A stand-in whose pixels have been read may also have been drawn on."""
+    if isinstance(image, Opened) and image.is_unread:
+        return image.picture
+    return open_image(image, style=AS_STORED, label=label)
 
 
 class Sampled(str):

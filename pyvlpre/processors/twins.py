@@ -12,7 +12,7 @@ from pyvlpre import functions
 from pyvlpre.families.config import FILTER_CODES
 
 
-def _twin(method: Any, stock: Callable[..., Any], faster: Callable[..., Any]) -> Any:
+def twin_of(method: Any, stock: Callable[..., Any], faster: Callable[..., Any]) -> Any:
     """None unless the method calls `stock`."""
     if not isinstance(method, types.FunctionType):
         return None
@@ -28,7 +28,7 @@ def _twin(method: Any, stock: Callable[..., Any], faster: Callable[..., Any]) ->
 def validating_once(preprocess: Any) -> Any:
     """Checking the types of the same options again would take a twentieth of a call."""
     stock = getattr(preprocess, "__globals__", {}).get("validate_typed_dict")
-    return (stock and _twin(preprocess, stock, _validate)) or preprocess
+    return (stock and twin_of(preprocess, stock, _validate)) or preprocess
 
 
 def _validate(stock: Callable[..., None], schema: Any, data: dict[str, Any]) -> None:
@@ -46,7 +46,7 @@ def with_our_resize(cls: type) -> dict[str, Any]:
     """Classes that compute with Pillow and numpy cannot be traced, but they can use our resize."""
     from transformers.image_transforms import resize
 
-    return {name: twin for name, it in vars(cls).items() if (twin := _twin(it, resize, _resize))}
+    return {name: twin for name, it in vars(cls).items() if (twin := twin_of(it, resize, _resize))}
 
 
 def _resize(stock: Callable[..., Any], *args: Any, **options: Any) -> Any:

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from pyvlpre.serving.media import Medium
 
 
-def admit(tokens: int, media: Sequence[Medium], limit: int, setting: str) -> None:
-    """`setting` is the engine's name for the `limit` on a request's tokens."""
-    if tokens < limit:
-        return
+def refusal(tokens: int, media: Sequence[Medium], limit: int, setting: str) -> str:
+    """What to tell the client. `setting` is the engine's name for the `limit`."""
     shown = sum(it.tokens for it in media)
     costliest = max(media, key=lambda it: it.tokens)
     room = limit - (tokens - costliest.tokens)
     knobs = "num_frames, " * bool(costliest.recipe.sampling) + "max_tiles or max_tokens"
-    raise ValueError(
+    return (
         f"This request needs at least {tokens} tokens, {shown} of them for images and video, but "
         f"{setting} is {limit}. The costliest is {costliest.name}, with "
         f"{costliest.tokens}. Lower it by setting {knobs} beside its url"

@@ -17,6 +17,7 @@ from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.running import run
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import collate
+from pyvlpre.serving import opencv
 
 Content = Source | list[Source] | Image.Image  # the list is a video given as frames
 
@@ -31,16 +32,30 @@ class Piece(NamedTuple):
     fingerprint: bytes
 
 
+class Reading(NamedTuple):
+    """How a video is read."""
+
+    as_opencv: bool = False  # otherwise as it is shown
+    fps: float = 2  # of one that is given as frames
+
+
 class Medium:
     """A `whole` video is one piece. Any other is an image for each frame."""
 
     planned: Planned
 
     def __init__(
-        self, content: Content, recipe: Recipe, name: str, whole: bool, hashed: bool
+        self,
+        content: Content,
+        recipe: Recipe,
+        name: str,
+        whole: bool,
+        hashed: bool,
+        reading: Reading,
     ) -> None:
         self.recipe, self.name, self.whole, self._content = recipe, name, whole, content
-        self.key = sha256(_digest(content) + repr(recipe).encode()).digest() if hashed else b""
+        self._reading, settings = reading, repr((recipe, reading)).encode()
+        self.key = sha256(_digest(content) + settings).digest() if hashed else b""
         self.pieces: Sequence[Piece] = ()
 
     @property
@@ -51,14 +66,20 @@ class Medium:
         """Reads headers or the index, which is enough to know the tokens."""
         content, recipe = self._content, self.recipe
         if recipe.sampling and isinstance(content, Source):
-            self.planned = recipe.plan(open_video(content))
+            if self._reading.as_opencv:
+                self.planned = recipe.plan(opencv.index_of(content, opencv.read_header(content)))
+            else:
+                self.planned = recipe.plan(open_video(content))
             return
         listed: Sequence[Source | Image.Image] = content if isinstance(content, list) else [content]
         pictures = [open_image(it, style=AS_STORED, label=self.name) for it in listed]
         self.planned = (recipe if self.whole else recipe._replace(sampling=None)).plan(pictures)
 
     def _finish(self, planned: Planned, tensors: Sequence[torch.Tensor]) -> None:
-        pieces, more = [], {"video_metadata": _metadata(planned)} if self.whole else {}
+        pieces, more = (
+            [],
+            {"video_metadata": _metadata(planned, self._reading.fps)} if self.whole else {},
+        )
         for n, (item, pixels) in enumerate(zip(planned.plan.items, tensors, strict=True)):
             own = self.key and sha256(self.key + n.to_bytes(8, "big")).digest()
             inputs = {**item.inputs, **more}
@@ -87,11 +108,17 @@ def compute(media: Sequence[Medium], backend: Backend, keeps_device: bool) -> No
         torch.cuda.current_stream(backend.device).synchronize()
 
 
-def _metadata(planned: Planned) -> dict[str, Any]:
+def _metadata(planned: Planned, fps: float) -> dict[str, Any]:
     media = planned.media
-    total, fps = (media.num_frames, media.fps) if isinstance(media, VideoIndex) else (len(media), 2)
+    total, fps = (
+        (media.num_frames, media.fps) if isinstance(media, VideoIndex) else (len(media), fps)
+    )
     frames = {"frames_indices": planned.frames or list(range(total))}
-    return {"total_num_frames": total, "fps": fps, "duration": total / fps} | frames
+    return {
+        "total_num_frames": total,
+        "fps": fps,
+        "duration": total / fps if fps > 0 else 0,
+    } | frames
 
 
 def _digest(content: Content) -> bytes:

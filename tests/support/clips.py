@@ -1,5 +1,6 @@
 """Small videos in which every frame differs, and the plain decode that defines their frames."""
 
+import io
 from fractions import Fraction
 
 import numpy as np
@@ -94,3 +95,52 @@ def decode_all(path, stream=0):
             except av.InvalidDataError:
                 continue
     return frames
+
+
+def awkward_clips(folder):
+    """By name. Those that begin with "odd" are not known to decode as they do in OpenCV."""
+
+    def turned(angle):
+        return lambda container, stream: stream.set_display_rotation(angle)
+
+    def stretched(container, stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    tags = {"x264-params": f"{B_FRAMES}:colorprim=bt709:transfer=bt709"}
+    kinds = {
+        "plain.mp4": {},
+        "tagged.mp4": {"matrix": "ITU709", "encoder": tags},
+        "full range.mov": {"matrix": "ITU601", "full_range": True},
+        "upright.mp4": {"prepare": turned(-90)},
+        "upside down.mp4": {"prepare": turned(180)},
+        "stretched.mp4": {"prepare": stretched},
+        "slowing.mp4": {"ticks": [*range(30), *range(30, 70, 4)]},
+        "hastening.mp4": {"ticks": [*range(0, 40, 4), *range(40, 70)]},
+        "hevc.mp4": {"codec": "libx265"},
+        "vp9.webm": {"codec": "libvpx-vp9"},
+        "h264.mkv": {},
+        "odd depth.mp4": {"pix_fmt": "yuv420p10le"},
+        "odd size.webm": {"codec": "libvpx-vp9", "size": (97, 65)},
+        "odd cut.mp4": {"ticks": range(-5, 35)},
+        "odd count.mkv": {"ticks": [*range(30), *range(30, 70, 4)]},
+    }
+    clips = {name: write_clip(folder / name, **it) for name, it in kinds.items()}
+    parts = [
+        write_clip(
+            folder / f"{it}.h264",
+            size=(it, 64),
+            ticks=range(12),
+            encoder={"x264-params": "bframes=0"},
+        )
+        for it in (96, 128)
+    ]
+    with av.open(io.BytesIO(b"".join(it.read_bytes() for it in parts))) as source:
+        clips["odd change.mp4"] = folder / "odd change.mp4"
+        with av.open(str(clips["odd change.mp4"]), "w") as target:
+            stream = target.add_stream_from_template(source.streams.video[0])
+            for number, packet in enumerate(it for it in source.demux() if it.size):
+                packet.stream, packet.time_base = stream, Fraction(1, RATE)
+                packet.pts = packet.dts = number
+                packet.duration = 1
+                target.mux(packet)
+    return clips

@@ -2,22 +2,23 @@
 
 import asyncio
 import functools
+import inspect
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
+from lmdeploy.serve.core.exceptions import ErrorCode, RequestError
 from lmdeploy.serve.core.vl_async_engine import VLAsyncEngine
 from lmdeploy.serve.processors.multimodal import MultimodalProcessor
 from lmdeploy.vl.model.builder import VISION_MODELS
-from PIL import Image
 
 from pyvlpre.backends import backend_for
-from pyvlpre.integrations.lmdeploy._fetching import fetch
-from pyvlpre.integrations.lmdeploy._messages import Wanted, wanted_media, with_pieces
-from pyvlpre.integrations.lmdeploy._models import MODELS, Served
-from pyvlpre.runtime import logger
-from pyvlpre.serving.admission import admit
+from pyvlpre.integrations.lmdeploy._intake import Intake
+from pyvlpre.integrations.lmdeploy._messages import wanted_media, with_pieces
+from pyvlpre.integrations.lmdeploy._models import Served, replacement_for
+from pyvlpre.serving.admission import refusal
 from pyvlpre.serving.cache import Cache
 from pyvlpre.serving.media import Medium, compute
 
@@ -36,74 +37,65 @@ cache = Cache(0)
 def install(new_device: torch.device, cache_bytes: int) -> None:
     global device, cache
     device, cache = new_device, Cache(cache_bytes)
-    for model in MODELS:  # the first match wins, so each must take its original's place
-        VISION_MODELS.register_module(name=model.__name__, module=model, force=True)
+    for name, model in list(VISION_MODELS.module_dict.items()):  # each keeps its place in the order
+        VISION_MODELS.register_module(name=name, module=replacement_for(model), force=True)
     VLAsyncEngine.__init__ = _init
     MultimodalProcessor._get_multimodal_prompt_input = _prompt_input
 
 
 @functools.wraps(_stock_init)
 def _init(engine: Any, *arguments: Any, **options: Any) -> None:
+    # An engine in another process replaces the config with its own, in which it is not apart.
+    given = inspect.signature(_stock_init).bind(engine, *arguments, **options).arguments
+    is_here = given.get("backend") == "pytorch" and _is_here(given["backend_config"])
     _stock_init(engine, *arguments, **options)
-    processor = engine.prompt_processor
-    processor.pyvlpre_session_len = engine.session_len
-    # turbomind and an engine in another process copy pixels through the host anyway.
-    apart = getattr(engine.backend_config, "enable_mp_engine", False)
-    processor.pyvlpre_keeps_device = processor.backend == "pytorch" and not apart
+    engine.prompt_processor.pyvlpre_session_len = engine.session_len
+    engine.prompt_processor.pyvlpre_keeps_device = is_here
+
+
+def _is_here(config: Any) -> bool:
+    """Whether the model runs in this process. To any other, pixels travel through the host."""
+    executor = config.distributed_executor_backend or os.environ.get("LMDEPLOY_EXECUTOR_BACKEND")
+    is_alone = config.tp == config.dp == config.ep == 1
+    return is_alone and not config.enable_mp_engine and executor in (None, "uni")
 
 
 @functools.wraps(_stock_prompt_input)
 async def _prompt_input(processor: Any, messages: Any, *arguments: Any, **options: Any) -> Any:
     model = processor.vl_encoder.model
-    wanted = wanted_media(messages, options.get("media_io_kwargs") or {})
-    if not wanted or (reason := _obstacle(model, wanted)):
-        logger.debug("left a request to lmdeploy: %s", reason if wanted else "it has no media")
+    is_served = isinstance(model, Served) and model.is_served
+    if not (wanted := is_served and wanted_media(messages, options.get("media_io_kwargs") or {})):
         return await _stock_prompt_input(processor, messages, *arguments, **options)
 
+    def admit(tokens: int, media: Sequence[Medium]) -> None:
+        if tokens >= (limit := processor.pyvlpre_session_len):
+            message = refusal(tokens, media, limit, "session_len")
+            raise RequestError(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message)
+
     loop = asyncio.get_running_loop()
-    open_one = functools.partial(_open, processor, options.get("mm_processor_kwargs") or {})
-    media = await asyncio.gather(*(loop.run_in_executor(_fetching, open_one, it) for it in wanted))
-    session_len = processor.pyvlpre_session_len
-    admit(sum(it.tokens for it in media), media, session_len, "session_len")
-    if missing := [it for it in media if not it.pieces]:
+    intakes = [Intake(it, processor, options.get("mm_processor_kwargs") or {}) for it in wanted]
+    await asyncio.gather(*(loop.run_in_executor(_fetching, it.open, cache) for it in intakes))
+    admit(sum(it.medium.tokens for it in intakes), [it.medium for it in intakes])
+    if missing := [it for it in intakes if not it.medium.pieces]:
         await loop.run_in_executor(_computing, _compute, missing, processor.pyvlpre_keeps_device)
-    messages = with_pieces(messages, media)
-    result = await _stock_prompt_input(processor, messages, *arguments, **options)
-    admit(len(result["input_ids"]), media, session_len, "session_len")
+    media = [it.medium for it in intakes]
+    result = await _stock_prompt_input(
+        processor, with_pieces(messages, media), *arguments, **options
+    )
+    admit(len(result["input_ids"]), media)
     return result
 
 
-def _obstacle(model: Any, wanted: Sequence[Wanted]) -> str | None:
-    """Each model treats other modes of a PIL image in its own way, which the stock code keeps."""
-
-    def is_odd(given: Any) -> bool:
-        if isinstance(given, Image.Image):
-            return given.mode != "RGB" or given.has_transparency_data
-        return given is not None and not isinstance(given, str)
-
-    if not (isinstance(model, Served) and model.is_served):
-        return f"{type(model).__name__} has no native path"
-    may_go = model.has_stock_path and not any(it.is_video for it in wanted)
-    return "an image is not RGB" if may_go and any(is_odd(it.given) for it in wanted) else None
-
-
-def _open(processor: Any, processor_options: dict[str, Any], wanted: Wanted) -> Medium:
-    model = processor.vl_encoder.model
+def _compute(intakes: Sequence[Intake], keeps_device: bool) -> None:
+    media = [it.medium for it in intakes]
     try:
-        recipe_for = model.video_recipe if wanted.is_video else model.image_recipe
-        recipe = recipe_for(wanted.options, processor_options)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{wanted.name}: {error}") from error
-    content = fetch(wanted.given, wanted.is_video, wanted.name, processor.allowed_media_domains)
-    hashed = cache.entries.maxsize > 0 or processor.backend == "turbomind"
-    medium = Medium(content, recipe, wanted.name, wanted.is_video and model.takes_clips, hashed)
-    medium.pieces = cache.get(medium.key) or ()
-    if not medium.pieces:
-        medium.open()
-    return medium
-
-
-def _compute(media: Sequence[Medium], keeps_device: bool) -> None:
-    compute(media, backend_for(device), keeps_device)
+        compute(media, backend_for(device), keeps_device)
+    except ValueError as error:
+        if len(intakes) == 1:
+            return intakes[0].leave(error)
+        for it in intakes:  # to find which of them it was
+            if not it.medium.pieces:
+                _compute([it], keeps_device)
+        return
     for medium in media:
         cache.put(medium.key, medium.pieces)

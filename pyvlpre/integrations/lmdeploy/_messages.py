@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pyvlpre.serving.media import Medium
 
 _IMAGES, _VIDEOS = ("image_url", "image", "image_data"), ("video_url", "video")
+_SHARED_BY_IMAGES = ("max_tiles", "max_dynamic_patch", "max_tokens")
 _TOKEN = "<IMAGE_TOKEN>"
 
 Message = dict[str, Any]
@@ -16,6 +17,7 @@ class Wanted(NamedTuple):
     is_video: bool
     given: Any
     options: dict[str, Any]
+    loading: dict[str, Any]  # the request's `media_io_kwargs` for its kind
 
 
 def _has_parts(message: Message) -> bool:
@@ -35,18 +37,20 @@ def wanted_media(messages: Sequence[Message], defaults: dict[str, Any]) -> list[
     found: list[Wanted] = []
     for part in filter(_is_medium, _parts(messages)):
         value, is_video = part.get(part["type"]), part["type"] in _VIDEOS
-        options = dict(value if isinstance(value, dict) else part)
+        beside = {key: it for key, it in part.items() if key not in ("type", part["type"])}
+        options = dict(value) if isinstance(value, dict) else beside
         given = (
             (options.pop("url", None) or options.pop("data", None))
             if isinstance(value, dict)
             else value
         )
         kind = "video" if is_video else "image"
-        shared = dict(defaults.get(kind) or {})
+        loading = dict(defaults.get(kind) or {})
+        shared = {key: it for key, it in loading.items() if is_video or key in _SHARED_BY_IMAGES}
         if options.keys() & {"num_frames", "fps", "indices"}:  # they exclude each other
             shared = {key: it for key, it in shared.items() if key not in ("num_frames", "fps")}
         name = f"{kind} {1 + sum(it.is_video == is_video for it in found)}"
-        found.append(Wanted(name, is_video, given, shared | options))
+        found.append(Wanted(name, is_video, given, shared | options, loading))
     return found
 
 

@@ -1,8 +1,10 @@
 """lmdeploy's vision models, told how to ask for pixels and how to hand finished ones on."""
 
+import contextlib
 import copy
+import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,15 @@ from lmdeploy.vl.model import deepseek, internvl, internvl3_hf, qwen2, qwen3
 from lmdeploy.vl.model.preprocess_utils import get_override_size
 from PIL import Image
 
-from pyvlpre.errors import finite_number
-from pyvlpre.families.base import Clip, Family
+from pyvlpre.backends.tensors import joined
+from pyvlpre.families.base import Family
 from pyvlpre.families.internvl import InternVL
-from pyvlpre.families.qwen_vl import QwenVL
-from pyvlpre.integrations.deepseek_vl import VLChatProcessor
+from pyvlpre.integrations.lmdeploy._sampling import AsLmdeploy, AsTheModel
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.sampling import Sampling
+from pyvlpre.processors.accelerating import accelerate, without_decoding
 from pyvlpre.processors.matching import family_of
-from pyvlpre.serving.media import Piece
+from pyvlpre.serving.media import Medium, Piece
 
 Options = Mapping[str, Any]
 
@@ -31,11 +33,20 @@ def _stock_tile_limit(options: Options) -> int | None:
     return limit if isinstance(limit, int) else _DETAILS.get(str(options.get("detail")))
 
 
-class Served:
-    """Comes before lmdeploy's class. Requests that carry no finished pieces still go to that."""
+class Accelerated:
+    """Comes before lmdeploy's class, and accelerates whichever processors that has loaded."""
+
+    def build_preprocessor(self, *arguments: Any, **options: Any) -> None:
+        super().build_preprocessor(*arguments, **options)  # type: ignore[misc]
+        for name, it in vars(self).items():
+            with contextlib.suppress(TypeError):  # it is something else
+                vars(self)[name] = accelerate(it)
+
+
+class Served(Accelerated):
+    """A model whose media we open ourselves, and hand to lmdeploy as finished pieces."""
 
     is_served = True
-    has_stock_path = True
     takes_clips = False  # otherwise a video is an image for each frame
     casts = True  # otherwise the pixels stay float32
     family: Any
@@ -56,6 +67,17 @@ class Served:
         tiles = tiles if options.get("max_tiles") is None else options["max_tiles"]
         dtype = (self.casts and self.mm_feature_dtype) or torch.float32
         return Recipe.checked(family, dtype, tiles, options.get("max_tokens"), frames)
+
+    def differs(self, medium: Medium, processor_options: Options) -> bool:
+        """Whether lmdeploy's processor would plan the opened medium in another way."""
+        return False
+
+    def by_stock(self, part: dict[str, Any], processor_options: Options) -> Piece:
+        """What lmdeploy's own code makes of one decoded part of a message."""
+        messages = super().preprocess([{"role": "user", "content": [part]}])  # type: ignore[misc]
+        (item,) = messages[-1]["content"]
+        tokens, size = int(item["image_tokens"]), item.get("image_size")
+        return Piece(item["pixel_values"], tokens, size, dict(item), b"")
 
     def item(self, piece: Piece) -> dict[str, Any]:
         counts = {"image_tokens": piece.tokens, "image_token_id": self.image_token_id}
@@ -78,7 +100,7 @@ class Served:
 class _InternVL(Served):
     def video_recipe(self, options: Options, processor_options: Options) -> Recipe:
         tiles = _stock_tile_limit(options)
-        return self.recipe(self.family, options, tiles, Sampling.among(options))
+        return self.recipe(self.family, options, tiles, AsTheModel.among(options))
 
 
 class InternVLVisionModel(_InternVL, internvl.InternVLVisionModel):  # type: ignore[misc]
@@ -100,25 +122,24 @@ class InternVLVisionModel(_InternVL, internvl.InternVLVisionModel):  # type: ign
 
 
 class InternVL3VisionModel(_InternVL, internvl3_hf.InternVL3VisionModel):  # type: ignore[misc]
-    def build_preprocessor(self, *arguments: Any, **options: Any) -> None:
-        super().build_preprocessor(*arguments, **options)
+    @functools.cached_property
+    def family(self) -> Family:  # type: ignore[override]
         family = family_of(self.processor.image_processor, {"crop_to_patches": True})
         # `original` gives the model card's sampling.
-        self.family = replace(family, tokens_per_tile=self.image_tokens_per_patch, original=True)
+        return replace(family, tokens_per_tile=self.image_tokens_per_patch, original=True)
 
     def item(self, piece: Piece) -> dict[str, Any]:
         return {key: it for key, it in super().item(piece).items() if key != "image_size"}
 
 
-class DeepSeekVisionModel(Served, deepseek.DeepSeekVisionModel):  # type: ignore[misc]
-    has_stock_path = False  # that needs the deepseek_vl package
-    casts = False
-
-    def build_preprocessor(self, trust_remote_code: bool = False) -> None:
-        processor = VLChatProcessor.from_pretrained(
-            self.model_path, trust_remote_code=trust_remote_code
-        )
-        self.image_token_id, self.family = processor.image_id, processor._family
+class DeepSeekVisionModel(deepseek.DeepSeekVisionModel):  # type: ignore[misc]
+    def build_preprocessor(self, *arguments: Any, **options: Any) -> None:
+        if not self.with_llm:  # which is for quantising it
+            raise ValueError(
+                f"{self.model_path} is DeepSeek-VL, which lmdeploy 0.18 cannot serve: neither of "
+                "its engines knows the architecture MultiModalityCausalLM"
+            )
+        super().build_preprocessor(*arguments, **options)
 
 
 class Qwen2VLModel(Served, qwen2.Qwen2VLModel):  # type: ignore[misc]
@@ -130,22 +151,11 @@ class Qwen2VLModel(Served, qwen2.Qwen2VLModel):  # type: ignore[misc]
         return self.recipe(family, options)
 
     def item(self, piece: Piece) -> dict[str, Any]:
-        grid = torch.tensor(piece.inputs["image_grid_thw"])
+        grid = torch.tensor(piece.inputs["image_grid_thw"].tolist())
         return super().item(piece) | {
             "image_grid_thw": grid,
             "image_tokens": torch.tensor([piece.tokens]),
         }
-
-
-@dataclass(frozen=True)
-class _SampledAsInLmdeploy(QwenVL):
-    fps: float = -1
-
-    def sample(self, clip: Clip, num_frames: int | None) -> list[int]:
-        count = min(num_frames or 32, clip.length)
-        if self.fps > 0:
-            count = max(1, min(count, int(clip.length / clip.fps * self.fps)))
-        return np.linspace(clip.first, clip.last, count, dtype=int).tolist()
 
 
 class _Answering:
@@ -176,9 +186,32 @@ class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
 
     def video_recipe(self, options: Options, processor_options: Options) -> Recipe:
         part = self.processor.video_processor
-        settings = vars(family_of(part, self._size(part, processor_options.get("video"))))
-        family = _SampledAsInLmdeploy(**settings, fps=finite_number("fps", options.get("fps", -1)))
-        return self.recipe(family, options, None, Sampling.among({**options, "fps": None}))
+        family = family_of(part, self._size(part, processor_options.get("video")))
+        return self.recipe(family, options, None, AsLmdeploy.among(options))
+
+    def differs(self, medium: Medium, processor_options: Options) -> bool:
+        """The rule for the size of a video's frames changes between versions of transformers."""
+        if not medium.whole:
+            return False
+        part, (item,) = self.processor.video_processor, medium.planned.plan.items
+        frames = np.broadcast_to(np.uint8(0), (len(item.plans), *item.plans[0].size[::-1], 3))
+        options = self._size(part, processor_options.get("video")) | {"do_resize": True}
+        theirs = without_decoding(lambda: part([frames], do_sample_frames=False, **options))
+        return theirs["video_grid_thw"].tolist() != item.inputs["video_grid_thw"].tolist()
+
+    def by_stock(self, part: dict[str, Any], processor_options: Options) -> Piece:
+        kind = "video" if part["type"] == "video" else "image"
+        prompt = self.vision_start_token + getattr(self, f"{kind}_token") + self.vision_end_token
+        metadata = {"video_metadata": copy.deepcopy(part.get("video_metadata"))}
+        messages = [{"role": "user", "content": [part]}]
+        items = qwen3.Qwen3VLModel.preprocess(self, messages, prompt, processor_options)[
+            "multimodal"
+        ]
+        name = "pixel_values_videos" if kind == "video" else "pixel_values"
+        grid = torch.tensor([[len(items), *items[0][f"{kind}_grid_thw"][1:]]])
+        tokens = sum(it["offset"][1] - it["offset"][0] for it in items)
+        pixels = joined([it[name] for it in items])
+        return Piece(pixels, tokens, (0, 0), {f"{kind}_grid_thw": grid, **metadata}, b"")
 
     def preprocess(  # type: ignore[override]
         self, messages: list[Any], input_prompt: Any, mm_processor_kwargs: Any = None
@@ -225,10 +258,14 @@ class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
         return processor
 
 
-MODELS = (
-    InternVLVisionModel,
-    InternVL3VisionModel,
-    DeepSeekVisionModel,
-    Qwen2VLModel,
-    Qwen3VLModel,
-)
+_OWN = (InternVLVisionModel, InternVL3VisionModel, DeepSeekVisionModel, Qwen2VLModel, Qwen3VLModel)
+
+
+@functools.cache
+def replacement_for(model: type) -> type:
+    """For a class in lmdeploy's registry."""
+    if own := [it for it in _OWN if model in (it, it.__bases__[-1])]:
+        return own[0]
+    if issubclass(model, Accelerated):
+        return model
+    return type(model.__name__, (Accelerated, model), {"__module__": __name__})

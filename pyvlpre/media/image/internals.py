@@ -88,6 +88,13 @@ class Deferred(Image.Image):
         super().__init__()
         self._mode, self._size, self._make = "RGB", size, [make]
 
+    @property
+    def is_unread(self) -> bool:
+        return bool(self._make)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Image.Image, (), self.__getstate__()
+
     def load(self) -> Any:
         if self._make:
             (made := self._make.pop()()).load()

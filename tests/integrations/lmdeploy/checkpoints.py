@@ -3,7 +3,7 @@
 import json
 
 from tests.support import models
-from tests.support.processors import byte_tokenizer
+from tests.support.processors import byte_tokenizer, video_processor
 
 CHAT = (
     "{% for m in messages %}{{ m.role }}: {% if m.content is string %}{{ m.content }}{% else %}"
@@ -17,6 +17,9 @@ ARCHITECTURES = {
     "qwen2": "Qwen2VLForConditionalGeneration",
     "qwen2.5": "Qwen2_5_VLForConditionalGeneration",
     "qwen3": "Qwen3VLForConditionalGeneration",
+    "qwen3 capped": "Qwen3VLForConditionalGeneration",
+    "qwen3.5": "Qwen3_5ForConditionalGeneration",
+    "gemma3": "Gemma3ForConditionalGeneration",
 }
 INTERNVL2 = {
     "architectures": ["InternVLChatModel"],
@@ -35,13 +38,14 @@ DEEPSEEK = {
     "model_type": "multi_modality",
     "language_config": TEXT,
 }
-DEEPSEEK_IMAGES = {"image_size": 384, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 
 
 def write(folder, name):
     folder.mkdir(parents=True, exist_ok=True)
     if name in ARCHITECTURES:
-        processor, config = models.MODELS[name]()
+        processor, config = models.MODELS["qwen3" if name.startswith("qwen3") else name]()
+        if name == "qwen3 capped":
+            processor.video_processor = video_processor("Qwen3VL", cap_pixels_per_frame=True)
         processor.chat_template = processor.tokenizer.chat_template = CHAT
         config.architectures = [ARCHITECTURES[name]]
         processor.save_pretrained(folder)
@@ -51,6 +55,4 @@ def write(folder, name):
     tokenizer.chat_template = CHAT
     tokenizer.save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(INTERNVL2 if name == "internvl2" else DEEPSEEK))
-    if name == "deepseek":
-        (folder / "preprocessor_config.json").write_text(json.dumps(DEEPSEEK_IMAGES))
     return folder

@@ -1,5 +1,6 @@
 """The recorder. Its answer is a digest of what it was handed, so that a client can check it."""
 
+import copy
 import hashlib
 import time
 
@@ -50,6 +51,8 @@ def install():
 
     def build(self, model_path, backend_config, **_):
         backend_config.max_batch_size = backend_config.max_batch_size or 64
-        return Recorder(self.tokenizer, backend_config)
+        own = copy.copy(backend_config)
+        own.enable_mp_engine = False  # as an engine in another process reports it
+        return Recorder(self.tokenizer, own)
 
     AsyncEngine._build_pytorch = AsyncEngine._build_turbomind = build

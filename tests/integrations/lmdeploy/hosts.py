@@ -1,17 +1,13 @@
 """Pipelines in this process, and servers on loopback."""
 
-import base64
-import contextlib
 import os
-import socket
-import subprocess
 import sys
-import time
-import urllib.request
 from unittest import mock
 
 from tests.integrations.lmdeploy import add_lmdeploy_to_path, engine, lmdeploy_folder
 from tests.support.helpers import ROOT
+from tests.support.processors import assert_same_output
+from tests.support.servers import serving
 
 # Python runs it at start-up in the server's process, and in those that the server starts.
 SITE = """
@@ -21,23 +17,7 @@ engine.install()
 """
 
 
-def data_url(data, kind="image/jpeg"):
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
-
-
-def part(kind, url, **options):
-    return {"type": f"{kind}_url", f"{kind}_url": {"url": str(url), **options}}
-
-
-def text(words):
-    return {"type": "text", "text": words}
-
-
-def user(*parts):
-    return [{"role": "user", "content": list(parts)}]
-
-
-def pipeline(folder, ours, backend="pytorch", session_len=65536, **settings):
+def pipeline(folder, ours, backend="pytorch", session_len=65536, config=(), **settings):
     add_lmdeploy_to_path()
     import lmdeploy
     from lmdeploy.vl.model.builder import VISION_MODELS
@@ -57,7 +37,9 @@ def pipeline(folder, ours, backend="pytorch", session_len=65536, **settings):
         mock.patch("lmdeploy.archs.autoget_backend", return_value=backend),
         mock.patch("torch.cuda.mem_get_info", return_value=(0, 0)),
     ):
-        return lmdeploy.pipeline(str(folder), kind(dtype="float16", session_len=session_len))
+        return lmdeploy.pipeline(
+            str(folder), kind(dtype="float16", session_len=session_len, **dict(config))
+        )
 
 
 def handed_over(pipe, messages, **options):
@@ -69,40 +51,24 @@ def handed_over(pipe, messages, **options):
     return list(input_ids), [dict(it) for it in items]
 
 
-@contextlib.contextmanager
+def assert_same_request(actual, expected):
+    assert actual[0] == expected[0]
+    for item, wanted in zip(actual[1], expected[1], strict=True):
+        assert_same_output({key: item[key] for key in wanted}, wanted)
+        assert item.keys() - wanted.keys() <= {"fingerprint"}
+        for key in item.keys() & {"pixel_values", "pixel_values_videos"}:
+            assert item[key].untyped_storage().nbytes() == item[key].nbytes
+
+
 def server(folder, *arguments, ours=True):
-    """Yields its address and its process."""
     (site := folder / "site").mkdir(exist_ok=True)
     (site / "sitecustomize.py").write_text(SITE)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     command = ["pyvlpre", "serve"] if ours else ["lmdeploy", "serve", "api_server"]
     command += [folder, "--backend", "pytorch", "--dtype", "float16", "--max-batch-size", "64"]
-    command += ["--server-name", "127.0.0.1", "--server-port", str(port), "--model-name", "model"]
+    command += ["--server-name", "127.0.0.1", "--model-name", "model", *arguments]
     path = os.pathsep.join(map(str, (site, ROOT, lmdeploy_folder())))
-    address, log = f"http://127.0.0.1:{port}", folder / "server.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-m", *command, *arguments],
-            env={**os.environ, "PYTHONPATH": path},
-            stdout=output,
-            stderr=output,
-        )
-    try:
-        deadline = time.monotonic() + 180
-        while not answers(f"{address}/v1/models"):
-            assert process.poll() is None, log.read_text()[-4000:]
-            assert time.monotonic() < deadline, log.read_text()[-4000:]
-            time.sleep(0.2)
-        yield address, process
-    finally:
-        process.kill()
-        process.wait()
-
-
-def answers(url):
-    try:
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60).close()
-    except OSError:
-        return False
-    return True
+    return serving(
+        lambda port: [sys.executable, "-m", *command, "--server-port", str(port)],
+        {**os.environ, "PYTHONPATH": path},
+        folder / "server.log",
+    )

@@ -8,10 +8,11 @@ from PIL import Image
 
 from pyvlpre import read_frames
 from tests.integrations.lmdeploy import checkpoints, hosts, prefill
-from tests.integrations.lmdeploy.hosts import data_url, handed_over, part, text, user
+from tests.integrations.lmdeploy.hosts import handed_over
 from tests.reference import internvl
 from tests.support.clips import picture, write_clip
 from tests.support.helpers import assert_same, encoded, noise_image
+from tests.support.servers import data_url, part, text, user
 
 pytestmark = pytest.mark.slow
 

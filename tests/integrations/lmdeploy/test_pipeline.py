@@ -4,37 +4,27 @@ import threading
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from pyvlpre import read_frames
 from pyvlpre.integrations.lmdeploy import install
 from pyvlpre.media.image import pictures
-from tests.integrations.lmdeploy import add_lmdeploy_to_path, checkpoints, engine, hosts
-from tests.integrations.lmdeploy.hosts import data_url, handed_over, part, text, user
-from tests.reference import deepseek_vl, internvl
+from tests.integrations.lmdeploy import (
+    add_lmdeploy_to_path,
+    checkpoints,
+    engine,
+    hosts,
+    lmdeploy_folder,
+)
+from tests.integrations.lmdeploy.hosts import assert_same_request, handed_over
+from tests.reference import internvl
 from tests.support.clips import write_clip
 from tests.support.helpers import assert_same, encoded, noise, noise_image
-from tests.support.processors import assert_same_output
+from tests.support.processors import natively
+from tests.support.servers import data_url, part, text, user
 
 PHOTO = data_url(encoded(noise_image(700, 300), "JPEG"))
 ALPHA = Image.fromarray(noise(90, 200, channels=4))
-
-
-@pytest.fixture(scope="module")
-def pipelines(tmp_path_factory):
-    made = {}
-
-    def get(name, ours=True, **options):
-        if (key := (name, ours, *options.items())) not in made:
-            folder = checkpoints.write(tmp_path_factory.mktemp("model"), name)
-            made[key] = hosts.pipeline(folder, ours, **options)
-        install(cache_bytes=0)
-        return made[key]
-
-    yield get
-    for pipe in made.values():
-        pipe.close()
 
 
 @pytest.fixture(scope="module")
@@ -44,18 +34,10 @@ def clip(tmp_path_factory):
     )
 
 
-def assert_same_request(actual, expected):
-    assert actual[0] == expected[0]
-    for item, wanted in zip(actual[1], expected[1], strict=True):
-        assert_same_output({key: item[key] for key in wanted}, wanted)
-        assert item.keys() - wanted.keys() <= {"fingerprint"}
-        for key in item.keys() & {"pixel_values", "pixel_values_videos"}:
-            assert item[key].untyped_storage().nbytes() == item[key].nbytes
-
-
 def forbid_the_stock_path(pipe, monkeypatch):
     model = pipe.async_engine.vl_encoder.model
     pieces = model.pieces
+    monkeypatch.setattr(model, "by_stock", None)
     monkeypatch.setattr(model, "pieces", lambda it: pieces(it) or pytest.fail("not served"))
 
 
@@ -94,25 +76,24 @@ def test_a_batch_of_conversations(pipelines):
     assert len(set(answers[0])) == 5
 
 
-@pytest.mark.parametrize("front_end", ["pytorch", "turbomind"])
-def test_deepseek_needs_no_package_of_its_own(pipelines, monkeypatch, front_end):
-    add_lmdeploy_to_path()
-    from lmdeploy.vl.model.deepseek import DeepSeekVisionModel
+def test_deepseek_is_refused_since_no_engine_knows_it(pipelines):
+    with pytest.raises(ValueError, match=r"DeepSeek-VL, which lmdeploy 0\.18 cannot serve"):
+        pipelines("deepseek")
+    for table in ("pytorch/models/module_map.py", "turbomind/supported_models.py"):
+        known = (lmdeploy_folder() / "lmdeploy" / table).read_text()
+        assert "InternVLChatModel" in known
+        assert "MultiModalityCausalLM" not in known
 
-    def build_model(self, **_):  # turbomind runs this model's encoder itself
-        self.vision_model, self.aligner = (
-            torch.nn.Identity(),
-            lambda it: it[:, 0].reshape(len(it), 576, -1),
-        )
-        self.vision_model.weight = torch.nn.Parameter(torch.zeros(1))
 
-    monkeypatch.setattr(DeepSeekVisionModel, "build_model", build_model)
-    image = noise_image(300, 200)
-    pipe = pipelines("deepseek", backend=front_end)
-    input_ids, items = handed_over(pipe, ("<IMAGE_TOKEN>What?", image))
-    assert input_ids.count(pipe.async_engine.vl_encoder.model.image_token_id) == 576
-    if front_end == "pytorch":
-        assert_same(items[0]["pixel_values"], deepseek_vl.pixels(image, 384, True)[None])
+@pytest.mark.parametrize("name", ["gemma3", "qwen3.5"])
+def test_other_models_processors_are_accelerated(pipelines, caplog, name):
+    stock, ours = (pipelines(name, it) for it in (False, True))
+    messages = user(part("image", PHOTO), text("What?"))
+    caplog.set_level("DEBUG", "pyvlpre")
+    expected = handed_over(stock, messages)
+    assert not caplog.messages
+    assert_same_request(natively(handed_over, ours, messages), expected)
+    assert " kernels" in caplog.text
 
 
 def as_frames(clip, indices, **options):
@@ -132,6 +113,10 @@ def as_frames(clip, indices, **options):
             4,
         ),
         ({"fps": 1, "max_dynamic_patch": 2}, [0, 25, 50], 2),
+        ({"fps": 1, "num_frames": 5}, [0, 25, 50], 1),
+        ({"fps": 10, "num_frames": 5}, internvl.sample(60, 25, 5), 1),
+        ({"fps": 1, "num_frames": -1}, [0, 25, 50], 1),
+        ({"fps": -1, "num_frames": -1, "start": 2.2}, list(range(55, 60)), 1),
         ({"max_tokens": 1100}, internvl.sample(60, 25, 4), 1),
     ],
 )
@@ -173,7 +158,7 @@ def test_qwen3_video_equals_stock(pipelines, monkeypatch, clip, options):
     messages = user(part("image", PHOTO), part("video", clip), text("What?"))
     if not options:
         messages += user(part("video", f"data:video/jpeg;base64,{jpegs}"))
-    monkeypatch.setenv("LMDEPLOY_VIDEO_BACKEND", "decord")
+    forbid_the_stock_path(pipelines("qwen3"), monkeypatch)
     shared = {"media_io_kwargs": {"video": options}}
     expected = handed_over(pipelines("qwen3", False), messages, **shared)
     assert_same_request(handed_over(pipelines("qwen3"), messages, **shared), expected)
@@ -258,6 +243,27 @@ def test_a_cuda_device(backend, device, tmp_path):
     install()
     assert pixels.device == backend.device
     assert_same(pixels, internvl.tiles(image).half())
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_kept"),
+    [
+        ({}, True),
+        ({"distributed_executor_backend": "uni"}, True),
+        ({"distributed_executor_backend": "mp"}, False),
+        ({"enable_mp_engine": True}, False),
+        ({"tp": 2}, False),
+    ],
+)
+def test_pixels_leave_the_device_for_another_process(tmp_path, monkeypatch, settings, is_kept):
+    pipe = hosts.pipeline(checkpoints.write(tmp_path, "internvl2"), True, config=settings)
+    from pyvlpre.integrations.lmdeploy import _hooks
+
+    seen, compute = [], _hooks.compute
+    monkeypatch.setattr(_hooks, "compute", lambda *it: seen.append(it[2]) or compute(*it))
+    pipe(("What?", noise_image(50, 50)))
+    pipe.close()
+    assert seen == [is_kept]
 
 
 def test_a_version_that_does_not_fit_is_refused(monkeypatch):

@@ -11,11 +11,11 @@ from PIL import Image
 
 from pyvlpre import read_frames
 from tests.integrations.lmdeploy import checkpoints, engine, hosts
-from tests.integrations.lmdeploy.hosts import data_url, part, text, user
 from tests.reference import internvl
 from tests.support.clips import write_clip
 from tests.support.helpers import encoded, noise_image
 from tests.support.samples import run_samples
+from tests.support.servers import data_url, part, text, user
 
 pytestmark = pytest.mark.slow
 

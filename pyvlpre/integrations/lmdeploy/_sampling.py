@@ -1,0 +1,59 @@
+"""`num_frames` and `fps` as lmdeploy means them: the lower count wins, and -1 sets no bound."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from lmdeploy.vl.media.video_loader import VideoLoader
+
+from pyvlpre.errors import finite_number
+from pyvlpre.families.base import Family
+from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.pipeline.sampling import Sampling
+from pyvlpre.runtime import limits
+
+_USUAL_COUNT = 32
+
+
+@dataclass(frozen=True)
+class AsTheModel(Sampling):
+    """The frames are spread as the model's own code spreads them."""
+
+    is_unbounded: bool = False  # in its number of frames
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> "AsTheModel":  # type: ignore[override]
+        count, fps = options.get("num_frames"), options.get("fps")
+        is_unbounded = type(count) is int and count <= 0
+        fps = None if fps is None or finite_number("fps", fps) <= 0 else float(fps)
+        own = {"num_frames": None if is_unbounded else count, "fps": None}
+        checked = cls(**vars(Sampling.among({**options, **own})))
+        return replace(checked, fps=fps, is_unbounded=is_unbounded)
+
+    def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
+        if self.is_unbounded and not (self.num_frames or self.fps or self.indices):
+            clip = self.clip(index)
+            limits.check("frames", clip.length, f"{index.source.name}: {clip.length} frames")
+            return list(range(clip.first, clip.last + 1))
+        if self.fps and self.seconds(index) * self.fps > (self.num_frames or np.inf):
+            return replace(self, fps=None)._exact_frames(index, family)
+        return super()._exact_frames(index, family)
+
+
+@dataclass(frozen=True)
+class AsLmdeploy(AsTheModel):
+    """The frames are spread from the first to the last."""
+
+    def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
+        if self.indices:
+            return super()._exact_frames(index, family)
+        clip, most = (
+            self.clip(index),
+            self.num_frames or (-1 if self.is_unbounded else _USUAL_COUNT),
+        )
+        count, _ = VideoLoader.smart_nframes(
+            clip.length, most, self.fps or -1, clip.length / clip.fps
+        )
+        limits.check("frames", count, f"{index.source.name}: {count} frames")
+        return np.linspace(clip.first, clip.last, count, dtype=int).tolist()

@@ -1,0 +1,51 @@
+"""vLLM's own processor for InternVL's original checkpoints, and for the models built on them."""
+
+from typing import Any
+
+import torch
+from PIL import Image
+from vllm.transformers_utils.processors import internvl
+
+from pyvlpre.backends.cpu import CpuBackend
+from pyvlpre.errors import Unsupported
+from pyvlpre.families.internvl import InternVL
+from pyvlpre.media.arrays import is_array
+from pyvlpre.media.image.pictures import Picture, open_images
+from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.running import run
+from pyvlpre.processors.stand_ins import plain_picture
+from pyvlpre.runtime import logger
+
+_stock_image = internvl.image_to_pixel_values_internvl
+_stock_video = internvl.video_to_pixel_values_internvl
+
+
+def install() -> None:
+    internvl.image_to_pixel_values_internvl = _image
+    internvl.video_to_pixel_values_internvl = _video
+
+
+def _tiles(
+    pictures: list[Picture], *, input_size: int, min_num: int, max_num: int, use_thumbnail: bool
+) -> torch.Tensor:
+    if not 1 <= min_num <= max_num:
+        raise Unsupported("no grid has such a number of tiles")
+    family = InternVL("pillow", (input_size, input_size), min_num, max_num, bool(use_thumbnail))
+    return run(Recipe.checked(family, "float32", None, None).plan(pictures), CpuBackend()).tensors[
+        0
+    ]
+
+
+def _image(image: Image.Image, **tiling: Any) -> torch.Tensor:
+    if image.mode == "RGB" and not image.has_transparency_data:
+        return _tiles([plain_picture(image)], **tiling)
+    logger.info("left an image to vLLM, since it is not plain RGB")
+    return _stock_image(image, **tiling)
+
+
+def _video(video: Any, **tiling: Any) -> torch.Tensor:
+    is_plain = is_array(video) and video.ndim == 4 and video.shape[3] == 3
+    if is_plain and str(video.dtype).endswith("uint8"):
+        return _tiles(open_images(video, "HWC"), **tiling)
+    logger.info("left a video to vLLM, since it is not an array of RGB bytes")
+    return _stock_video(video, **tiling)
