@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -22,10 +23,18 @@ from pyvlpre.serving.admission import refusal
 from pyvlpre.serving.cache import Cache
 from pyvlpre.serving.media import Medium, compute
 
+
+def _give_way() -> None:
+    """lmdeploy parses and detokenises each request on its event loop, which needs about half a core
+    under load. At the same priority, our threads would leave it a fraction of that."""
+    if sys.platform == "linux":  # elsewhere, the priority is the whole process's
+        os.nice(10)
+
+
 # These mostly wait: for a download, or for pyvlpre's own threads. There are two pools so that a
 # request that waits to compute holds up no other's download.
 _fetching = ThreadPoolExecutor(32, "pyvlpre-fetch")
-_computing = ThreadPoolExecutor(16, "pyvlpre-request")
+_computing = ThreadPoolExecutor(16, "pyvlpre-request", _give_way)
 
 _stock_init = VLAsyncEngine.__init__
 _stock_prompt_input = MultimodalProcessor._get_multimodal_prompt_input

@@ -1,4 +1,5 @@
 import itertools
+import os
 import pickle
 import threading
 
@@ -198,6 +199,16 @@ def test_a_requests_images_decode_in_parallel_and_on_our_threads(pipelines, monk
     monkeypatch.setattr(pictures, "_load", meet)
     handed_over(pipelines("internvl2"), user(part("image", PHOTO), part("image", PHOTO), text("?")))
     assert names == {"pyvlpre-decode"}
+
+
+def test_pixels_are_computed_below_the_event_loops_priority(pipelines, monkeypatch):
+    pipe = pipelines("internvl2")
+    from pyvlpre.integrations.lmdeploy import _hooks
+
+    seen, compute, before = [], _hooks.compute, os.nice(0)
+    monkeypatch.setattr(_hooks, "compute", lambda *it: seen.append(os.nice(0)) or compute(*it))
+    handed_over(pipe, user(part("image", PHOTO), text("?")))
+    assert (seen, os.nice(0)) == ([min(before + 10, 19)], before)
 
 
 def test_the_cache(pipelines, clip, tmp_path):
