@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,14 +12,10 @@ from PIL import Image
 from pyvlpre.backends.tensors import empty
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.image.pictures import Picture, open_images
-from pyvlpre.media.video.index import scan_index
-from pyvlpre.media.video.reading import open_video
-from pyvlpre.media.video.seeking import Misprediction
-from pyvlpre.pipeline.sampling import as_indices, check_indices
-from pyvlpre.pipeline.traced import Frames, Media
 from pyvlpre.processors.calls import Call, current
 from pyvlpre.processors.fetching import Stock, fetch_images
-from pyvlpre.processors.stand_ins import Sampled, plain_picture
+from pyvlpre.processors.stand_ins import plain_picture
+from pyvlpre.processors.videos import fetch_videos
 from pyvlpre.tracing.arithmetic import through_table
 from pyvlpre.tracing.lazy import Lazy
 
@@ -124,39 +119,6 @@ def prepare_input_videos(stock: Stock, videos: Any, **options: Any) -> Any:
         if is_ours and (stated or infer_channel_dimension_format(video)) == "channels_last":
             lazy[-1] = lazy[-1].permute(0, 3, 1, 2).contiguous()
     return stock(lazy, **options)
-
-
-def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **options: Any) -> Any:
-    """Our decoder stands in for torchcodec. For a list, the stock method calls this on each."""
-    from transformers.video_utils import VideoMetadata
-
-    call = current.get()
-    if call and isinstance(videos, Sampled):
-        if call.scans:
-            raise Misprediction  # whoever sampled it must do so again
-        return _clip(call, videos.frames), videos.metadata
-    if not call or not isinstance(videos, str) or not os.path.isfile(videos):  # noqa: PTH113
-        return stock(videos, sample_indices_fn=sample_indices_fn, **options)
-    index = open_video(videos, as_shown=False)
-    index = scan_index(index.request) if call.scans and index.packets else index
-    count, (width, height) = index.num_frames, index.geometry.size
-    metadata = VideoMetadata(
-        total_num_frames=count,
-        fps=count / index.duration,
-        duration=index.duration,
-        width=width,
-        height=height,
-        video_backend="pyav",
-    )
-    chosen = sample_indices_fn(metadata=metadata) if sample_indices_fn else np.arange(count)
-    metadata.frames_indices, numbers = chosen, check_indices(index, as_indices(chosen))
-    return _clip(call, Frames(index, numbers)), metadata
-
-
-def _clip(call: Call, frames: Media) -> Lazy:
-    root = call.add(frames)
-    meta = torch.empty(root.frames, 3, *root.size[::-1], dtype=torch.uint8, device="meta")
-    return call.lazy(root, meta, "TCHW")
 
 
 @functools.cache
