@@ -22,6 +22,7 @@ _LEFT_OUT = ("BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _NOT_ITS_FORMAT = (SyntaxError, IndexError, TypeError, struct.error)
 _SUBFILE_TYPE, _SUB_FILES, _DNG_VERSION = 254, 330, 50706
+_REDUCED, _MASK = 1, 4
 
 
 def open_header(file: BinaryIO, source: Source, only: Collection[str] | None = None) -> Any:
@@ -48,6 +49,10 @@ def _identified(file: BinaryIO, source: Source, only: Collection[str] | None) ->
                 return png.opened(file) if name == "PNG" else plugin(file, "")
     if head[4:11] == b"ftypavi" and not ("avif" in features.modules and features.check("avif")):
         raise UnknownImageError(f"{source.name}: reading AVIF needs Pillow 11.3 or later")
+    if not only and head.startswith(b"%PDF-"):
+        raise UnknownImageError(
+            f"{source.name}: not an image in a known format; Preprocessor.document reads PDF"
+        )
     if only or head[4:8] != b"ftyp" or head[8:12] not in _HEIC_BRANDS:
         raise UnknownImageError(f"{source.name}: not an image in a known format")
     if not importlib.util.find_spec("pillow_heif"):
@@ -58,11 +63,18 @@ def _identified(file: BinaryIO, source: Source, only: Collection[str] | None) ->
     return pillow_heif.HeifImageFile(file)
 
 
+def is_page(image: Any) -> bool:
+    """A TIFF's smaller copies of a picture, and its masks, are no pages."""
+    return not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & (_REDUCED | _MASK)
+
+
 def has_more_pages(image: Any) -> bool:
-    """A TIFF's smaller copies of its picture are no pages. It may be left at another page."""
+    """It may be left at another page."""
     if image.format not in ("TIFF", "DCX") or not image.is_animated:
         return False
     with contextlib.suppress(Exception):  # the first page is sound, whatever comes after it
-        image.seek(1)
-        return not getattr(image, "tag_v2", {}).get(_SUBFILE_TYPE, 0) & 1
+        for frame in range(1, limits.current().frames):
+            image.seek(frame)
+            if is_page(image):
+                return True
     return False

@@ -1,0 +1,1 @@
+"""Files of several pages: PDF by PDFium, and TIFF by Pillow."""
