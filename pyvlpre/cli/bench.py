@@ -8,18 +8,26 @@ from collections.abc import Callable
 import click
 import torch
 
-from pyvlpre.cli import stock
-from pyvlpre.cli.options import require_device, source_of
+from pyvlpre.cli import notices, stock
+from pyvlpre.cli.options import is_given, require_device, source_of
 from pyvlpre.datasets.job import Job
+from pyvlpre.datasets.kinds import kind_of
+from pyvlpre.pipeline.recipe import Delegated
 
 
 def bench(job: Job, file: str, rounds: int) -> None:
     if job.dtype == "uint8":
         raise click.UsageError("the stock code has no uint8 output")
     require_device(job)
-    planned = job.run(job.plan(source := source_of(file))).planned
+    if (kind := kind_of(source := source_of(file))) == "pdf":
+        raise source.error("this is a PDF document, for which there is no stock code to time")
+    kind = "image" if kind == "tiff" else kind  # the stock code reads the first page
+    planned = job.run(job.plan(source, kind)).planned
+    notices.Notices(job).about(kind, file)
+    if is_given("like") and not isinstance(job.family, Delegated):
+        notices.no_effect("like", "on bench, which matches the stock code")
     frames, first = planned.frames, planned.plan.placements[0].plan
-    reference = stock.stock_for(planned, video := bool(frames))
+    reference = stock.stock_for(planned, bool(frames))
     job = dataclasses.replace(job, family=reference.family)
 
     def theirs() -> torch.Tensor:
@@ -29,7 +37,7 @@ def bench(job: Job, file: str, rounds: int) -> None:
             raise click.ClickException(f"the stock code fails on this file: {error}") from error
 
     def ours() -> torch.Tensor:
-        return job.batch(source, video).pixel_values
+        return job.batch(source, kind).pixel_values
 
     is_shrunk = any(it.float_shrink for it in first.stages)
     tolerance = max(1e-6, torch.finfo(planned.recipe.dtype).eps) if is_shrunk else 0

@@ -4,8 +4,9 @@ import logging
 import os
 import re
 from pathlib import Path
+from typing import Any
 
-from pyvlpre.datasets.folder import Result, Results
+from pyvlpre.datasets.folder import Result, Results, convert
 from pyvlpre.datasets.job import Job
 from pyvlpre.integrations.ray import Preprocess
 from pyvlpre.runtime import limits
@@ -18,6 +19,10 @@ class _Worker(Preprocess):
 
     def __init__(self, job: Job, folder: Path, bounds: limits.Limits) -> None:
         self._job, self._folder, self._limits = job, folder, bounds
+
+    def _stored(self, path: str, folder: Path) -> dict[str, Any]:
+        result, kind = convert(self._job, path, folder)
+        return {**result._asdict(), "kind": kind}
 
 
 def on_ray(job: Job, paths: list[str], folder: Path, jobs: int | None, address: str) -> Results:
@@ -50,7 +55,8 @@ def on_ray(job: Job, paths: list[str], folder: Path, jobs: int | None, address: 
             num_gpus=gpus,
         )
         for row in done.iter_rows():
-            yield os.fsdecode(row.pop("path")), Result(**row)
+            path, kind = os.fsdecode(row.pop("path")), row.pop("kind")
+            yield path, Result(**row), kind
     except ray.exceptions.RayError as error:
         text = str(error).strip()  # tracebacks, with advice after them
         causes = re.findall(r"^[\w.]+Error: .*", text, re.MULTILINE) or text.splitlines()

@@ -25,11 +25,11 @@ def doctor() -> None:
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True)
+@click.argument("inputs", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print a list with an object for each file.")
 @with_job
 def plan(**arguments: Any) -> None:
-    """Tell what files will cost in tiles, tokens and bytes, from their headers."""
+    """Tell what files, folders or lists will cost in tiles, tokens and bytes, from headers."""
     imported("plan").plan(**arguments)
 
 
@@ -38,7 +38,7 @@ def plan(**arguments: Any) -> None:
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), required=True)
 @with_job
 def preview(**arguments: Any) -> None:
-    """Draw what the model will see, with its tile grid, frame numbers and times."""
+    """Draw what the model will see, with its tile grid, and page numbers or frame times."""
     imported("preview").preview(**arguments)
 
 

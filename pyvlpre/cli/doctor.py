@@ -25,6 +25,7 @@ _OPTIONAL = {
     "Ray": ("`pyvlpre run --ray`", ["ray[data]"]),
     "DALI": ("decoder='dali'", ["nvidia-dali-cuda130", "nvidia-dali-cuda120"]),
     "HEIC": ("photos from phones", ["pillow-heif"]),
+    "PDF": ("documents (the `pdf` extra)", ["pypdfium2"]),
     "hub": ("models by their hub id", ["huggingface_hub"]),
 }
 

@@ -8,65 +8,126 @@ from typing import Any
 
 import click
 
-from pyvlpre.cli.options import source_of
+from pyvlpre.cli import notices
+from pyvlpre.cli.options import is_given, source_of
+from pyvlpre.datasets.inputs import NOTHING_FOUND, expand
 from pyvlpre.datasets.job import Job
+from pyvlpre.datasets.kinds import kind_of
 from pyvlpre.errors import MediaError
 from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.pipeline.documents import Pages, plan_pages, resized_size
 from pyvlpre.pipeline.outcomes import outcome
 from pyvlpre.pipeline.recipe import Delegated, Planned
 
+Report = dict[str, Any]
 
-def plan(job: Job, files: tuple[str, ...], as_json: bool) -> None:
-    reports: list[dict[str, Any]] = []
+
+def plan(job: Job, inputs: tuple[str, ...], as_json: bool) -> None:
+    if is_given("device"):
+        notices.no_effect("device", "on plan, which computes no pixels")
+    if is_given("like") and not isinstance(job.family, Delegated):
+        notices.no_effect("like", "on plan, which computes no pixels")
+    if not (files := expand(inputs, notices.warn)):
+        raise click.ClickException(NOTHING_FOUND)
+    reports: list[Report] = []
+    told = notices.Notices(job)
     for file in files:
-        report = outcome(functools.partial(_report, job, file), file)
-        if isinstance(report, MediaError):
-            click.echo(f"Error: {report}", err=True)
-            report = {"file": file, "error": str(report)}
-        elif not as_json:
-            click.echo(_text(report))
-        reports.append(report)
-    if as_json:
-        click.echo(json.dumps(reports))
+        found = outcome(functools.partial(_report, job, file, told), file)
+        if isinstance(found, MediaError):
+            click.echo(f"Error: {found}", err=True)
+            reports.append({"file": file, "error": str(found)})
+            continue
+        reports.append(found[0])
+        if not as_json:
+            click.echo(_text(*found))
+    click.echo(json.dumps(reports) if as_json else _total(job, reports))
     if any("error" in it for it in reports):
         raise SystemExit(1)
 
 
-def _report(job: Job, file: str) -> dict[str, Any]:
-    def cost(it: Planned) -> dict[str, Any]:
-        counts = {"tiles": sum(it.plan.num_tiles), "num_tokens": sum(it.plan.tokens)}
-        grid = None if isinstance(it.family, Delegated) else it.plan.items[0].grid
-        return {"grid": grid, **counts, "bytes": it.nbytes}
-
-    chosen = job.plan(source_of(file))
-    recipe, media, plan = chosen.recipe, chosen.media, chosen.plan
+def _report(job: Job, file: str, told: notices.Notices) -> tuple[Report, bool]:
+    """Also whether all the pictures have the size and the grid that it gives for the first."""
+    kind = kind_of(source := source_of(file))
+    chosen = job.plan(source, kind)
+    told.about(kind, file)
+    media, plan = chosen.media, chosen.plan
     width, height = plan.placements[0].plan.size
-    report = {"file": file, "width": width, "height": height}
+    report = {"file": file, "width": width, "height": height, "kind": kind, "model": job.model}
+    report["resized"] = resized_size(plan.items[0])
+    report["is_upper_bound"] = kind == "video" and job.options.get("select") == "changes"
     if isinstance(media, VideoIndex):
         report |= {"total_frames": media.num_frames, "duration": media.duration}
         report |= {"frame_indices": chosen.frames, "timestamps": chosen.timestamps}
-    cheaper: dict[int, dict[str, Any]] = {}
-    tiles = (
-        plan.num_tiles[0] if isinstance(chosen.family, Delegated) else math.prod(plan.items[0].grid)
-    )
+    if report["is_upper_bound"]:
+        report |= {"frame_indices": None, "timestamps": None}
+    if isinstance(media, Pages):
+        report |= {"total_pages": media.document.num_pages, "page_indices": media.document.numbers}
+        report["tokens_per_page"] = list(plan.tokens)
+    report |= {"frames": len(plan.placements), "grid_unit": plan.unit}
+    report |= {**_cost(chosen), "lower_limits": _lower_limits(job, chosen)}
+    return report, len({it.plan.size for it in plan.placements}) == 1
+
+
+def _cost(planned: Planned) -> Report:
+    plan = planned.plan
+    counts = {"tiles": sum(plan.num_tiles), "num_tokens": sum(plan.tokens)}
+    grid = None if isinstance(planned.family, Delegated) else plan.items[0].grid
+    return {"grid": grid, **counts, "bytes": planned.nbytes}
+
+
+def _lower_limits(job: Job, chosen: Planned) -> list[Report]:
+    recipe, media, plan = chosen.recipe, chosen.media, chosen.plan
+    is_delegated = isinstance(chosen.family, Delegated)
+    tiles = max(plan.num_tiles if is_delegated else [math.prod(it.grid) for it in plan.items])
+    cheaper: dict[int, Report] = {}
     for most in range(1, min(tiles, 64) if plan.unit == "tile" else 1):
         with contextlib.suppress(ValueError):  # the model refuses a strip at some limits
-            lower = cost(recipe._replace(family=recipe.family.with_max_tiles(most)).plan(media))
+            limited = recipe._replace(family=recipe.family.with_max_tiles(most))
+            if isinstance(media, Pages):
+                lower = _cost(plan_pages(media.document, limited, job.options.get("dpi")))
+            else:
+                lower = _cost(limited.plan(media))
             if lower["num_tokens"] < sum(plan.tokens):
                 cheaper.setdefault(lower["num_tokens"], {"max_tiles": most, **lower})
-    report |= {"frames": len(plan.placements), "grid_unit": plan.unit}
-    return {**report, **cost(chosen), "lower_limits": list(cheaper.values())[::-1]}
+    return list(cheaper.values())[::-1]
 
 
-def _text(report: dict[str, Any]) -> str:
-    def cost(it: dict[str, Any]) -> str:
-        tiles = f"{it['tiles']:,} tile{'s' * (it['tiles'] > 1)}, "
-        counts = tiles * (report["grid_unit"] == "tile") + f"{it['num_tokens']:,} tokens"
-        grid = "{}x{} grid, ".format(*it["grid"]) if it["grid"] else ""
-        return f"{grid}{counts}, {it['bytes'] / 1e6:,.1f} MB"
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _amounts(tokens: int, size: int) -> str:
+    return f"{tokens:,} tokens, {size / 1e6:,.1f} MB"
+
+
+def _text(report: Report, is_uniform: bool) -> str:
+    at_most = "at most " * report["is_upper_bound"]
+
+    def cost(it: Report) -> str:
+        grid = "{}x{} grid, ".format(*it["grid"]) if it["grid"] and is_uniform else ""
+        tiles = f"{_counted(it['tiles'], 'tile')}, " * (report["grid_unit"] == "tile")
+        return f"{grid}{at_most}{tiles}{_amounts(it['num_tokens'], it['bytes'])}"
 
     title = f"{click.format_filename(report['file'])}: {report['width']}x{report['height']}"
     if "duration" in report:
-        title += ", {duration:.1f} s; {frames} of {total_frames} frames".format_map(report)
-    lower = [f"  with --max-tiles {it['max_tiles']}: {cost(it)}" for it in report["lower_limits"]]
-    return "\n".join([title, f"  {cost(report)}", *lower])
+        title += f", {report['duration']:.1f} s; {at_most}"
+        title += "{frames} of {total_frames} frames".format_map(report)
+    if "total_pages" in report:
+        title += " and other sizes" * (not is_uniform)
+        title += f"; {report['frames']:,} of {_counted(report['total_pages'], 'page')}"
+    lines = [title]
+    if report["resized"]:
+        lines.append("  the first page is " * (not is_uniform) or "  ")
+        lines[-1] += "resized to {}x{}".format(*report["resized"])
+    lines.append(f"  {cost(report)}")
+    lines += [f"  with --max-tiles {it['max_tiles']}: {cost(it)}" for it in report["lower_limits"]]
+    return "\n".join(lines)
+
+
+def _total(job: Job, reports: list[Report]) -> str:
+    good = [it for it in reports if "error" not in it]
+    model = job.model + " (the default; --model changes it)" * (not is_given("model"))
+    at_most = "at most " * any(it["is_upper_bound"] for it in good)
+    amounts = _amounts(*(sum(it[key] for it in good) for key in ("num_tokens", "bytes")))
+    failed = f"; {len(reports) - len(good):,} failed" * (len(good) < len(reports))
+    return f"total for {model}: {_counted(len(good), 'file')}, {at_most}{amounts}{failed}"

@@ -13,11 +13,18 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from pyvlpre.cli.options import require_device, source_of
+from pyvlpre.cli import notices
+from pyvlpre.cli.look import BACKGROUND, GAP, LINES, TEXT
+from pyvlpre.cli.options import is_given, require_device, source_of
+from pyvlpre.cli.timeline import with_timeline
 from pyvlpre.datasets.job import Job
+from pyvlpre.datasets.kinds import kind_of
 from pyvlpre.errors import writing
+from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.pipeline.documents import Pages
 from pyvlpre.pipeline.recipe import Planned
 from pyvlpre.pipeline.running import Result
+from pyvlpre.pipeline.selection import selected
 from pyvlpre.pipeline.traced import Frames, Journal, Recording
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import Placement
@@ -27,13 +34,16 @@ from pyvlpre.processors.stand_ins import Opened
 
 Views = Iterator[tuple[Image.Image, int]]  # each with the side of its cells
 
-_WIDTH, _GAP, _CAPTION, _TITLE = 1600, 12, 24, 44
-_BACKGROUND, _TEXT, _LINES = "#202124", "#f1f3f4", "#ffe94a"
+_WIDTH, _CAPTION, _TITLE = 1600, 24, 44
 
 
 def preview(job: Job, file: str, output: Path) -> None:
     require_device(job)
-    planned = dataclasses.replace(job, dtype="uint8").plan(source_of(file))
+    kind = kind_of(source := source_of(file))
+    planned = dataclasses.replace(job, dtype="uint8").plan(source, kind)
+    notices.Notices(job).about(kind, file)
+    if is_given("dtype"):
+        notices.no_effect("dtype", "on preview, which draws the pixels before they are normalised")
     if Image.registered_extensions().get(output.suffix.lower()) not in Image.SAVE:
         raise click.UsageError("--output must have an image's suffix, such as .png")
     if output.exists() and output.samefile(file):
@@ -42,17 +52,23 @@ def preview(job: Job, file: str, output: Path) -> None:
         result = job.run(planned)
         planned, pictures = result.planned, _pictures(result)
     except NoLevels:
-        pictures = []
+        planned, pictures = selected(planned), []
     plan, frames, times, captions = planned.plan, planned.frames, planned.timestamps, ["image"]
     if frames and times:
         captions = [f"frame {n}, {t:.2f} s" for n, t in zip(frames, times, strict=True)]
+    if isinstance(media := planned.media, Pages):
+        captions = [f"page {it + 1}" for it in media.document.numbers]
     count = sum(plan.num_tiles)
     tiles = f"{count:,} tile{'s' * (count > 1)}, " if plan.unit == "tile" else ""
     title = f"{job.model}: {tiles}{sum(plan.tokens):,} tokens"
     if not pictures:
         pictures, captions = _sources(planned), [f"source {it}" for it in captions]
+    sheet = _sheet(pictures, captions, title)
+    if times and isinstance(media, VideoIndex):
+        end = min(job.options.get("end", math.inf), media.duration)
+        sheet = with_timeline(sheet, times, job.options.get("start", 0), end)
     with writing(output):
-        _sheet(pictures, captions, title).save(output)
+        sheet.save(output)
 
 
 def _offsets(axis: tuple[Digit, ...]) -> NDArray[Any]:
@@ -78,7 +94,8 @@ def _pictures(result: Result) -> list[Views]:
     if result.journal:
         return _traced(result.journal, result.tensors[0], len(plan.placements))
     levels = [result.tensors[0].cpu().numpy().reshape(-1)]
-    return [_views(levels, it, plan.items[0].grid) for it in plan.placements]
+    grids = [item.grid for item in plan.items for _ in item.plans]
+    return [_views(levels, *it) for it in zip(plan.placements, grids, strict=True)]
 
 
 def _traced(journal: Journal, pixels: torch.Tensor, count: int) -> list[Views]:
@@ -107,7 +124,7 @@ def _panel(views: Views) -> tuple[Image.Image, list[tuple[int, ...]]]:
     """The views side by side, and the boxes of their cells."""
     listed = list(views)
     width = sum(view.width + cell // 16 for view, cell in listed) - listed[-1][1] // 16
-    panel = Image.new("RGB", (width, max(view.height for view, _ in listed)), _BACKGROUND)
+    panel = Image.new("RGB", (width, max(view.height for view, _ in listed)), BACKGROUND)
     boxes: list[tuple[int, ...]] = []
     left = 0
     for view, cell in listed:
@@ -123,20 +140,23 @@ def _sheet(pictures: list[Views], captions: list[str], title: str) -> Image.Imag
     first = _panel(pictures[0])
     (width, height), count = first[0].size, len(pictures)
     columns = min(count, 10, math.ceil(math.sqrt(count * 1.6 * height / width)))
-    scale = min(1, (_WIDTH / columns - _GAP) / width, _WIDTH / height)
+    scale = min(1, (_WIDTH / columns - GAP) / width, _WIDTH / height)
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    pitch = max(size[0], 140) + _GAP, size[1] + _CAPTION + _GAP
-    whole = max(_GAP + columns * pitch[0], 480), _TITLE + math.ceil(count / columns) * pitch[1]
-    sheet = Image.new("RGB", whole, _BACKGROUND)
+    pitch = max(size[0], 140) + GAP, size[1] + _CAPTION + GAP
+    whole = max(GAP + columns * pitch[0], 480), _TITLE + math.ceil(count / columns) * pitch[1]
+    sheet = Image.new("RGB", whole, BACKGROUND)
     draw = ImageDraw.Draw(sheet, "RGBA")
-    draw.text((_GAP, _GAP), title, _TEXT, ImageFont.load_default(20))
+    draw.text((GAP, GAP), title, TEXT, ImageFont.load_default(20))
     for number, (views, caption) in enumerate(zip(pictures, captions, strict=True)):
         panel, boxes = _panel(views) if number else first
-        left, top = _GAP + number % columns * pitch[0], _TITLE + number // columns * pitch[1]
-        sheet.paste(panel.resize(size), (left, top))
-        colour = _LINES + ("ff" if len(boxes) < 24 else "30")  # a grid of tokens is dense
+        left, top = GAP + number % columns * pitch[0], _TITLE + number // columns * pitch[1]
+        # Pages may differ in shape, and each gets the room of the first.
+        own = min(scale, width * scale / panel.width, height * scale / panel.height)
+        shown = max(1, round(panel.width * own)), max(1, round(panel.height * own))
+        sheet.paste(panel.resize(shown), (left, top))
+        colour = LINES + ("ff" if len(boxes) < 24 else "30")  # a grid of tokens is dense
         for box in boxes:
-            corners = [round(it * scale) + (left, top)[n % 2] for n, it in enumerate(box)]
+            corners = [round(it * own) + (left, top)[n % 2] for n, it in enumerate(box)]
             draw.rectangle(corners, outline=colour)
-        draw.text((left, top + size[1] + 4), caption, _TEXT, ImageFont.load_default(14))
+        draw.text((left, top + shown[1] + 4), caption, TEXT, ImageFont.load_default(14))
     return sheet

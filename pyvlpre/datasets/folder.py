@@ -16,7 +16,7 @@ from typing import NamedTuple
 from pyvlpre.datasets import storage
 from pyvlpre.datasets.inputs import absolute
 from pyvlpre.datasets.job import Job
-from pyvlpre.datasets.kinds import is_video
+from pyvlpre.datasets.kinds import kind_of
 from pyvlpre.errors import MediaError
 from pyvlpre.media.source import Source, path_source
 from pyvlpre.pipeline.outcomes import outcome
@@ -31,7 +31,7 @@ class Result(NamedTuple):
     error: str = ""
 
 
-Results = Generator[tuple[str, Result], None, None]  # with each input's path
+Results = Generator[tuple[str, Result, str], None, None]  # with each input's path and kind
 
 
 def output_name(path: str) -> str:
@@ -40,29 +40,35 @@ def output_name(path: str) -> str:
     return f"{readable}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.safetensors"
 
 
-def convert(job: Job, path: str, folder: Path) -> Result:
-    """Bad input is a result. An error in writing is raised, since it will hit every input."""
+def convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
+    """Bad input is a result. An error in writing is raised, since it will hit every input.
+    Also gives the file's kind, which is empty after a failure; or see FIRST_PAGE_NOTICES."""
     path = absolute(path)
     try:
-        result = outcome(functools.partial(_convert, job, path, folder), path)
+        done = outcome(functools.partial(_convert, job, path, folder), path)
     except MemoryError:
-        return Result("failed", error=f"{path_source(path).name}: out of memory")
-    return Result("failed", error=str(result)) if isinstance(result, MediaError) else result
+        done = path_source(path).error("out of memory")
+    return (Result("failed", error=str(done)), "") if isinstance(done, MediaError) else done
 
 
-def _convert(job: Job, path: str, folder: Path) -> Result:
+def _convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
     source, target = path_source(path), folder / output_name(path)
     state = _state(source, path)  # before reading: a change meanwhile is seen next time
     stored = storage.read_record(target)
     if stored and stored.get("source") != state:
         target.unlink(missing_ok=True)  # it must not outlive an input that now fails
-    video = is_video(source)
-    about = {"source": state, "options": job.description(video)}
-    if stored and all(stored.get(key) == it for key, it in about.items()):
-        return Result("unchanged", target.name, stored["num_tokens"])
-    batch = job.batch(source, video)
+    kind = kind_of(source)
+    about = {"source": state, "options": job.description(kind)}
+    earlier = stored.get("options") if stored else None
+    may_grow = kind == "tiff" and "pages" not in job.options
+    had_one_page = may_grow and isinstance(earlier, dict) and "pages" not in earlier
+    current = job.description("image") if had_one_page else about["options"]
+    if stored and (stored.get("source"), earlier) == (state, current):
+        result = Result("unchanged", target.name, stored["num_tokens"])
+        return result, "kept" if had_one_page else kind
+    batch = job.batch(source, kind)
     storage.write(batch, about, target, temporary_in(folder))
-    return Result("written", target.name, batch.num_tokens)
+    return Result("written", target.name, batch.num_tokens), "replaced" if had_one_page else kind
 
 
 def temporary_in(folder: Path) -> Path:

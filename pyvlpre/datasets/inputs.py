@@ -3,14 +3,17 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pyvlpre.datasets.kinds import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from pyvlpre.media.source import advice_for, local_path
+from pyvlpre.media.document import pdf
+from pyvlpre.media.source import advice_for, local_path, path_source
 
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
-_MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+_MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".pdf"}
+NOTHING_FOUND = "the inputs hold no images or videos, and no documents"
 
 
 def absolute(path: str) -> str:
@@ -22,9 +25,16 @@ def absolute(path: str) -> str:
     return str(Path(os.path.realpath(above), whole.relative_to(above)) if above else whole)
 
 
-def gather(inputs: Iterable[str]) -> list[str]:
-    """Absolute paths, each once. "-" is a list on standard input."""
+def gather(inputs: Iterable[str], warn: Callable[[str], None] = warnings.warn) -> list[str]:
+    """Absolute paths, each once."""
+    return list(dict.fromkeys(map(absolute, expand(inputs, warn))))
+
+
+def expand(inputs: Iterable[str], warn: Callable[[str], None]) -> list[str]:
+    """The files, as they were named. "-" is a list on standard input."""
     found: list[str] = []
+    passed_over: list[str] = []  # a folder of photos must not fail for the manual that lies in it
+    reads_pdf = pdf.is_available()
     for name in inputs:
         if name == "-":
             entries = _listed(sys.stdin.buffer.read(), Path(), "standard input")
@@ -33,8 +43,16 @@ def gather(inputs: Iterable[str]) -> list[str]:
         else:
             entries = iter([local_path(name)])
         for entry in entries:
-            found += _walk(entry) if os.path.isdir(entry) else [entry]  # noqa: PTH112
-    return list(dict.fromkeys(map(absolute, found)))
+            if not os.path.isdir(entry):  # noqa: PTH112
+                found.append(entry)
+                continue
+            for path in _walk(entry):
+                is_readable = reads_pdf or not path.lower().endswith(".pdf")
+                (found if is_readable else passed_over).append(path)
+    if passed_over:
+        others = f" and {len(passed_over) - 1:,} more" * (len(passed_over) > 1)
+        warn(f"passed over {path_source(passed_over[0]).name}{others}; {pdf.NEEDS_EXTRA}")
+    return found
 
 
 def _walk(folder: str) -> Iterator[str]:

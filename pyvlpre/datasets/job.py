@@ -1,21 +1,23 @@
-"""A model and one set of options, for images and videos alike. Planning needs no torch."""
+"""A model and one set of options, for files of every kind. Planning needs no torch."""
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from pyvlpre.datasets.key import settings_key
-from pyvlpre.datasets.kinds import is_video
+from pyvlpre.datasets.kinds import DOCUMENTS, kind_of
 from pyvlpre.errors import one_of
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
+from pyvlpre.media.document.selection import ALL, Ranges, as_selection
 from pyvlpre.media.image.pictures import open_image
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.reading import open_video, salvages
 from pyvlpre.pipeline import sampling
+from pyvlpre.pipeline.documents import checked_dpi, plan_document
 from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.plan.resampling import installed_pillow
 from pyvlpre.processors.checkpoints import load_family
@@ -27,7 +29,13 @@ if TYPE_CHECKING:
     from pyvlpre.batch import Batch
     from pyvlpre.pipeline.running import Result
 
-_SHARED = ("max_tiles", "max_tokens")
+_SHARED = ("max_tiles", "max_tokens", "min_pixels", "max_pixels")
+_OPTIONS = {
+    "image": _SHARED,
+    "video": (*_SHARED, *sampling.OPTIONS, "on_damage"),
+    "pdf": (*_SHARED, "pages", "dpi"),
+    "tiff": (*_SHARED, "pages"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Job:
     family: Family
     device: str
     dtype: torch.dtype | str
-    options: dict[str, Any]  # those of Preprocessor.video that were given
+    options: dict[str, Any]  # those of Preprocessor.video and .document that were given
 
     @staticmethod
     def checked(
@@ -56,31 +64,56 @@ class Job:
         family = family.matching(like)
         given = {key: it for key, it in options.items() if it is not None}
         for key in given:
-            one_of("an option", key, (*_SHARED, *sampling.OPTIONS, "on_damage"))
-        if indices := sampling.Sampling.among(given).indices:
-            given["indices"] = indices
+            one_of("an option", key, (*_OPTIONS["video"], "pages", "dpi"))
+        checked = sampling.Sampling.among(given)
+        given |= {it: list(getattr(checked, it)) for it in ("indices", "timestamps") if it in given}
+        if "pages" in given:
+            given["pages"] = as_selection(given["pages"])
+        checked_dpi(given.get("dpi"))
         salvages(given.get("on_damage", "raise"))
-        Recipe.checked(family, dtype, *map(given.get, _SHARED))
-        return Job(name, family, str(device), dtype, given)
+        job = Job(name, family, str(device), dtype, given)
+        job._recipe()
+        return job
 
-    def description(self, video: bool) -> dict[str, Any]:
+    def _recipe(self, frames: sampling.Sampling | None = None) -> Recipe:
+        tiles, tokens, least, most = map(self.options.get, _SHARED)
+        return Recipe.checked(
+            self.family, self.dtype, tiles, tokens, frames, min_pixels=least, max_pixels=most
+        )
+
+    def unused(self, kind: str) -> list[str]:
+        """The options that were given, and have no effect on that kind of file."""
+        unused = [it for it in self.options if it not in _OPTIONS[kind]]
+        if "max_tiles" in self.options:
+            family = self.family.for_video() if kind == "video" else self.family
+            with contextlib.suppress(ValueError):  # planning the file will raise it
+                if family.with_max_tiles(1).detail == family.with_max_tiles(2).detail:
+                    unused.append("max_tiles")
+        return unused
+
+    def description(self, kind: str) -> dict[str, Any]:
         """All that determines the tensors. `settings` changes with a checkpoint's config."""
+        options = {key: it for key, it in self.options.items() if key in _OPTIONS[kind]}
+        if kind in DOCUMENTS:
+            pages = options.get("pages", ALL)
+            options["pages"] = str(pages) if isinstance(pages, Ranges) else pages
         like = installed_pillow() if self.family.like == "pillow" else self.family.like
         return {
             "model": self.model,
             "settings": settings_key(self.family),
             "like": like,
             "dtype": dtype_name(self.dtype),
-            **{key: it for key, it in self.options.items() if video or key in _SHARED},
+            **options,
         }
 
-    def plan(self, source: Source, video: bool | None = None) -> Planned:
-        tiles, tokens = map(self.options.get, _SHARED)
-        checked = functools.partial(Recipe.checked, self.family, self.dtype, tiles, tokens)
-        if not (is_video(source) if video is None else video):
-            return checked().plan([open_image(source)])
-        recipe = checked(sampling.Sampling.among(self.options))
-        return recipe.plan(open_video(source, self.options.get("on_damage", "raise")))
+    def plan(self, source: Source, kind: str | None = None) -> Planned:
+        kind, options = kind or kind_of(source), self.options
+        if kind in DOCUMENTS:
+            return plan_document(source, self._recipe(), options.get("pages"), options.get("dpi"))
+        if kind == "image":
+            return self._recipe().plan([open_image(source)])
+        recipe = self._recipe(sampling.Sampling.among(options))
+        return recipe.plan(open_video(source, options.get("on_damage", "raise")))
 
     def run(self, planned: Planned) -> Result:
         from pyvlpre.backends import backend_for
@@ -88,7 +121,7 @@ class Job:
 
         return run(planned, backend_for(self.device))
 
-    def batch(self, source: Source, video: bool) -> Batch:
+    def batch(self, source: Source, kind: str) -> Batch:
         from pyvlpre.batch import Batch, contents_of
 
-        return Batch(**contents_of(self.run(self.plan(source, video))))
+        return Batch(**contents_of(self.run(self.plan(source, kind))))

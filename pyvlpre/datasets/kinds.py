@@ -1,10 +1,11 @@
-"""Telling images from videos."""
+"""Telling images, videos and documents apart."""
 
 import contextlib
 from pathlib import PurePath
 
 from pyvlpre.errors import LimitError
-from pyvlpre.media.image.formats import open_header
+from pyvlpre.media.document import pdf
+from pyvlpre.media.image.formats import has_more_pages, open_header
 from pyvlpre.media.source import Source
 from pyvlpre.media.video import animation
 
@@ -17,19 +18,38 @@ _TABLES = (".csv", ".json", ".jsonl", ".parquet", ".tsv", ".xlsx")
 IMAGE_SUFFIXES = frozenset(f".{it}" for it in _IMAGES.split())
 VIDEO_SUFFIXES = frozenset(f".{it}" for it in _VIDEOS.split())
 
+DOCUMENTS = ("pdf", "tiff")  # among the kinds
+# Earlier releases stored only the first page of a TIFF. A run that meets such a result reports one
+# of these in place of the file's kind.
+FIRST_PAGE_NOTICES = {
+    "kept": "an earlier result of only its first page was kept; --pages 1- stores every page",
+    "replaced": "an earlier result of only its first page was replaced by one of every page; "
+    "--pages 1 stores only the first",
+}
 
-def is_video(source: Source) -> bool:
-    """By the suffix if it is a video's, otherwise by the content. An animated image is one."""
+
+def kind_of(source: Source) -> str:
+    """One of "image", "video", "pdf" and "tiff": by the suffix if it is a video's, otherwise by the
+    content. An animated image is a video, and a TIFF of one page is an image."""
     suffix = PurePath(source.content).suffix.lower() if isinstance(source.content, str) else ""
     if suffix in VIDEO_SUFFIXES:
-        return True
+        return "video"
     # Reading it as what it seems to be will give the error.
     with source.open() as file, contextlib.suppress(Exception):
+        if file.read(len(pdf.SIGNATURE)) == pdf.SIGNATURE:
+            return "pdf"
+        file.seek(0)
         try:
             header = open_header(file, source)
         except LimitError:
-            return False
-        return header.format in animation.FORMATS and header.is_animated
+            return "image"
+        if header.format == "TIFF" and has_more_pages(header):
+            return "tiff"
+        return "video" if header.format in animation.FORMATS and header.is_animated else "image"
     if suffix in _TABLES:
         raise source.error("not an image; a list must be named .txt, with one path on each line")
-    return suffix not in IMAGE_SUFFIXES
+    return "pdf" if suffix == ".pdf" else "image" if suffix in IMAGE_SUFFIXES else "video"
+
+
+def is_video(source: Source) -> bool:
+    return kind_of(source) == "video"

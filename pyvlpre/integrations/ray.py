@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 from pyvlpre.datasets import storage
 from pyvlpre.datasets.folder import convert
 from pyvlpre.datasets.job import Job
-from pyvlpre.datasets.kinds import is_video
+from pyvlpre.datasets.kinds import FIRST_PAGE_NOTICES, kind_of
 from pyvlpre.errors import MediaError
 from pyvlpre.media.source import Source, path_source
 from pyvlpre.pipeline.outcomes import outcome
@@ -24,7 +25,7 @@ __all__ = ["Preprocess"]
 
 
 class Preprocess:
-    """Preprocesses the image or video of each row, from its "bytes" or else its "path" column.
+    """Preprocesses each row's image, video or document, from its "bytes" or else its "path".
 
     Pass an instance to `map_batches` for tasks, or the class with `fn_constructor_kwargs` for
     actors. Rows keep their columns, except "bytes", and gain "num_tokens" and "error", which is
@@ -34,7 +35,7 @@ class Preprocess:
         model: A preset, a folder or a hub id.
         output: Instead of "batch", writes each "path" to this folder as `pyvlpre run` does, and
             adds "output" and "status". Every worker must be able to reach both.
-        options: Those of `Preprocessor.video`. Images take `max_tiles` and `max_tokens`.
+        options: Those of `Preprocessor.video` and `document`. Each file takes those of its kind.
     """
 
     def __init__(
@@ -62,13 +63,18 @@ class Preprocess:
         elif self._folder is None:
             rows = [self._in_memory(path_source(os.fsdecode(it))) for it in batch["path"]]
         else:
-            paths = map(os.fsdecode, batch["path"])
-            rows = [convert(self._job, path, self._folder)._asdict() for path in paths]
+            rows = [self._stored(os.fsdecode(it), self._folder) for it in batch["path"]]
         columns = {name: it for name, it in batch.items() if name != "bytes"}
         for name in rows[0] if rows else ():
             kind = np.int64 if name == "num_tokens" else object
             columns[name] = np.array([row[name] for row in rows], kind)
         return columns
+
+    def _stored(self, path: str, folder: Path) -> dict[str, Any]:
+        result, kind = convert(self._job, path, folder)
+        if kind in FIRST_PAGE_NOTICES:
+            warnings.warn(f"{path}: {FIRST_PAGE_NOTICES[kind]}", stacklevel=1)
+        return result._asdict()
 
     def _in_memory(self, source: Source) -> dict[str, Any]:
         result = outcome(functools.partial(self._encoded, source), source.name)
@@ -77,8 +83,8 @@ class Preprocess:
         return result
 
     def _encoded(self, source: Source) -> dict[str, Any]:
-        batch = self._job.batch(source, video := is_video(source))
-        data = storage.to_bytes(batch, {"options": self._job.description(video)})
+        batch = self._job.batch(source, kind := kind_of(source))
+        data = storage.to_bytes(batch, {"options": self._job.description(kind)})
         return {"batch": data, "num_tokens": batch.num_tokens, "error": ""}
 
     def _settle_in(self) -> None:

@@ -12,6 +12,7 @@ from pyvlpre.media.source import Source, SourceLike, as_source
 from pyvlpre.pipeline.budget import BudgetError
 from pyvlpre.pipeline.recipe import Delegated, Planned, Recipe
 from pyvlpre.plan import Size
+from pyvlpre.plan.items import Item
 from pyvlpre.runtime import limits
 
 # A page has no pixels of its own, and Qwen-VL or Phi would take almost any number. So the model is
@@ -68,10 +69,15 @@ def _planned(pages: Pages, recipe: Recipe) -> Planned:
         raise BudgetError(most, least, ", or ask for fewer pages" * (len(pages) > 1)) from None
 
 
+def resized_size(item: Item) -> Size | None:
+    """The picture that the model cuts up, before any padding. Other code's plans do not say."""
+    return next((it.size for it in item.plans[0].stages if it.windows), None)
+
+
 def _used_size(family: Family, size: Size) -> Size:
-    """What the model first resizes such a picture to, unless it would cut that one differently."""
+    """What the model resizes such a picture to, unless it would cut that one differently."""
     item = plan_image(family, size)
-    resized = item.plans[0].stages[0].size
+    resized = resized_size(item) or size
     try:
         again = plan_image(family, resized)
     except UnfitSize:

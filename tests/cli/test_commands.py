@@ -13,6 +13,7 @@ from pyvlpre.cli import preview, stock
 from pyvlpre.families import PRESETS
 from tests.cli import invoke
 from tests.media import field
+from tests.support.documents import LETTER, pdf_of
 from tests.support.helpers import assert_same, noise, run_python
 from tests.support.samples import PAGES, blocks, write_media
 
@@ -34,13 +35,14 @@ def test_plan_tells_what_a_batch_costs(media, model):
 
 
 def test_help_and_plan_do_not_import_torch(media):
+    (media / "a.pdf").write_bytes(pdf_of([LETTER]))
     code = f"""
 import os, sys
 from pyvlpre.cli import main
 from pyvlpre.families import PRESETS
 os.chdir({str(media)!r})
 calls = [["--help"], *([it, "--help"] for it in main.list_commands(None))]
-for call in calls + [["plan", "photo.png", "clip.mp4", "--model", it] for it in PRESETS]:
+for call in calls + [["plan", "photo.png", "clip.mp4", "a.pdf", "--model", it] for it in PRESETS]:
     main(call, standalone_mode=False)
 print("torch" in sys.modules)
 """
@@ -52,10 +54,13 @@ def test_plan_goes_on_past_a_bad_file(media):
     assert result.stderr == "Error: bad.jpg: not an image in a known format\n"
     assert result.stdout.splitlines() == [
         "photo.png: 900x600",
+        "  resized to 1344x896",
         "  3x2 grid, 7 tiles, 1,792 tokens, 16.9 MB",
         "  with --max-tiles 4: 2x2 grid, 5 tiles, 1,280 tokens, 12.0 MB",
         "  with --max-tiles 2: 2x1 grid, 3 tiles, 768 tokens, 7.2 MB",
         "  with --max-tiles 1: 1x1 grid, 1 tile, 256 tokens, 2.4 MB",
+        "total for internvl2 (the default; --model changes it): "
+        "1 file, 1,792 tokens, 16.9 MB; 1 failed",
     ]
 
 
@@ -75,6 +80,14 @@ def test_the_kind_of_a_file_is_found_from_its_content(media):
     ("arguments", "status", "message"),
     [
         ("plan clip.mp4 --frames 2 --fps 1", 2, "--frames and --fps contradict"),
+        ("plan clip.mp4 --indices 2 --timestamps 1", 2, "--timestamps and --indices contradict"),
+        ("plan clip.mp4 --indices 1.5", 2, "not a list of whole numbers"),
+        ("plan clip.mp4 --start 2 --end 1", 2, "must be later than start"),
+        ("plan clip.mp4 --pages 0-2", 2, "counted from 1"),
+        ("plan clip.mp4 --pages 3-2", 2, "counted from 1"),
+        ("plan clip.mp4 --pages 1,,2", 2, "counted from 1"),
+        ("plan clip.mp4 --dpi nan", 2, "dpi must be finite"),
+        ("plan clip.mp4 --max-pixels 9999", 2, "max_pixels"),
         ("plan clip.mp4 --fps 0", 2, "fps must be positive"),
         ("plan clip.mp4 --model internvl9", 2, "no folder, hub id or preset (internvl1.5, "),
         ("plan clip.mp4 --model .", 2, "there is no config.json"),
@@ -152,6 +165,7 @@ def test_doctor(monkeypatch):
     report = invoke("doctor").stdout
     assert "not built; install again with nvcc" in report
     assert "pip install 'ray[data]'" in report
+    assert "the `pdf` extra" in report
 
 
 def test_the_commands_in_the_docs(tmp_path, monkeypatch):

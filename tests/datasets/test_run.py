@@ -249,7 +249,7 @@ def test_two_thousand_files_with_two_kills(tmp_path):
 def test_entries_that_are_no_files_here_are_explained(media):
     (media / "sub").mkdir()
     shutil.copy("photo.png", "sub")
-    noise_image(40, 40).save("report.pdf")
+    Path("report.pdf").write_text("%PDF-1.4")
     lines = [
         "sub\\photo.png",
         (media / "photo.png").as_uri(),
@@ -265,7 +265,7 @@ def test_entries_that_are_no_files_here_are_explained(media):
         "https://example.com/a.png: no such file; URLs are not fe",
         "C:\\a.png: no such file; this is a path on Windows; give ",
         "all.csv: not an image; a list must be named .txt, with o",
-        "report.pdf: this is a PDF document, not a video",
+        "report.pdf: the PDF is damaged: its end is missing",
     ]
 
 

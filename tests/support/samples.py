@@ -5,6 +5,7 @@ import io
 import re
 
 from tests.support.clips import write_clip
+from tests.support.documents import LETTER, pdf_of, tiff_of
 from tests.support.helpers import ROOT, noise_image
 
 PAGES = ["README.md", *sorted(f"docs/{it.name}" for it in ROOT.glob("docs/*.md"))]
@@ -25,6 +26,8 @@ def write_media(folder):
     for place in (folder, folder / "media"):
         write_clip(place / "clip.mp4", size=(180, 320), ticks=range(105))
         noise_image(960, 600).save(place / "photo.jpg")
+    (folder / "report.pdf").write_bytes(pdf_of([LETTER] * 5))
+    (folder / "scan.tif").write_bytes(tiff_of([noise_image(850, 1100, it) for it in range(2)]))
 
 
 def run_samples(page, folder, monkeypatch):

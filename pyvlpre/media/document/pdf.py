@@ -102,9 +102,16 @@ def render(source: Source, number: int, size: Size, name: str) -> Pixels:
     limits.check_size(size, name)
     width, height = size
     with _opened(source) as (raw, document), contextlib.ExitStack() as handles:
+        form, settings = None, raw.FPDF_FORMFILLINFO(version=2)
+        if raw.FPDF_GetFormType(document) != raw.FORMTYPE_NONE:  # or its fields would stay blank
+            form = raw.FPDFDOC_InitFormFillEnvironment(document, settings)
+            handles.callback(raw.FPDFDOC_ExitFormFillEnvironment, form)
         if not (page := raw.FPDF_LoadPage(document, number)):
             raise UnreadableError(f"{name}: the page is damaged, and cannot be loaded")
         handles.callback(raw.FPDF_ClosePage, page)
+        if form:
+            raw.FORM_OnAfterLoadPage(page, form)
+            handles.callback(raw.FORM_OnBeforeClosePage, page, form)
         paper = np.full(height * width * 3, 255, np.uint8)
         address = paper.ctypes.data_as(ctypes.c_void_p)
         bitmap = raw.FPDFBitmap_CreateEx(width, height, raw.FPDFBitmap_BGR, address, width * 3)
@@ -112,5 +119,7 @@ def render(source: Source, number: int, size: Size, name: str) -> Pixels:
             raise MediaError(f"{name}: PDFium cannot render {width}x{height} pixels")
         handles.callback(raw.FPDFBitmap_Destroy, bitmap)
         raw.FPDF_RenderPageBitmap(bitmap, page, 0, 0, width, height, 0, raw.FPDF_ANNOT)
+        if form:
+            raw.FPDF_FFLDraw(form, bitmap, page, 0, 0, width, height, 0, raw.FPDF_ANNOT)
     logger.debug("%s: rendered by PDFium at %dx%d", name, width, height)
     return strided(paper, size, (width * 3, 3, -1), offset=2)

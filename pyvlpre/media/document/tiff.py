@@ -45,8 +45,8 @@ def _shown_size(image: Any) -> Size:
         raise ValueError("it is empty")
     across, down = tags.get(base.XResolution), tags.get(base.YResolution)
     try:
-        is_fax = 1.9 < across / down < 2.2
-    except (TypeError, ZeroDivisionError):
+        is_fax = 1.9 < float(across) / float(down) < 2.2
+    except (TypeError, ValueError, ZeroDivisionError):
         is_fax = False
     if not is_fax:
         return width, height
