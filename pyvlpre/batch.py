@@ -1,8 +1,8 @@
 """The results of calls."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, KeysView, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -67,6 +67,40 @@ class Batch(Estimate):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.__post_init__()
+
+    def keys(self) -> KeysView[str]:
+        """Those of `model_inputs`, so that `model(**batch)` works."""
+        return self.model_inputs.keys()
+
+    def __getitem__(self, name: str) -> Any:
+        return self.model_inputs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.model_inputs)
+
+    def to(self, *arguments: Any, **options: Any) -> "Batch":
+        """A batch whose tensors have been through `Tensor.to`. Only pixels change their type."""
+        device, dtype, non_blocking, _ = torch._C._nn._parse_to(*arguments, **options)
+        if dtype and not dtype.is_floating_point:
+            raise TypeError(f"a batch can only be cast to a floating-point type, not to {dtype}")
+
+        def moved(it: torch.Tensor) -> torch.Tensor:
+            is_pixels = it is self.pixel_values or (it.is_floating_point() and it.ndim > 1)
+            return it.to(device, dtype if is_pixels else None, non_blocking)
+
+        return self._mapped(moved)
+
+    def pin_memory(self) -> "Batch":
+        """A batch in page-locked memory. A DataLoader with `pin_memory=True` calls this."""
+        return self._mapped(lambda it: it.pin_memory() if it.is_cpu else it)
+
+    def _mapped(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
+        tensors = {id(it): it for it in values_of(self) if isinstance(it, torch.Tensor)}
+        changed = {key: change(it) for key, it in tensors.items()}
+        inputs = {name: changed.get(id(it), it) for name, it in self.model_inputs.items()}
+        size = sum(it.nbytes for it in inputs.values() if isinstance(it, torch.Tensor))
+        pixels = changed[id(self.pixel_values)]
+        return replace(self, pixel_values=pixels, model_inputs=inputs, num_bytes=size)
 
     def split(self, features: torch.Tensor) -> list[torch.Tensor]:
         """Regroups an encoder's output by image or frame.

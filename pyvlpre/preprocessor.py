@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypeVar, overload
 
 import torch
@@ -14,20 +15,25 @@ from pyvlpre.batch import Batch, Estimate, contents_of, counts_of, values_of
 from pyvlpre.errors import MediaError, one_of, positive_int
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
+from pyvlpre.media.arrays import Array
 from pyvlpre.media.decoders import check_decoder
 from pyvlpre.media.image.pictures import ImageLike, list_images, open_images
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
+from pyvlpre.media.video import listed
 from pyvlpre.media.video.reading import open_video, salvages
 from pyvlpre.pipeline.bad_inputs import run_readable
+from pyvlpre.pipeline.documents import plan_document
 from pyvlpre.pipeline.outcomes import outcome, reports_errors
 from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.processors.checkpoints import load_family
+from pyvlpre.runtime.awaiting import awaited
 from pyvlpre.runtime.prefetch import Prepared, map_ahead, may_block
 from pyvlpre.runtime.threads import num_threads
 
 T = TypeVar("T")
+VideoLike = SourceLike | Sequence[ImageLike] | Array
 
 
 class Preprocessor:
@@ -108,6 +114,8 @@ class Preprocessor:
         *,
         max_tiles: int | None = None,
         max_tokens: int | None = None,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
         layout: str | None = None,
         decoder: str | None = None,
         out: torch.Tensor | None = None,
@@ -119,18 +127,19 @@ class Preprocessor:
         Args:
             max_tiles: The most tiles in an image's grid. A thumbnail comes on top.
             max_tokens: Lowers the tiles or the resolution until all the images together fit.
+            min_pixels, max_pixels: For Qwen-VL: bounds on the area of each resized image.
             layout: "HWC" or "CHW", for tensors whose shape reads both ways.
             out: Receives `pixel_values`. It may have more rows than are needed.
             on_error: "report" leaves unreadable images out, and lists them in `batch.errors`.
             draft: Decodes a JPEG at a half, a quarter or an eighth of its size, if that is still
                 as large as the model wants it. This is faster, but not exact.
         """
-        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens)
+        recipe = self._recipe(locals())
         recipe = recipe._replace(draft=True) if draft else recipe
         backend, chosen = backend_for(self._device), self._choose(decoder)
         if reports_errors(on_error):
-            listed = list_images(sources, layout)
-            result, errors = run_readable(listed, layout, recipe, backend, chosen, out)
+            given = list_images(sources, layout)
+            result, errors = run_readable(given, layout, recipe, backend, chosen, out)
             return Batch(**contents_of(result), errors=errors)
         planned = recipe.plan(open_images(sources, layout))
         return Batch(**contents_of(run(planned, backend, chosen, out)))
@@ -141,15 +150,17 @@ class Preprocessor:
         *,
         max_tiles: int | None = None,
         max_tokens: int | None = None,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
         layout: str | None = None,
     ) -> Estimate:
         """The counts that `images` would give, from the headers alone."""
-        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens)
+        recipe = self._recipe(locals())
         return Estimate(**counts_of(recipe.plan(open_images(sources, layout, sizes_only=True))))
 
     def video(
         self,
-        source: SourceLike,
+        source: VideoLike,
         *,
         num_frames: int | None = None,
         fps: float | None = None,
@@ -157,34 +168,46 @@ class Preprocessor:
         start: float | None = None,
         end: float | None = None,
         snap: str | None = None,
+        timestamps: Iterable[float] | None = None,
+        max_frames: int | None = None,
+        select: str = "even",
         on_damage: str = "raise",
         max_tiles: int | None = None,
         max_tokens: int | None = None,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
+        layout: str | None = None,
         decoder: str | None = None,
         out: torch.Tensor | None = None,
     ) -> Batch:
         """Samples a video and preprocesses the frames.
 
         Args:
+            source: A file, or a list or an array of frames. Those follow each other at `fps`, or
+                at 2 a second, and all are taken unless an option says otherwise.
             num_frames: How many frames, spread as the model's own code spreads them.
             fps: Instead, the frame on screen at each multiple of 1 / fps after `start`.
             indices: Instead, these frames in this order.
+            timestamps: Instead, the frames on screen at these seconds.
+            max_frames: Takes this many if the other options would give more.
+            select: "changes" takes the frames that show something new, up to the number that the
+                other options give.
             start, end: The part to sample, in seconds after the first frame.
             snap: "keyframe" moves each sample to its nearest keyframe, which decodes much sooner.
             on_damage: "skip" moves samples from damaged frames to the nearest whole ones.
             max_tiles: The most tiles in a frame's grid. The default is 1.
-            max_tokens: Lowers the tiles or the resolution until the clip fits. If that is not
-                enough, it takes fewer frames, unless `num_frames` or `indices` was given.
+            max_tokens: Lowers the tiles or the resolution until the clip fits. Unless the number of
+                frames was given, it stops at about 128 tokens a frame, and then takes fewer frames.
+            min_pixels, max_pixels: For Qwen-VL: bounds on the area of each resized frame.
             out: Receives `pixel_values`. It may have more rows than are needed.
         """
-        sampling = Sampling.checked(num_frames, fps, indices, start, end, snap)
-        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens, sampling)
-        chosen, planned = self._choose(decoder), recipe.plan(open_video(source, on_damage))
+        recipe = self._recipe(locals(), is_video=True)
+        chosen, planned = self._choose(decoder), _plan_video(recipe, source, on_damage, layout)
         return Batch(**contents_of(run(planned, backend_for(self._device), chosen, out)))
 
     def estimate_video(
         self,
-        source: SourceLike,
+        source: VideoLike,
         *,
         num_frames: int | None = None,
         fps: float | None = None,
@@ -192,14 +215,77 @@ class Preprocessor:
         start: float | None = None,
         end: float | None = None,
         snap: str | None = None,
+        timestamps: Iterable[float] | None = None,
+        max_frames: int | None = None,
+        select: str = "even",
         on_damage: str = "raise",
         max_tiles: int | None = None,
         max_tokens: int | None = None,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
+        layout: str | None = None,
     ) -> Estimate:
-        """The counts that `video` would give, from the video's index alone."""
-        sampling = Sampling.checked(num_frames, fps, indices, start, end, snap)
-        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens, sampling)
-        return Estimate(**counts_of(recipe.plan(open_video(source, on_damage))))
+        """The counts that `video` would give, from the video's index alone. With
+        `select="changes"` they are an upper bound, and the frames are not known."""
+        recipe = self._recipe(locals(), is_video=True)
+        planned = _plan_video(recipe, source, on_damage, layout)
+        if select == "changes":
+            planned = planned._replace(frames=None, timestamps=None)
+        return Estimate(**counts_of(planned))
+
+    def document(
+        self,
+        source: SourceLike,
+        pages: Iterable[int] | None = None,
+        dpi: float | None = None,
+        max_tokens: int | None = None,
+        *,
+        max_tiles: int | None = None,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
+    ) -> Batch:
+        """Preprocesses a PDF or a TIFF, with an item for each page.
+
+        Args:
+            pages: Their numbers, from 0. The default is all of them.
+            dpi: Renders a PDF at this resolution, and not at the size that the model will use.
+            max_tokens: Lowers the tiles or the resolution until all the pages together fit.
+        """
+        planned = plan_document(source, self._recipe(locals()), pages, dpi)
+        return Batch(**contents_of(run(planned, backend_for(self._device))))
+
+    def estimate_document(
+        self,
+        source: SourceLike,
+        pages: Iterable[int] | None = None,
+        dpi: float | None = None,
+        max_tokens: int | None = None,
+        *,
+        max_tiles: int | None = None,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
+    ) -> Estimate:
+        """The counts that `document` would give, without rendering a page."""
+        return Estimate(**counts_of(plan_document(source, self._recipe(locals()), pages, dpi)))
+
+    async def images_async(self, sources: ImageLike | Iterable[ImageLike], **options: Any) -> Batch:
+        """`images`, on another thread. Cancelling it stops the work."""
+        return await self._awaited(functools.partial(self.images, sources, **options))
+
+    async def video_async(self, source: VideoLike, **options: Any) -> Batch:
+        """`video`, on another thread. Cancelling it stops the work."""
+        return await self._awaited(functools.partial(self.video, source, **options))
+
+    async def _awaited(self, work: Callable[[], Batch]) -> Batch:
+        if self._device.type == "cpu":
+            return await awaited(work)
+        stream = torch.cuda.current_stream(backend_for(self._device).device)
+
+        def on_the_callers_stream() -> Batch:
+            with torch.cuda.stream(stream):
+                return work()
+
+        return await awaited(on_the_callers_stream)
 
     @overload
     def videos(
@@ -223,9 +309,14 @@ class Preprocessor:
         start: float | None = None,
         end: float | None = None,
         snap: str | None = None,
+        timestamps: Iterable[float] | None = None,
+        max_frames: int | None = None,
+        select: str = "even",
         on_damage: str = "raise",
         max_tiles: int | None = None,
         max_tokens: int | None = None,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
         decoder: str | None = None,
         max_bytes_ahead: int = 1 << 30,
         on_error: str = "raise",
@@ -241,8 +332,7 @@ class Preprocessor:
         """
         if is_source(sources):
             raise TypeError("sources must be an iterable of videos; for one, call video()")
-        sampling = Sampling.checked(num_frames, fps, indices, start, end, snap)
-        recipe = Recipe.checked(self._family, self._dtype, max_tiles, max_tokens, sampling)
+        recipe = self._recipe(locals(), is_video=True)
         limit = positive_int("max_bytes_ahead", max_bytes_ahead)
         chosen, reports, _ = self._choose(decoder), reports_errors(on_error), salvages(on_damage)
         device = backend_for(self._device).device
@@ -268,5 +358,20 @@ class Preprocessor:
         results = map_ahead(prepare, opened, depth, limit, blocking=may_block(sources))
         return (it if isinstance(it, MediaError) else it() for it in results)
 
+    def _recipe(self, arguments: Mapping[str, Any], is_video: bool = False) -> Recipe:
+        """From those of a public method."""
+        get, sampling = arguments.get, Sampling.among(arguments) if is_video else None
+        settings = self._family, self._dtype, get("max_tiles"), get("max_tokens"), sampling
+        return Recipe.checked(*settings, min_pixels=get("min_pixels"), max_pixels=get("max_pixels"))
+
     def _choose(self, decoder: str | None) -> str:
         return self._decoder if decoder is None else check_decoder(decoder, self._device)
+
+
+def _plan_video(recipe: Recipe, source: Any, on_damage: str, layout: str | None) -> Planned:
+    if not listed.is_listed(source):
+        return recipe.plan(open_video(source, on_damage))
+    sampling = recipe.sampling or Sampling()
+    index = listed.index_of(source, rate := sampling.fps or listed.USUAL_RATE, layout)
+    sampling = sampling if sampling.fixes_count else replace(sampling, fps=rate)
+    return recipe._replace(sampling=sampling).plan(index)

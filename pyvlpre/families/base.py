@@ -86,6 +86,10 @@ class Family:
     def with_max_tiles(self, max_tiles: int) -> "Family":
         return self.with_detail(max_tiles)
 
+    def with_pixels(self, least: int | None, most: int | None) -> "Family":
+        """With these bounds on the area of each image or frame."""
+        raise ValueError("min_pixels and max_pixels are only for Qwen-VL's presets; use max_tokens")
+
     def for_video(self) -> "Family":
         """The settings for frames, which the two methods below are called on."""
         return self.with_detail(1)

@@ -31,6 +31,7 @@ class QwenVL(Family):
     resizes: bool = True
     rounds_frames: bool = False  # as transformers 4 does for generation 3
     video: "QwenVL | None" = None
+    each: tuple[int | None, int | None] = (None, None)  # a caller's bounds for an image or frame
 
     @property
     def factor(self) -> int:
@@ -46,6 +47,12 @@ class QwenVL(Family):
 
     def with_max_tiles(self, max_tiles: int) -> "QwenVL":
         raise ValueError("Qwen-VL has no tiles; limit it with max_tokens")
+
+    def with_pixels(self, least: int | None, most: int | None) -> "QwenVL":
+        if self.generation == "3" and not self.video:  # its own bounds are for a whole clip
+            return replace(self, each=(least, most))
+        most = most or max(self.max_pixels, least or 0)
+        return replace(self, min_pixels=least or min(self.min_pixels, most), max_pixels=most)
 
     def for_video(self) -> "QwenVL":
         return replace(self.video or self, like=self.like)
@@ -67,11 +74,15 @@ class QwenVL(Family):
         if max(width, height) / min(width, height) > 200:
             raise UnfitSize(size, "the aspect ratio is over 200")
         sides = [round(it / factor) for it in (width, height)]
-        if tested * math.prod(sides) * factor**2 > self.max_pixels:
-            beta = math.sqrt(scaled * height * width / self.max_pixels)
+        least = self.each[0] * scaled if self.each[0] else self.min_pixels
+        most = min(self.max_pixels, (self.each[1] or self.max_pixels) * scaled)
+        if any(self.each):
+            least, most = (least, max(most, least)) if self.each[0] else (min(least, most), most)
+        if tested * math.prod(sides) * factor**2 > most:
+            beta = math.sqrt(scaled * height * width / most)
             sides = [max(1, math.floor(it / beta / factor)) for it in (width, height)]
-        elif tested * math.prod(sides) * factor**2 < self.min_pixels:
-            beta = math.sqrt(self.min_pixels / (scaled * height * width))
+        elif tested * math.prod(sides) * factor**2 < least:
+            beta = math.sqrt(least / (scaled * height * width))
             sides = [math.ceil(it * beta / factor) for it in (width, height)]
         return sides[0] * factor, sides[1] * factor
 

@@ -20,6 +20,7 @@ from pyvlpre.errors import (
     UnknownImageError,
     UnreadableError,
 )
+from pyvlpre.runtime import cancellation
 
 SourceLike = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Mapping[str, Any]
 
@@ -60,6 +61,7 @@ class Source:
             raise MissingFileError(f"{self.name}: no such file{hint}") from None
 
     def open(self) -> BinaryIO:
+        cancellation.check()
         if isinstance(self.content, bytes):
             if not self.content:
                 raise UnknownImageError(f"{self.name}: there is no data")

@@ -1,5 +1,7 @@
 """From a call's options and its media's sizes to a plan. Estimates and results share it."""
 
+import bisect
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,6 +32,7 @@ class Recipe(NamedTuple):
     max_tokens: int | None = None
     sampling: Sampling | None = None  # for video; pictures then count as the sampled frames
     draft: bool = False
+    least_tokens: int = 128  # of a frame, below which a budget would rather drop frames
 
     @staticmethod
     def checked(
@@ -38,14 +41,20 @@ class Recipe(NamedTuple):
         max_tiles: int | None,
         max_tokens: int | None,
         sampling: Sampling | None = None,
+        *,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
     ) -> "Recipe":
         family = family.for_video() if sampling else family
         if max_tiles is not None:
             family = family.with_max_tiles(positive_int("max_tiles", max_tiles))
+        if min_pixels is not None or max_pixels is not None:
+            family = family.with_pixels(*_bounds(min_pixels, max_pixels))
         most = getattr(family, "max_tiles", None) or 1  # the search for a grid grows with it
         limits.check("tiles", most, f"a grid of up to {most} tiles")
         budget = None if max_tokens is None else positive_int("max_tokens", max_tokens)
-        return Recipe(family, dtype_name(dtype), budget, sampling)
+        recipe = Recipe(family, dtype_name(dtype), budget, sampling)
+        return recipe._replace(least_tokens=0) if min_pixels else recipe
 
     @property
     def dtype(self) -> "torch.dtype":
@@ -74,26 +83,50 @@ class Recipe(NamedTuple):
         clip = _fitted(self.family, lambda it: it.plan_video(sizes[0], len(sizes), 1), most)
         return Planned(self, pictures, *clip)
 
+    def of_frames(self, index: VideoIndex, frames: list[int]) -> "Planned":
+        items = functools.partial(self._items, index, len(frames))
+        family, plan = _fitted(self.family, items, self.max_tokens)
+        return Planned(self, index, family, plan, frames, index.times[frames].tolist())
+
+    def _items(self, index: VideoIndex, count: int, family: Family) -> list[Item]:
+        seconds = (self.sampling or Sampling()).seconds(index)
+        return family.plan_video(index.geometry.size, count, count / seconds)
+
     def _video(self, index: VideoIndex) -> "Planned":
-        sampling = self.sampling or Sampling()
-
-        def items(family: Family, count: int) -> list[Item]:
-            return family.plan_video(index.geometry.size, count, count / sampling.seconds(index))
-
-        def fitted(frames: list[int]) -> Planned:
-            family, plan = _fitted(self.family, lambda it: items(it, len(frames)), self.max_tokens)
-            return Planned(self, index, family, plan, frames, index.times[frames].tolist())
-
+        sampling, budget = self.sampling or Sampling(), self.max_tokens
         frames = sampling.frames(index, self.family)
         try:
-            return fitted(frames)
+            planned = self.of_frames(index, frames)
+            if sampling.fixes_count or not budget or planned.family == self.family:
+                return planned
+            count = len(frames)
         except BudgetError as error:
-            most, least, _ = error.args
+            budget, least, _ = error.args
             if sampling.fixes_count:
-                raise BudgetError(most, least, ", or ask for fewer frames") from None
-        coarsest = functools.partial(items, self.family.with_detail(1))
-        count = largest_fitting(len(frames), coarsest, most)
-        return fitted(sampling.with_count(count).frames(index, self.family))
+                raise BudgetError(budget, least, ", or ask for fewer frames") from None
+            coarsest = self.family.with_detail(1)
+            count = largest_fitting(len(frames), lambda n: self._items(index, n, coarsest), budget)
+        if (count := self._legible_count(index, count)) < len(frames):
+            frames = sampling.with_count(count).frames(index, self.family)
+        return self.of_frames(index, frames)
+
+    def _legible_count(self, index: VideoIndex, most: int) -> int:
+        """The most frames that each keep the size that `least_tokens` buy, or else one group."""
+
+        def tokens(count: int, budget: int | None) -> Sequence[int]:
+            plan = _fitted(self.family, functools.partial(self._items, index, count), budget)[1]
+            return plan.tokens if plan.unit == "token" else [0]  # a tile cannot shrink
+
+        with contextlib.suppress(BudgetError):  # the model has a floor of its own
+            groups = sum(map(bool, tokens(2, None)))
+            if self.least_tokens and groups:
+                floor = max(tokens(2, groups * self.least_tokens))
+                counts = range(step := 2 // groups, most + 1, step)
+                edge = bisect.bisect(
+                    counts, False, key=lambda n: max(tokens(n, self.max_tokens)) < floor
+                )
+                return most if edge == len(counts) else counts[max(0, edge - 1)]
+        return most
 
 
 class Planned(NamedTuple):
@@ -114,6 +147,14 @@ class Delegated(Family):
 
     def run(self, planned: Planned, backend: Any, decoder: str) -> Any:
         raise NotImplementedError
+
+
+def _bounds(least: Any, most: Any) -> tuple[int | None, int | None]:
+    least = None if least is None else positive_int("min_pixels", least)
+    most = None if most is None else positive_int("max_pixels", most)
+    if least and most and least > most:
+        raise ValueError(f"min_pixels ({least}) must not be over max_pixels ({most})")
+    return least, most
 
 
 def _fitted(

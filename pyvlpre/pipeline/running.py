@@ -16,6 +16,7 @@ from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.video.index import VideoIndex, scan_index
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.recipe import Delegated, Planned
+from pyvlpre.pipeline.selection import selected
 from pyvlpre.pipeline.traced import Journal
 from pyvlpre.plan.items import BatchPlan, Mask, Placement, collate
 from pyvlpre.runtime import limits, logger
@@ -53,7 +54,7 @@ def run(
     apart: bool = False,
 ) -> Result:
     """With `apart`, each item gets tensors of its own, which follow each other in the result."""
-    media = planned.media
+    recipe, media = planned.recipe, planned.media
     if isinstance(media, VideoIndex):
         name = media.source.name
     else:
@@ -62,6 +63,7 @@ def run(
             if picture.in_memory and overlaps(picture.load(), out):
                 raise ValueError(f"out overlaps the memory of {picture.name}")
     try:
+        media = (planned := selected(planned)).media
         if isinstance(planned.family, Delegated):
             check_limits(planned.plan, planned.recipe.dtype, name)
             return _moved_to(out, planned.family.run(planned, backend, decoder))
@@ -74,7 +76,7 @@ def run(
         if media.geometry.only_plain:
             raise Unsupported("its timestamps proved wrong") from None
     logger.debug("%s: decoding from the start, since its timestamps proved wrong", name)
-    return run(planned.recipe.plan(scan_index(media.request)), backend, decoder, out, apart)
+    return run(recipe.plan(scan_index(media.request)), backend, decoder, out, apart)
 
 
 def _moved_to(out: torch.Tensor | None, result: Result) -> Result:

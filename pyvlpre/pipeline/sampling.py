@@ -1,5 +1,6 @@
 """From a caller's sampling options to frame numbers."""
 
+import functools
 import itertools
 import math
 import operator
@@ -16,7 +17,7 @@ from pyvlpre.media.arrays import is_array
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.runtime import limits
 
-OPTIONS = ("num_frames", "fps", "indices", "start", "end", "snap")
+_COUNTS = ("num_frames", "fps", "indices", "timestamps")
 
 _SLACK = 1e-6  # of a second or a frame: covers floating-point error and nothing real
 
@@ -46,6 +47,52 @@ def check_indices(index: VideoIndex, indices: list[int]) -> list[int]:
     return list(indices)
 
 
+def _count(name: str, value: Any) -> int:
+    limits.check("frames", count := positive_int(name, value), f"{name}={count}")
+    return count
+
+
+def _rate(name: str, value: Any) -> float:
+    if (rate := finite_number(name, value)) <= 0:
+        raise ValueError(f"{name} must be positive, not {rate}")
+    return rate
+
+
+def _time(name: str, value: Any) -> float:
+    if (time := finite_number(name, value)) < 0:
+        raise ValueError(f"{name} must not be negative, not {time}")
+    return time
+
+
+def _times(name: str, values: Any) -> list[float]:
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    if not isinstance(listed, Iterable) or isinstance(listed, str | bytes):
+        raise TypeError(f"{name} must be a sequence of seconds, not {values!r}")
+    times = [_time(name, it) for it in itertools.islice(listed, limits.current().frames + 1)]
+    limits.check("frames", len(times), f"the number of {name}")
+    return _some(name, times)
+
+
+def _some(name: str, values: list[Any]) -> list[Any]:
+    if not values:
+        raise ValueError(f"{name} is empty")
+    return values
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "num_frames": _count,
+    "fps": _rate,
+    "indices": lambda name, it: _some(name, as_indices(it)),
+    "start": _time,
+    "end": finite_number,
+    "snap": functools.partial(one_of, choices=["keyframe"]),
+    "timestamps": _times,
+    "max_frames": positive_int,
+    "select": functools.partial(one_of, choices=["even", "changes"]),
+}
+OPTIONS = tuple(_CHECKS)
+
+
 @dataclass(frozen=True)
 class Sampling:
     num_frames: int | None = None
@@ -55,39 +102,31 @@ class Sampling:
     end: float | None = None
     snap: str | None = None
     pick: Callable[[VideoIndex], list[int]] | None = None  # instead, a drop-in's own rule
-
-    @staticmethod
-    def checked(
-        num_frames: Any, fps: Any, indices: Any, start: Any, end: Any, snap: Any
-    ) -> "Sampling":
-        given = {"num_frames": num_frames, "fps": fps, "indices": indices}
-        if len(named := [name for name, value in given.items() if value is not None]) > 1:
-            raise ValueError(f"{' and '.join(named)} contradict each other; give only one")
-        if indices is not None:
-            if start is not None or end is not None:
-                raise ValueError("indices cannot be combined with start or end")
-            if not (indices := as_indices(indices)):
-                raise ValueError("indices is empty")
-        if num_frames is not None:
-            num_frames = positive_int("num_frames", num_frames)
-            limits.check("frames", num_frames, f"num_frames={num_frames}")
-        if fps is not None and (fps := finite_number("fps", fps)) <= 0:
-            raise ValueError(f"fps must be positive, not {fps}")
-        if start is not None and (start := finite_number("start", start)) < 0:
-            raise ValueError(f"start must not be negative, not {start}")
-        if end is not None and (end := finite_number("end", end)) <= (start or 0):
-            raise ValueError(f"end ({end}) must be later than start ({start or 0})")
-        if snap is not None:
-            one_of("snap", snap, ["keyframe"])
-        return Sampling(num_frames, fps, indices, start, end, snap)
+    timestamps: list[float] | None = None
+    max_frames: int | None = None
+    select: str | None = None  # with "changes", the frames here only bound those that are taken
 
     @staticmethod
     def among(options: Mapping[str, Any]) -> "Sampling":
-        return Sampling.checked(*map(options.get, OPTIONS))
+        given = {name: options[name] for name in OPTIONS if options.get(name) is not None}
+        if len(named := [it for it in _COUNTS if it in given]) > 1:
+            raise ValueError(f"{' and '.join(named)} contradict each other; give only one")
+        checked = {name: _CHECKS[name](name, it) for name, it in given.items()}
+        if checked.get("select") == "even":
+            del checked["select"]
+        self = Sampling(**checked)
+        if self.indices or self.timestamps:
+            if self.start is not None or self.end is not None:
+                raise ValueError(f"{named[0]} cannot be combined with start or end")
+            if self.max_frames or self.select:
+                raise ValueError(f"{named[0]} cannot be combined with max_frames or select")
+        if self.end is not None and self.end <= (self.start or 0):
+            raise ValueError(f"end ({self.end}) must be later than start ({self.start or 0})")
+        return self
 
     @property
     def fixes_count(self) -> bool:
-        return self.num_frames is not None or self.indices is not None
+        return bool(self.num_frames or self.indices or self.timestamps)
 
     def with_count(self, num_frames: int) -> "Sampling":
         return replace(self, num_frames=num_frames, fps=None)
@@ -106,7 +145,11 @@ class Sampling:
     def frames(self, index: VideoIndex, family: Family) -> list[int]:
         if self.pick:
             return check_indices(index, self.pick(index))
+        if self.max_frames and self.fps and self.seconds(index) * self.fps > self.max_frames:
+            return self.with_count(self.max_frames).frames(index, family)
         frames, allowed = self._exact_frames(index, family), index.readable
+        if self.max_frames and len(frames) > self.max_frames:
+            frames = self.with_count(self.max_frames)._exact_frames(index, family)
         if self.snap:
             keyframes = index.keyframes
             whole = keyframes if allowed is None else np.intersect1d(keyframes, allowed)
@@ -116,15 +159,23 @@ class Sampling:
     def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
         if self.indices is not None:
             return check_indices(index, self.indices)
+        if self.timestamps:
+            if (last := max(self.timestamps)) > index.duration + _SLACK:
+                cause = f"the timestamp {last:g} s is after the video's end ({index.duration:g} s)"
+                raise index.source.error(cause)
+            return _on_screen(index, np.array(self.timestamps))
         clip, start, seconds = self.clip(index), self.start or 0.0, self.seconds(index)
         if self.fps is not None:
             exact = seconds * self.fps - _SLACK
             subject = f"{index.source.name}: fps={self.fps:g} for {seconds:g} s"
             limits.check("frames", exact, subject)
             count = max(1, math.ceil(exact))
-            moments = start + np.arange(count) / self.fps + _SLACK
-            return (np.searchsorted(index.times, moments, side="right") - 1).tolist()
+            return _on_screen(index, start + np.arange(count) / self.fps)
         return family.sample(clip, self.num_frames)
+
+
+def _on_screen(index: VideoIndex, times: NDArray[Any]) -> list[int]:
+    return (np.searchsorted(index.times, times + _SLACK, side="right") - 1).tolist()
 
 
 def _moved(frames: list[int], allowed: NDArray[np.int64], times: NDArray[np.float64]) -> list[int]:

@@ -49,6 +49,8 @@ def accelerate(
             "video processors, or a processor that holds them"
         )
     vars(result := copy.copy(processor)).update(parts)
+    if "video_processor" in parts and hasattr(processor, "apply_chat_template"):
+        return _chatting(getattr(processor, "_pyvlpre_original", type(processor)), vars(result))
     return result
 
 
@@ -153,6 +155,26 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
     members |= {"__module__": original.__module__, "__qualname__": original.__qualname__}
     hooked = type(base)("Hooked", (base,), behind)
     return type(original)(original.__name__, (original, hooked)[original is base :], members)
+
+
+def _chatting(original: type, state: dict[str, Any]) -> Any:
+    vars(result := object.__new__(_chatting_subclass(original))).update(state)
+    return result
+
+
+@functools.cache
+def _chatting_subclass(original: Any) -> Any:
+    """Of a whole processor. A video's options must be taken before the messages are flattened."""
+    from pyvlpre.processors import chat  # which accelerates processors in order to plan
+
+    @functools.wraps(stock := original.apply_chat_template)
+    def apply_chat_template(self: Any, conversation: Any, *args: Any, **options: Any) -> Any:
+        return chat.apply_chat_template(stock, self, conversation, *args, **options)
+
+    members = {"apply_chat_template": apply_chat_template, "_pyvlpre_original": original}
+    members |= {"__reduce__": lambda self: (_chatting, (original, vars(self)))}
+    members |= {"__module__": original.__module__, "__qualname__": original.__qualname__}
+    return type(original)(original.__name__, (original,), members)
 
 
 def _hooked(stock: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:

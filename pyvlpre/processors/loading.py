@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import json
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,11 @@ def load_hosted(
     own = "torchvision" if is_on_torch(type(model.images)) else "pillow"
     if like not in (None, own):
         raise ValueError(f"{checkpoint.name}: transformers has no {like} class for this model")
-    if not model.whole and _ids(checkpoint, None) and not hasattr(model.images, "merge_size"):
+    if (
+        not model.whole
+        and pixel_ids(checkpoint.model.values, None)
+        and not hasattr(model.images, "merge_size")
+    ):
         warnings.warn(f"{checkpoint.name} has no tokenizer, so its tokens count as 0", stacklevel=4)
     return Hosted(model, _digest(checkpoint, model), own)
 
@@ -52,7 +57,7 @@ def _model(checkpoint: Checkpoint, like: str | None, options: dict[str, Any]) ->
         try:
             whole = transformers.AutoProcessor.from_pretrained(name, **options)
         except ImportError:  # of a package for the tokenizer, which models such as SigLIP can spare
-            if _ids(checkpoint, None):
+            if pixel_ids(checkpoint.model.values, None):
                 raise
     images = getattr(whole, "image_processor", None)
     if images is None or like or is_version_4():
@@ -63,17 +68,21 @@ def _model(checkpoint: Checkpoint, like: str | None, options: dict[str, Any]) ->
     else:
         with contextlib.suppress(Exception):  # most have none, and the guess fails in many ways
             videos = transformers.AutoVideoProcessor.from_pretrained(name, **options)
-    ids = _ids(checkpoint, whole) if hasattr(whole, "image_processor") else frozenset()
+    ids = (
+        pixel_ids(checkpoint.model.values, whole)
+        if hasattr(whole, "image_processor")
+        else frozenset()
+    )
     return Model(whole if ids else None, images, videos, ids)
 
 
-def _ids(checkpoint: Checkpoint, whole: Any) -> frozenset[int]:
+def pixel_ids(config: Mapping[str, Any], whole: Any) -> frozenset[int]:
     """Of the tokens in a prompt that stand for pixels."""
     ids = set()
     for kind in ("image", "video"):
         names = (f"{kind}_token_id", f"{kind}_token_index")
         owners = getattr(whole, "tokenizer", None), whole  # Gemma 3's processor names another
-        found = [*map(checkpoint.model.values.get, names)]
+        found = [*map(config.get, names)]
         found += [getattr(it, names[0], None) for it in owners]
         if token := getattr(whole, f"{kind}_token", None):
             found.append(whole.tokenizer.convert_tokens_to_ids(str(token)))

@@ -31,6 +31,9 @@ class Sampled(str):
     frames: Media
     metadata: Any
 
+    def __deepcopy__(self, _: Any) -> "Sampled":
+        return self
+
     @staticmethod
     def of(frames: Media, metadata: Any) -> "Sampled":
         self = Sampled("video")

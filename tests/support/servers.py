@@ -2,10 +2,13 @@
 
 import base64
 import contextlib
+import functools
+import http.server
 import os
 import signal
 import socket
 import subprocess
+import threading
 import time
 import urllib.request
 
@@ -54,3 +57,14 @@ def answers(url):
     except OSError:
         return False
     return True
+
+
+@contextlib.contextmanager
+def files_served(folder):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -47,7 +47,12 @@ def wanted_media(messages: Sequence[Message], defaults: dict[str, Any]) -> list[
         kind = "video" if is_video else "image"
         loading = dict(defaults.get(kind) or {})
         shared = {key: it for key, it in loading.items() if is_video or key in _SHARED_BY_IMAGES}
-        if options.keys() & {"num_frames", "fps", "indices"}:  # they exclude each other
+        if options.keys() & {
+            "num_frames",
+            "fps",
+            "indices",
+            "timestamps",
+        }:  # they exclude each other
             shared = {key: it for key, it in shared.items() if key not in ("num_frames", "fps")}
         name = f"{kind} {1 + sum(it.is_video == is_video for it in found)}"
         found.append(Wanted(name, is_video, given, shared | options, loading))

@@ -32,7 +32,9 @@ class AsTheModel(Sampling):
         return replace(checked, fps=fps, is_unbounded=is_unbounded)
 
     def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
-        if self.is_unbounded and not (self.num_frames or self.fps or self.indices):
+        if self.is_unbounded and not (
+            self.num_frames or self.fps or self.indices or self.timestamps
+        ):
             clip = self.clip(index)
             limits.check("frames", clip.length, f"{index.source.name}: {clip.length} frames")
             return list(range(clip.first, clip.last + 1))
@@ -46,7 +48,7 @@ class AsLmdeploy(AsTheModel):
     """The frames are spread from the first to the last."""
 
     def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
-        if self.indices:
+        if self.indices or self.timestamps:
             return super()._exact_frames(index, family)
         clip, most = (
             self.clip(index),

@@ -11,13 +11,14 @@ to count the frames and again to fetch them.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre.errors import DamageError
+from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.frames import FrameFormat, Geometry, geometry_of
@@ -38,7 +39,7 @@ class Request:
 @dataclass(frozen=True)
 class VideoIndex:
     request: Request
-    codec: str
+    codec: str  # empty for a list of frames
     first: FrameFormat
     geometry: Geometry
     times: NDArray[np.float64]  # in seconds from the first frame, never decreasing
@@ -48,11 +49,14 @@ class VideoIndex:
     packets: PacketMap | None = None  # None where frames must be counted from the start
     readable: Integers | None = None  # frame numbers, where damage was passed over
     is_animation: bool = False  # an animated image, which Pillow decodes
+    pictures: Mapping[int, Picture] = field(default_factory=dict)  # frames that need no seeking
 
     @property
     def decoder(self) -> str:
         """The name of the one that reads it on the CPU."""
-        return "pillow" if self.is_animation else "pyav" if self.packets else "pyav-sequential"
+        if self.is_animation or not self.codec:
+            return "pillow"
+        return "pyav" if self.packets else "pyav-sequential"
 
     def gone(self, frame: int) -> Exception:
         return self.source.error(f"frame {frame} has gone: the file changed while it was read")

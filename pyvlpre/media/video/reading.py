@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import os
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from pyvlpre.errors import one_of
+from pyvlpre.media.image.pictures import load_all
 from pyvlpre.media.pixels import Arrivals, Pixels
-from pyvlpre.media.source import as_source
+from pyvlpre.media.source import Source, as_source
 from pyvlpre.media.video import animation
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.frames import frame_pixels
@@ -21,6 +24,8 @@ from pyvlpre.runtime import limits
 from pyvlpre.runtime.workers import Task, arrivals, threads_per_task
 
 Numbered: TypeAlias = "tuple[int, av.VideoFrame]"
+
+_TICK_NS = 20_000_000  # of the clock that stamps files
 
 
 class Hardware(Protocol):
@@ -34,11 +39,33 @@ def salvages(on_damage: str) -> bool:
 
 
 def open_video(source: Any, on_damage: str = "raise", as_shown: bool = True) -> VideoIndex:
-    request = Request(as_source(source, "the video"), as_shown, salvage := salvages(on_damage))
+    request = Request(as_source(source, "the video"), as_shown, salvages(on_damage))
+    if version := _version(request.source):
+        return _recent_index(request, version, limits.current())
+    return _index(request)
+
+
+def _version(source: Source) -> Hashable:
+    """Changes whenever the file does. None for bytes, and for a file that was written so recently
+    that its times might not show another write."""
+    with contextlib.suppress(OSError, ValueError):
+        if isinstance(source.content, str):
+            it = os.stat(source.content)  # noqa: PTH116
+            if time.time_ns() - it.st_ctime_ns > _TICK_NS:
+                return it.st_dev, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns
+    return None
+
+
+@functools.lru_cache(maxsize=16)
+def _recent_index(request: Request, *_: Hashable) -> VideoIndex:
+    return _index(request)
+
+
+def _index(request: Request) -> VideoIndex:
     if animated := animation.index_of(request):
         return animated
     predicted = predict_index(request)
-    if predicted and not salvage:
+    if predicted and not request.salvage:
         return predicted
     # A frame that is lost moves the numbers of all later ones, and only decoding can tell.
     scanned = scan_index(request)
@@ -50,6 +77,11 @@ def load_frames(
     index: VideoIndex, wanted: Sequence[int], nvdec: Hardware | None = None, most: int | None = None
 ) -> Arrivals:
     """Yields (frame number, pixels) in groups, as they become ready. `wanted` ascends."""
+    if not nvdec and (ready := [it for it in wanted if it in index.pictures]):
+        with contextlib.closing(load_all([index.pictures[it] for it in ready])) as groups:
+            yield from ([(ready[n], pixels) for n, pixels in group] for group in groups)
+        if not (wanted := [it for it in wanted if it not in index.pictures]):
+            return
     if index.is_animation:
         yield from arrivals([functools.partial(animation.load_frames, index, wanted)])
         return

@@ -1,0 +1,122 @@
+"""Video parts of a chat message that carry a range, a budget or a way of selecting frames."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pyvlpre.media.video.index import VideoIndex, scan_index
+from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.pipeline.recipe import Planned, Recipe
+from pyvlpre.pipeline.sampling import OPTIONS, Sampling
+from pyvlpre.pipeline.selection import selected
+from pyvlpre.pipeline.traced import Frames
+from pyvlpre.processors import detail
+from pyvlpre.processors.hosted import Hosted, Model
+from pyvlpre.processors.loading import pixel_ids
+from pyvlpre.processors.stand_ins import Sampled
+from pyvlpre.processors.videos import open_named
+
+_OWN = ("start", "end", "max_tokens", "select", "max_frames", "timestamps")
+_SOURCES = ("video", "url", "path")
+_SIZES = ("size", "min_pixels", "max_pixels")
+
+
+def apply_chat_template(
+    stock: Callable[..., Any], processor: Any, conversation: Any, *args: Any, **options: Any
+) -> Any:
+    if not (options.get("tokenize") and any(map(_is_ours, _parts(conversation)))):
+        return stock(processor, conversation, *args, **options)
+    try:
+        return _applied(stock, processor, conversation, args, options, scans=False)
+    except Exception as error:  # transformers wraps errors in its conversion to arrays
+        if Misprediction not in (type(error), type(error.__cause__)):
+            raise
+    return _applied(stock, processor, conversation, args, options, scans=True)
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """Of a conversation, or of several."""
+    for it in value if isinstance(value, list | tuple) else ():
+        if not isinstance(it, Mapping):
+            yield from _parts(it)
+        elif isinstance(it.get("content"), list):
+            yield from it["content"]
+
+
+def _is_ours(part: Any) -> bool:
+    is_video = isinstance(part, Mapping) and part.get("type") == "video"
+    return is_video and any(part.get(it) is not None for it in _OWN)
+
+
+def _applied(
+    stock: Any, processor: Any, conversation: Any, args: Any, options: dict[str, Any], scans: bool
+) -> Any:
+    outer = options | (options.get("processor_kwargs") or {})
+    outer |= outer.get("videos_kwargs") or {}
+    limits: list[int] = []
+
+    def replaced(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [replaced(it) for it in value]
+        if _is_ours(value):
+            planned = _plan(processor, value, outer, scans)
+            limits.append(planned.family.detail)
+            rest = {key: it for key, it in value.items() if key not in _SOURCES}
+            return rest | {"video": _sampled(planned)}
+        has_parts = isinstance(value, Mapping) and isinstance(value.get("content"), list)
+        return {**value, "content": replaced(value["content"])} if has_parts else value
+
+    conversation = replaced(conversation)
+    if min(limits) < detail.of(processor.video_processor):  # one setting serves all of the videos
+        processor = copy.copy(processor)
+        vars(processor)["video_processor"] = detail.limited(processor.video_processor, min(limits))
+    return stock(processor, conversation, *args, **options)
+
+
+def _plan(processor: Any, part: Mapping[str, Any], outer: dict[str, Any], scans: bool) -> Planned:
+    names = [part[it] for it in _SOURCES if part.get(it) is not None]
+    if len(names) != 1 or isinstance(names[0], list | tuple) or hasattr(names[0], "shape"):
+        raise ValueError(f"a video with any of {', '.join(_OWN)} must be one file or URL")
+    if part.get("max_tokens") and (named := [it for it in _SIZES if outer.get(it)]):
+        raise ValueError(f"max_tokens and {named[0]} contradict each other; give only one")
+    given = {it: part[it] for it in OPTIONS if part.get(it) is not None}
+    if not given.keys() & {"num_frames", "fps", "indices", "timestamps"}:
+        given |= {it: outer.get(it) for it in ("num_frames", "fps")}
+    sampling = Sampling.among(given)
+    recipe = Recipe.checked(_family(processor), "float32", None, part.get("max_tokens"), sampling)
+    index = open_named(names[0])
+    return selected(recipe.plan(scan_index(index.request) if scans else index))
+
+
+def _family(processor: Any) -> Hosted:
+    videos, ids = processor.video_processor, pixel_ids({}, processor)
+    model = Model(processor, getattr(processor, "image_processor", videos), videos, ids)
+    settings = {key: it for key, it in vars(processor).items() if isinstance(it, int | float | str)}
+    return Hosted(
+        model, repr((type(processor), settings, type(videos), vars(videos), ids)), "torchvision"
+    )
+
+
+def _sampled(planned: Planned) -> Sampled:
+    """Processors take a frame's time from its number over the rate, and the rate of the samples
+    from their share of all frames. So these are the numbers that give the true values."""
+    from transformers.video_utils import VideoMetadata
+
+    index, sampling, frames = (
+        planned.media,
+        planned.recipe.sampling or Sampling(),
+        planned.frames or [],
+    )
+    assert isinstance(index, VideoIndex)
+    pairs = zip(frames, (index.times[frames] * index.fps).tolist(), strict=True)
+    metadata = VideoMetadata(
+        total_num_frames=max(1, round(sampling.seconds(index) * index.fps)),
+        fps=index.fps,
+        duration=index.duration,
+        width=index.geometry.size[0],
+        height=index.geometry.size[1],
+        video_backend="pyav",
+        frames_indices=[n if math.isclose(n, it, abs_tol=0.05) else it for n, it in pairs],
+    )
+    return Sampled.of(Frames(index, frames), metadata)

@@ -1,0 +1,37 @@
+"""Blocking work as something to await, which stops when it is cancelled."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from pyvlpre.runtime import cancellation
+
+T = TypeVar("T")
+
+
+async def awaited(work: Callable[[], T]) -> T:
+    """A cancellation is passed on only once the work has let go of the caller's memory."""
+    import asyncio  # whoever awaits has imported it, and others need not wait for that
+
+    stopped, busy = threading.Event(), threading.Event()
+
+    def obediently() -> T:
+        busy.set()
+        cancellation.obey(stopped)
+        try:
+            cancellation.check()
+            return work()
+        finally:
+            cancellation.obey()
+
+    running = asyncio.get_running_loop().run_in_executor(None, obediently)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        stopped.set()
+        running.add_done_callback(lambda it: it.cancelled() or it.exception())  # nobody else asks
+        if busy.is_set():
+            with contextlib.suppress(Exception):
+                await running
+        raise
