@@ -1,8 +1,12 @@
 """Compares `select="changes"` with even sampling at equal tokens, and times work on long videos."""
 
 import argparse
+import asyncio
+import contextlib
 import statistics
 import tempfile
+import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +14,7 @@ import av
 
 import pyvlpre
 from benchmarks import media
-from benchmarks.harness import interleaved, summarise, write_report
+from benchmarks.harness import interleaved, require, summarise, write_report
 from tests.support.scenes import KINDS, write_scene
 
 PRE, BUDGET = pyvlpre.Preprocessor("internvl2"), 4096
@@ -59,9 +63,24 @@ def ranges(clip: Path, rounds: int) -> dict[str, Any]:
     return summarise("Twenty ranges of one file", times, {"twenty calls": "one call"})
 
 
+def cancelling(title: str, call: Callable[[], Awaitable[Any]], rounds: int) -> dict[str, float]:
+    """How long after its time limit a call has stopped."""
+
+    async def lateness(limit: float) -> float:
+        started = time.perf_counter()
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(call(), limit)
+        return round(1000 * (time.perf_counter() - started - limit), 1)
+
+    times = [asyncio.run(lateness(0.1 + 0.013 * n)) for n in range(3 * rounds)]
+    require(min(times) >= 0, f"{title} ended before it was cancelled")
+    print(title, result := {"median_ms": statistics.median(times), "worst_ms": max(times)})
+    return result
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    media.add_arguments(parser, "long")
+    media.add_arguments(parser, "long", "photo")
     parser.add_argument("--clips", type=int, default=5, help="of each kind")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--json", type=Path, default=Path("build/changes.json"))
@@ -74,7 +93,13 @@ def main() -> None:
             settings = {"size": (1280, 720), "encoder": {"x264-params": "bframes=0"}}
             scene = write_scene(Path(name, f"{kind}.mp4"), kind, 40, **settings)
             costs[kind] = cost(f"720p without B-frames: {kind}", scene.path, rounds)
-    rows = {"recall": results, "cost": costs, "ranges": ranges(long, rounds)}
+        large = media.camera_photo(media.input_file(arguments, "photo"), Path(name, "large.jpg"))
+        calls = {
+            "video": lambda: PRE.video_async(long, num_frames=300),
+            "12 MP photos": lambda: PRE.images_async([Path(large) for _ in range(40)]),
+        }
+        stops = {title: cancelling(title, it, rounds) for title, it in calls.items()}
+    rows = {"recall": results, "cost": costs, "cancelling": stops, "ranges": ranges(long, rounds)}
     write_report(arguments.json, ("av",), rows)
 
 

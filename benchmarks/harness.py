@@ -14,6 +14,7 @@ from typing import Any
 
 import pyvlpre
 from pyvlpre.backends.cpu import CpuBackend
+from pyvlpre.media.video.reading import forget_indexes
 from pyvlpre.runtime.threads import num_threads
 
 
@@ -25,11 +26,13 @@ def interleaved(
     """Milliseconds by contender. Each round runs them all, so that a busy moment hits all alike.
 
     The first round warms up and is not counted. Results are checked and freed off the clock.
+    Each contender meets its video as a new file.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     gc.collect()
     for number in range(rounds + 1):
         for name, contender in contenders.items():
+            forget_indexes()
             started = time.perf_counter()
             result = contender()
             elapsed = time.perf_counter() - started

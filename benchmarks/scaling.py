@@ -17,6 +17,7 @@ import pyvlpre
 from benchmarks import media
 from benchmarks.harness import interleaved, peak_megabytes, write_report
 from examples.sample_media import scenery, write_clip
+from pyvlpre.media.video.reading import forget_indexes
 
 TILES = pyvlpre.Preprocessor("internvl2")
 
@@ -90,6 +91,7 @@ def main() -> None:
 
 
 def refusal_seconds(call: Callable[[], Any]) -> float:
+    forget_indexes()
     started = time.perf_counter()
     with contextlib.suppress(pyvlpre.LimitError):
         call()

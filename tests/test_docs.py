@@ -8,7 +8,7 @@ from benchmarks.processors import page_with
 from tests.support.helpers import ROOT, run_python
 from tests.support.samples import PAGES, run_samples, samples
 
-ELSEWHERE = ("docs/gpu.md", "docs/serving.md", "docs/datasets.md")  # with their own hosts
+ELSEWHERE = ("docs/gpu.md", "docs/lmdeploy.md", "docs/datasets.md")  # with their own hosts
 
 
 @pytest.mark.parametrize("page", [it for it in PAGES if samples(it) and it not in ELSEWHERE])

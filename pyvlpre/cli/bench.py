@@ -12,6 +12,7 @@ from pyvlpre.cli import notices, stock
 from pyvlpre.cli.options import is_given, require_device, source_of
 from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import kind_of
+from pyvlpre.media.video.reading import forget_indexes
 from pyvlpre.pipeline.recipe import Delegated
 
 
@@ -66,6 +67,7 @@ def _difference(ours: torch.Tensor, theirs: torch.Tensor, tolerance: float) -> s
 
 
 def _seconds(call: Callable[[], torch.Tensor]) -> float:
+    forget_indexes()  # the stock code opens the file anew too
     started = time.perf_counter()
     if (result := call()).is_cuda:
         torch.cuda.synchronize(result.device)

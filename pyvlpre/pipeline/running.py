@@ -15,6 +15,7 @@ from pyvlpre.media.decoders import decode
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.video.index import VideoIndex, scan_index
 from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.pipeline.documents import Pages
 from pyvlpre.pipeline.recipe import Delegated, Planned
 from pyvlpre.pipeline.selection import selected
 from pyvlpre.pipeline.traced import Journal
@@ -57,6 +58,8 @@ def run(
     recipe, media = planned.recipe, planned.media
     if isinstance(media, VideoIndex):
         name = media.source.name
+    elif isinstance(media, Pages):
+        name = media.document.name
     else:
         name = media[0].name if len(media) == 1 else f"{len(media)} images"
         for picture in dict.fromkeys(media) if out is not None else ():

@@ -23,7 +23,7 @@ from pyvlpre.serving.media import Medium, Reading, compute
 
 # With one of these options, a request asks for something that lmdeploy has no result for.
 _OWN_DETAIL = ("max_tiles", "max_tokens")
-_OWN = (*_OWN_DETAIL, "indices", "start", "end", "snap", "timestamps", "max_frames", "select")
+_OWN = (*_OWN_DETAIL, "indices", "start", "end", "snap", "timestamps", "max_frames")
 
 
 class Intake:

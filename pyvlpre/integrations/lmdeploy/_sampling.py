@@ -27,7 +27,7 @@ class AsTheModel(Sampling):
         count, fps = options.get("num_frames"), options.get("fps")
         is_unbounded = type(count) is int and count <= 0
         fps = None if fps is None or finite_number("fps", fps) <= 0 else float(fps)
-        own = {"num_frames": None if is_unbounded else count, "fps": None}
+        own = {"num_frames": None if is_unbounded else count, "fps": None, "select": None}
         checked = cls(**vars(Sampling.among({**options, **own})))
         return replace(checked, fps=fps, is_unbounded=is_unbounded)
 

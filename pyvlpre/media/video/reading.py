@@ -61,6 +61,11 @@ def _recent_index(request: Request, *_: Hashable) -> VideoIndex:
     return _index(request)
 
 
+def forget_indexes() -> None:
+    """For timing a call as if its file were new."""
+    _recent_index.cache_clear()
+
+
 def _index(request: Request) -> VideoIndex:
     if animated := animation.index_of(request):
         return animated

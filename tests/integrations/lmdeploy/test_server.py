@@ -57,7 +57,7 @@ def test_the_samples_in_the_docs(served, folder, tmp_path, monkeypatch):
     hosts.add_lmdeploy_to_path()
     engine.install()
     monkeypatch.setattr("lmdeploy.archs.autoget_backend", lambda *_, **__: "pytorch")
-    names = run_samples("docs/serving.md", tmp_path, monkeypatch)
+    names = run_samples("docs/lmdeploy.md", tmp_path, monkeypatch)
     names["pipe"].close()
     assert names["reply"].usage.prompt_tokens == 6452
     assert len(engine.requests.pop()[1]) == 24

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from examples import describe_video, encode_videos
+from examples import describe_video, encode_videos, find_event
 from pyvlpre import Preprocessor, accelerate, count_tokens
 from tests.support.clips import write_clip
 from tests.support.helpers import assert_same, noise_image
@@ -67,6 +67,17 @@ def test_the_same_words_about_a_video(stock, tmp_path):
         for it in (stock, accelerate(stock))
     )
     assert answer == expected != ""
+
+
+def test_a_brief_event_in_a_long_video(stock, tmp_path):
+    model = transformers.AutoModelForImageTextToText.from_pretrained(find_event.MODEL).float()
+    clip = find_event.write_watch(tmp_path / "room.mp4")
+    even, changes = (
+        natively(find_event.ask, model, accelerate(stock), clip, find_event.QUESTION, it).lower()
+        for it in ("even", "changes")
+    )
+    assert "red" in changes
+    assert "red" not in even
 
 
 def test_the_encoder_example(stock, tmp_path):
