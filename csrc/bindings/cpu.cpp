@@ -3,6 +3,7 @@
 
 #include "bindings/convert.h"
 #include "cpu/executor.h"
+#include "cpu/floats.h"
 #include "cpu/pool.h"
 
 namespace pyvlpre::bindings {
@@ -41,6 +42,41 @@ void run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
       work, outputs, [&](py::handle memory) { return buffers.span(memory, false); });
   py::gil_scoped_release unlocked;
   cpu::execute(items, kernels, threads);
+}
+
+Image to_image(py::handle pixels, Buffers& buffers) {
+  const auto planes = field<std::array<py::object, 3>>(pixels, "planes");
+  std::array<PlaneView, 3> views;
+  for (int c = 0; c < 3; ++c) {
+    views[c] = {buffers.span(planes[c].attr("memory"), false), field<int64_t>(planes[c], "offset"),
+                field<int64_t>(planes[c], "x_stride"), field<int64_t>(planes[c], "y_stride")};
+  }
+  require(field<int>(pixels, "stack_height") == 1, "a frame cannot be a stack of pictures");
+  const auto [width, height] = field<std::pair<int, int>>(pixels, "size");
+  return make_image(width, height, views, to_matrix(pixels));
+}
+
+void resize_in_floats(const std::vector<std::pair<int64_t, py::object>>& numbered,
+                      std::pair<int, int> size, py::handle tensor,
+                      const std::string& instruction_set, int threads) {
+  const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
+  Buffers buffers;
+  const Span output = buffers.span(tensor, true);
+  std::vector<cpu::FloatFrame> frames;
+  for (const auto& [number, pixels] : numbered) {
+    frames.push_back({to_image(pixels, buffers), number});
+  }
+  py::gil_scoped_release unlocked;
+  cpu::resize_in_floats(frames, size.first, size.second, output, kernels, threads);
+}
+
+bool to_levels(py::handle floats, py::handle levels, const std::string& instruction_set,
+               int threads) {
+  const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
+  Buffers buffers;
+  const Span from = buffers.span(floats, false), to = buffers.span(levels, true);
+  py::gil_scoped_release unlocked;
+  return cpu::to_levels(from, to, kernels, threads);
 }
 
 // Copies each source to its offset in the target, in pieces that the pool's threads share.
@@ -97,6 +133,8 @@ std::vector<std::string> instruction_sets() {
 PYBIND11_MODULE(_cpu, module) {
   bind_program<cpu::CompiledProgram>(module);
   module.def("run", run);
+  module.def("resize_in_floats", resize_in_floats);
+  module.def("to_levels", to_levels);
   module.def("pack", pack);
   module.def("exported", exported);
   py::class_<Exported>(module, "Exported", py::buffer_protocol()).def_buffer([](Exported& it) {

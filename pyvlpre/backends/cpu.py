@@ -38,8 +38,8 @@ class CpuBackend:
 
     def __init__(self) -> None:
         forced = os.environ.get("PYVLPRE_ISA")
-        self._kernels = one_of("PYVLPRE_ISA", forced or _INSTRUCTION_SETS[0], _INSTRUCTION_SETS)
-        self.name = self._kernels.removesuffix("+vnni")
+        self.kernels = one_of("PYVLPRE_ISA", forced or _INSTRUCTION_SETS[0], _INSTRUCTION_SETS)
+        self.name = self.kernels.removesuffix("+vnni")
         self.reason = "as PYVLPRE_ISA says" if forced else "the fastest that this processor has"
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -54,5 +54,5 @@ class CpuBackend:
             items.append((program, _on_host(pixels), offsets))
             effort += cost
             if effort > threads * _PIXELS_BETWEEN_SIGNALS or number == len(work):
-                _cpu.run(items, arrays, self._kernels, threads)
+                _cpu.run(items, arrays, self.kernels, threads)
                 items, effort = [], 0

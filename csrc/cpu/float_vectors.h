@@ -1,0 +1,119 @@
+// The float kernels, in the compiler's own vectors. float_kernels.cpp includes this once for each
+// instruction set, after it has defined `Floats` and `fused`.
+
+constexpr int kLanes = sizeof(Floats) / sizeof(float);
+using Words = int32_t __attribute__((vector_size(sizeof(Floats))));
+using Four = float __attribute__((vector_size(16)));
+
+template <typename T>
+PYVLPRE_INLINE T load(const void* at) {
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+template <typename T>
+PYVLPRE_INLINE void store(void* at, T value) {
+  std::memcpy(at, &value, sizeof value);
+}
+
+// Weighs kCount neighbouring values at once. Those of tap t begin at input(t).
+template <int kCount, typename Input>
+PYVLPRE_INLINE void weigh(const FloatTaps& taps, int i, Input input, float* out) {
+  constexpr int kVectors = kCount / kLanes;
+  const float* weights = taps.weight(i);
+  const int count = taps.count[i];
+  Floats sums[kVectors];
+  for (int v = 0; v < kVectors; ++v) sums[v] = load<Floats>(input(0) + v * kLanes) * weights[0];
+  int t = 1;
+  for (; t < first_fused_tap(count); ++t) {
+    for (int v = 0; v < kVectors; ++v) sums[v] += load<Floats>(input(t) + v * kLanes) * weights[t];
+  }
+  for (; t < count; ++t) {
+    for (int v = 0; v < kVectors; ++v) {
+      sums[v] = fused(load<Floats>(input(t) + v * kLanes), weights[t], sums[v]);
+    }
+  }
+  for (int v = 0; v < kVectors; ++v) store(out + v * kLanes, sums[v]);
+}
+
+// A lane holds a row, so a word from each row has four columns.
+template <size_t... kRows>
+PYVLPRE_INLINE void to_four_columns(const uint8_t* in, int64_t stride, float* columns,
+                                    std::index_sequence<kRows...>) {
+  static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+  const Words words = {load<int32_t>(in + static_cast<int>(kRows) * stride)...};
+  for (int x = 0; x < 4; ++x) {
+    store(columns + x * kFloatStripRows, __builtin_convertvector((words >> 8 * x) & 255, Floats));
+  }
+}
+
+PYVLPRE_INLINE void to_four_rows(const float* columns, float* out, int64_t stride) {
+  const auto a = load<Four>(columns), b = load<Four>(columns + kFloatStripRows),
+             c = load<Four>(columns + 2 * kFloatStripRows),
+             d = load<Four>(columns + 3 * kFloatStripRows);
+  const Four ab[2] = {{a[0], b[0], a[1], b[1]}, {a[2], b[2], a[3], b[3]}};
+  const Four cd[2] = {{c[0], d[0], c[1], d[1]}, {c[2], d[2], c[3], d[3]}};
+  for (int n = 0; n < 2; ++n) {
+    store(out + 2 * n * stride, Four{ab[n][0], ab[n][1], cd[n][0], cd[n][1]});
+    store(out + (2 * n + 1) * stride, Four{ab[n][2], ab[n][3], cd[n][2], cd[n][3]});
+  }
+}
+
+// The strip is turned on its side, so that all lanes have the same weights.
+void horizontal(const uint8_t* in, int64_t in_stride, const FloatTaps& taps, float* columns,
+                float* out, int64_t out_stride) {
+  constexpr int64_t kRows = kFloatStripRows;
+  alignas(64) float sums[kFloatBlock][kRows] = {};
+  for (int left = 0, turned = 0; left < taps.out_size; left += kFloatBlock) {
+    const int count = std::min(kFloatBlock, taps.out_size - left);
+    for (const int end = taps.end(left + count - 1); turned < end; turned += 4) {
+      for (int r = 0; r < kRows; r += kLanes) {
+        to_four_columns(in + r * in_stride + turned, in_stride, columns + turned * kRows + r,
+                        std::make_index_sequence<kLanes>());
+      }
+    }
+    for (int x = 0; x < count; ++x) {
+      const float* window = columns + taps.first[left + x] * kRows;
+      weigh<kRows>(taps, left + x, [=](int t) { return window + t * kRows; }, sums[x]);
+    }
+    for (int r = 0; r < kRows; r += 4) {
+      for (int x = 0; x < kFloatBlock; x += 4) {
+        to_four_rows(&sums[x][r], out + r * out_stride + left + x, out_stride);
+      }
+    }
+  }
+}
+
+// Beside this number a float has no room for a fraction, so adding it rounds a half to even.
+constexpr float kRounder = 1 << 23;
+
+void vertical(const float* const* rows, const FloatTaps& taps, int y, int width, float* out) {
+  for (int left = 0; left < width; left += kFloatBlock) {
+    float block[kFloatBlock];
+    weigh<kFloatBlock>(taps, y, [=](int t) { return rows[t] + left; }, block);
+    const bool is_whole = left + kFloatBlock <= width;
+    for (int x = 0; x < kFloatBlock; x += kLanes) {
+      constexpr Floats kBlack{}, kWhite = kBlack + 255.0f;
+      Floats sum = load<Floats>(block + x);
+      sum = sum > kBlack ? sum : kBlack;
+      sum = sum < kWhite ? sum : kWhite;
+      store((is_whole ? out + left : block) + x, sum + kRounder - kRounder);
+    }
+    if (!is_whole) std::copy_n(block, width - left, out + left);
+  }
+}
+
+// A cast would be undefined for values out of range.
+bool to_levels(const float* in, int64_t count, uint8_t* __restrict out) {
+  int misses = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const float shifted = in[i] + kRounder;
+    const int32_t level = load<int32_t>(&shifted) & 255;
+    misses |= static_cast<float>(level) != in[i];
+    out[i] = static_cast<uint8_t>(level);
+  }
+  return !misses;
+}
+
+constexpr FloatKernels kKernels = {horizontal, vertical, to_levels};
