@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from pyvlpre.backends.floats import as_levels
 from pyvlpre.backends.tensors import empty
+from pyvlpre.errors import Unsupported
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.image.pictures import Picture, open_images
 from pyvlpre.processors.calls import Call, current
@@ -36,7 +38,8 @@ def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
         return value
     shape = tuple(value.shape)
     fits = len(shape) == ndim and 3 in (shape[-3], shape[-1]) and 0 not in shape
-    if not fits or value.dtype != (torch.uint8 if is_tensor else np.uint8):
+    in_floats = ndim == 4 and _is_plain_float(value)
+    if not fits or not (in_floats or value.dtype == (torch.uint8 if is_tensor else np.uint8)):
         call.refusals.append("arrays must be uint8 with three channels")
         return value
     layout = "HWC" if shape[-3] != 3 or (stated == "channels_last" and shape[-1] == 3) else "CHW"
@@ -45,9 +48,24 @@ def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
         if is_tensor
         else torch.empty(shape, dtype=torch.uint8, device="meta")
     )
-    return call.stand_in(
-        value, functools.partial(open_images, layout=layout), meta, "T" * (ndim - 3) + layout
-    )
+    open = functools.partial(_open_levels if in_floats else open_images, layout=layout)
+    try:
+        lazy = call.stand_in(value, open, meta, "T" * (ndim - 3) + layout)
+    except Unsupported as error:
+        call.refusals.append(str(error))
+        return value
+    return lazy.float() if in_floats else lazy
+
+
+def _is_plain_float(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.dtype == np.float32
+    return value.dtype == torch.float32 and value.is_cpu and not value.requires_grad
+
+
+def _open_levels(frames: Any, layout: str) -> list[Picture]:
+    """qwen-vl-utils gives bytes as floats. A remembered call checks its own frames here too."""
+    return open_images(as_levels(np.asarray(frames)), layout)
 
 
 @functools.cache

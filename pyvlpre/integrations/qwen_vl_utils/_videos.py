@@ -1,0 +1,98 @@
+"""Videos, from a file or a list of frames, which torchvision's float filter resizes."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from pyvlpre.backends.floats import resized_in_floats
+from pyvlpre.errors import MediaError, positive_int
+from pyvlpre.integrations.qwen_vl_utils._images import Resizing, resizings
+from pyvlpre.integrations.qwen_vl_utils._options import Element, naming, number
+from pyvlpre.integrations.qwen_vl_utils._sampling import Sample, sampled
+from pyvlpre.integrations.qwen_vl_utils._sizes import MERGE, frame_size
+from pyvlpre.integrations.qwen_vl_utils._sources import fetched
+from pyvlpre.media.arrays import array_pixels
+from pyvlpre.media.decoders import decode
+from pyvlpre.media.image.pictures import Picture
+from pyvlpre.media.pixels import Pixels
+from pyvlpre.media.video.index import VideoIndex, scan_index
+from pyvlpre.media.video.reading import open_video
+from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.runtime import limits
+
+_CPU = torch.device("cpu")
+_LIST = "the list of frames"
+
+
+def fetch_video(
+    ele: Element,
+    image_patch_size: int = 14,
+    return_video_sample_fps: bool = False,
+    return_video_metadata: bool = False,
+) -> Any:
+    """The frames of one element of a message, as float32 levels [frames, 3, height, width].
+
+    With the metadata, that becomes (frames, metadata); with the rate, (all of that, rate).
+    """
+    factor = MERGE * positive_int("image_patch_size", image_patch_size)
+    is_list = isinstance(ele["video"], list | tuple)
+    frames, sample = (_from_list if is_list else _from_file)(ele, factor)
+    metadata = {
+        "fps": sample.fps,
+        "frames_indices": sample.frames,
+        "total_num_frames": sample.length,
+        **({} if is_list else {"video_backend": "pyav"}),
+    }
+    video = (frames, metadata) if return_video_metadata else frames
+    return (video, sample.rate) if return_video_sample_fps else video
+
+
+def _from_file(element: Element, factor: int) -> tuple[torch.Tensor, Sample]:
+    def read(index: VideoIndex) -> tuple[torch.Tensor, Sample]:
+        with naming(name := index.source.name):
+            sample = sampled(element, index)
+            size = frame_size(element, index.geometry.size, factor, count := len(sample.frames))
+        limits.check("frames", count, f"{name}: a sample of {count:,} frames")
+        arrivals, _ = decode(index, sample.frames, "auto", _CPU)
+        return resized_in_floats(arrivals, count, size, name), sample
+
+    index = open_video(fetched([element["video"]])[0], as_shown=False)
+    with contextlib.suppress(Misprediction):
+        return read(index)
+    return read(scan_index(index.request))
+
+
+def _from_list(element: Element, factor: int) -> tuple[torch.Tensor, Sample]:
+    """The original first resizes each frame as an image, to multiples of twice the factor."""
+    if not (values := element["video"]):
+        raise MediaError(f"{_LIST} is empty")
+    count = len(values) + len(values) % 2
+    limits.check("frames", count, f"a list of {count:,} frames")
+    work = resizings(values, [element] * len(values), MERGE * factor)
+    _check_sizes(work)
+    with naming(_LIST):
+        size = frame_size(element, work[0].size, factor, count)
+        rate = number(element, "sample_fps", 2.0)
+        fps = number(element, "raw_fps", rate)
+        sample = Sample(list(range(count)), fps, count / rate * fps, rate)
+    pictures = [
+        Picture(it.picture.name, it.size, functools.partial(_pixels, it), False) for it in work
+    ]
+    arrivals, _ = decode([*pictures, pictures[-1]][:count], (), "auto", _CPU)
+    return resized_in_floats(arrivals, count, size, _LIST), sample
+
+
+def _check_sizes(work: Sequence[Resizing]) -> None:
+    for picture, (width, height), _ in work:
+        if (width, height) != (first := work[0].size):
+            raise MediaError(
+                f"{picture.name}: this frame becomes {width}x{height}, but the first of its list "
+                f"{first[0]}x{first[1]}; give resized_height and resized_width"
+            )
+
+
+def _pixels(frame: Resizing) -> Pixels:
+    return array_pixels(frame.pixels(), "HWC", frame.picture.name)
