@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, TypeVar, overload
 
 import torch
@@ -19,7 +18,7 @@ from pyvlpre.media.arrays import Array
 from pyvlpre.media.decoders import check_decoder
 from pyvlpre.media.image.pictures import ImageLike, list_images, open_images
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
-from pyvlpre.media.video import listed
+from pyvlpre.media.video.listed import is_listed
 from pyvlpre.media.video.reading import open_video, salvages
 from pyvlpre.pipeline.bad_inputs import run_readable
 from pyvlpre.pipeline.documents import plan_document
@@ -369,9 +368,6 @@ class Preprocessor:
 
 
 def _plan_video(recipe: Recipe, source: Any, on_damage: str, layout: str | None) -> Planned:
-    if not listed.is_listed(source):
-        return recipe.plan(open_video(source, on_damage))
-    sampling = recipe.sampling or Sampling()
-    index = listed.index_of(source, rate := sampling.fps or listed.USUAL_RATE, layout)
-    sampling = sampling if sampling.fixes_count else replace(sampling, fps=rate)
-    return recipe._replace(sampling=sampling).plan(index)
+    if is_listed(source):
+        return recipe.plan_listed(source, layout)
+    return recipe.plan(open_video(source, on_damage))

@@ -4,11 +4,13 @@ import bisect
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyvlpre.errors import MediaError, UnfitError, Unsupported, positive_int
 from pyvlpre.families.base import Family, UnfitSize, plan_image
 from pyvlpre.media.image.pictures import Picture
+from pyvlpre.media.video import listed
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.pipeline.budget import BudgetError, largest_fitting
 from pyvlpre.pipeline.draft import with_drafts
@@ -62,14 +64,24 @@ class Recipe(NamedTuple):
 
         return getattr(torch, self.element)
 
-    def plan(self, media: Media) -> "Planned":
+    def plan(self, media: Media, frames: list[int] | None = None) -> "Planned":
+        """`frames` are those of a video, if they have been chosen already."""
         try:
-            return self._video(media) if isinstance(media, VideoIndex) else self._pictures(media)
+            if not isinstance(media, VideoIndex):
+                return self._pictures(media)
+            return self._of_frames(media, frames) if frames else self._video(media)
         except UnfitSize as error:
             if isinstance(media, VideoIndex):
                 raise UnfitError(f"{media.source.name}: {error}") from None
             name = next(it.name for it in media if it.size == error.size)
             raise UnfitError(f"{name}: {error}") from None
+
+    def plan_listed(self, frames: Any, layout: str | None) -> "Planned":
+        """Of a list or an array of frames, all of which are taken by default."""
+        sampling = self.sampling or Sampling()
+        index = listed.index_of(frames, rate := sampling.fps or listed.USUAL_RATE, layout)
+        sampling = sampling if sampling.fixes_count else replace(sampling, fps=rate)
+        return self._replace(sampling=sampling).plan(index)
 
     def _pictures(self, pictures: Sequence[Picture]) -> "Planned":
         sizes, most = tuple([picture.size for picture in pictures]), self.max_tokens
@@ -83,7 +95,7 @@ class Recipe(NamedTuple):
         clip = _fitted(self.family, lambda it: it.plan_video(sizes[0], len(sizes), 1), most)
         return Planned(self, pictures, *clip)
 
-    def of_frames(self, index: VideoIndex, frames: list[int]) -> "Planned":
+    def _of_frames(self, index: VideoIndex, frames: list[int]) -> "Planned":
         items = functools.partial(self._items, index, len(frames))
         family, plan = _fitted(self.family, items, self.max_tokens)
         return Planned(self, index, family, plan, frames, index.times[frames].tolist())
@@ -96,7 +108,7 @@ class Recipe(NamedTuple):
         sampling, budget = self.sampling or Sampling(), self.max_tokens
         frames = sampling.frames(index, self.family)
         try:
-            planned = self.of_frames(index, frames)
+            planned = self._of_frames(index, frames)
             if sampling.fixes_count or not budget or planned.family == self.family:
                 return planned
             count = len(frames)
@@ -108,7 +120,7 @@ class Recipe(NamedTuple):
             count = largest_fitting(len(frames), lambda n: self._items(index, n, coarsest), budget)
         if (count := self._legible_count(index, count)) < len(frames):
             frames = sampling.with_count(count).frames(index, self.family)
-        return self.of_frames(index, frames)
+        return self._of_frames(index, frames)
 
     def _legible_count(self, index: VideoIndex, most: int) -> int:
         """The most frames that each keep the size that `least_tokens` buy, or else one group."""

@@ -47,13 +47,14 @@ def selected(planned: Planned) -> Planned:
         watcher.see(cells)
 
     # A model that merges frames gives a group one time, so unevenly spaced ones must not share.
-    group = 1 if watcher.is_always_moving else math.ceil(most / (np.count_nonzero(tokens) or most))
+    merged = math.ceil(most / (np.count_nonzero(tokens) or most))
+    group = 1 if watcher.is_always_moving and len(candidates) >= merged else merged
     places = watcher.choose(max(1, most // group), spaced)
     frames = [candidates[it] for it in places for _ in range(group)]
     logger.debug("%s: chose %d of %d frames", index.source.name, len(places), len(candidates))
     pictures = {it: _picture(index, kept[it]) for it in frames if it in kept}
     recipe = planned.recipe._replace(max_tokens=sum(tokens) or None)
-    return recipe.of_frames(replace(index, pictures={**pictures, **index.pictures}), frames)
+    return recipe.plan(replace(index, pictures={**pictures, **index.pictures}), frames)
 
 
 def _picture(index: VideoIndex, pixels: Pixels) -> Picture:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pyvlpre.media.video.index import VideoIndex, scan_index
+from pyvlpre.media.video.listed import is_listed
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.sampling import OPTIONS, Sampling
@@ -17,7 +18,7 @@ from pyvlpre.processors.loading import pixel_ids
 from pyvlpre.processors.stand_ins import Sampled
 from pyvlpre.processors.videos import open_named
 
-_OWN = ("start", "end", "max_tokens", "select", "max_frames", "timestamps")
+_OWN = ("start", "end", "max_tokens", "select")  # the other options count only beside these
 _SOURCES = ("video", "url", "path")
 _SIZES = ("size", "min_pixels", "max_pixels")
 
@@ -76,15 +77,20 @@ def _applied(
 
 def _plan(processor: Any, part: Mapping[str, Any], outer: dict[str, Any], scans: bool) -> Planned:
     names = [part[it] for it in _SOURCES if part.get(it) is not None]
-    if len(names) != 1 or isinstance(names[0], list | tuple) or hasattr(names[0], "shape"):
-        raise ValueError(f"a video with any of {', '.join(_OWN)} must be one file or URL")
-    if part.get("max_tokens") and (named := [it for it in _SIZES if outer.get(it)]):
+    if len(names) != 1:
+        raise ValueError(f"a video needs exactly one of {', '.join(map(repr, _SOURCES))}")
+    named = [it for it in _SIZES if outer.get(it)] + ["do_resize"] * (
+        outer.get("do_resize") is False
+    )
+    if part.get("max_tokens") and named:
         raise ValueError(f"max_tokens and {named[0]} contradict each other; give only one")
     given = {it: part[it] for it in OPTIONS if part.get(it) is not None}
     if not given.keys() & {"num_frames", "fps", "indices", "timestamps"}:
         given |= {it: outer.get(it) for it in ("num_frames", "fps")}
     sampling = Sampling.among(given)
     recipe = Recipe.checked(_family(processor), "float32", None, part.get("max_tokens"), sampling)
+    if is_listed(names[0]):
+        return selected(recipe.plan_listed(names[0], None))
     index = open_named(names[0])
     return selected(recipe.plan(scan_index(index.request) if scans else index))
 

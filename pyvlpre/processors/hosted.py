@@ -118,7 +118,8 @@ class Hosted(Delegated):
         return replace(self, is_video=True)
 
     def sample(self, clip: Clip, num_frames: int | None) -> list[int]:
-        if not self.is_video or not (num_frames or self.part.do_sample_frames):
+        rule = [getattr(self.part, it, None) for it in ("do_sample_frames", "fps", "num_frames")]
+        if not self.is_video or not (num_frames or any(rule)):
             return super().sample(clip, num_frames)
         names = self.part.valid_kwargs.__annotations__
         options = {it: value for it in names if (value := getattr(self.part, it, None)) is not None}

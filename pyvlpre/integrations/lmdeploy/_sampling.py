@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from lmdeploy.vl.media.video_loader import VideoLoader
 
-from pyvlpre.errors import finite_number
+from pyvlpre.errors import finite_number, positive_int
 from pyvlpre.families.base import Family
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.pipeline.sampling import Sampling
@@ -27,9 +27,10 @@ class AsTheModel(Sampling):
         count, fps = options.get("num_frames"), options.get("fps")
         is_unbounded = type(count) is int and count <= 0
         fps = None if fps is None or finite_number("fps", fps) <= 0 else float(fps)
-        own = {"num_frames": None if is_unbounded else count, "fps": None, "select": None}
+        count = None if count is None or is_unbounded else positive_int("num_frames", count)
+        own = dict.fromkeys(("num_frames", "fps", "select"))
         checked = cls(**vars(Sampling.among({**options, **own})))
-        return replace(checked, fps=fps, is_unbounded=is_unbounded)
+        return replace(checked, num_frames=count, fps=fps, is_unbounded=is_unbounded)
 
     def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
         if self.is_unbounded and not (
@@ -40,6 +41,8 @@ class AsTheModel(Sampling):
             return list(range(clip.first, clip.last + 1))
         if self.fps and self.seconds(index) * self.fps > (self.num_frames or np.inf):
             return replace(self, fps=None)._exact_frames(index, family)
+        if self.num_frames and not self.fps:
+            limits.check("frames", self.num_frames, f"num_frames={self.num_frames}")
         return super()._exact_frames(index, family)
 
 

@@ -17,8 +17,6 @@ from pyvlpre.processors.stand_ins import Opened
 from pyvlpre.processors.twins import twin_of
 from pyvlpre.runtime import logger
 
-_DECODED = "pyvlpre"
-
 
 def install() -> None:
     stock = stock_module.ImageMediaIO.load_bytes
@@ -30,7 +28,7 @@ def install() -> None:
         if self.image_mode not in ("RGB", None):
             return stock(self, data)
         result = twin(self, data)
-        result.media = getattr(result.media, "info", {}).get(_DECODED, result.media)
+        result.media = getattr(result.media, "pyvlpre_image", result.media)
         return result
 
     stock_module.ImageMediaIO.load_bytes = load_bytes
@@ -42,8 +40,8 @@ def _upright(normalize: Callable[[Any], Image.Image], image: Image.Image) -> Ima
     if not (pixels := _decoded(normalize, image)):
         return normalize(image)
     logger.debug("the image: decoded by our own codec")
-    carrier = Image.new("RGB", (1, 1))
-    carrier.info[_DECODED] = Opened(Picture("the image", pixels.size, lambda: pixels, True))
+    carrier: Any = Image.new("RGB", (1, 1))
+    carrier.pyvlpre_image = Opened(Picture("the image", pixels.size, lambda: pixels, True))
     return carrier
 
 

@@ -29,7 +29,7 @@ BESIDE_AN_IMAGE = {
 }
 LOADING = {
     "image": {"image_mode": ["RGB", "L", "RGBA"], "detail": ["low"], "max_pixels": [3136]},
-    "video": {"num_frames": [-1, 0, 1, 3, 8, 500], "fps": [-1, 0.5, 2, 7.5, 100]},
+    "video": {"num_frames": [-1, 0, 1, 3, 8, 100000], "fps": [-1, 0.5, 2, 7.5, 100]},
 }
 BOUNDS = {"min_pixels": [1024, 50000], "max_pixels": [8192, 20000, 90000]}
 

@@ -53,7 +53,10 @@ def test_a_range_equals_stock_given_its_frames(clip, name):
 def test_the_times_are_true_at_an_uneven_rate(tmp_path):
     clip = write_clip(tmp_path / "clip.mp4", ticks=[*range(50), *range(50, 250, 5)])
     fast = accelerate(MODELS["qwen3"]()[0])
-    assert times_in(fast, chat(fast, [video(clip, timestamps=[1, 1, 6, 7])])) == [1, 6.5]
+    assert times_in(fast, chat(fast, [video(clip, select="even", timestamps=[1, 1, 6, 7])])) == [
+        1,
+        6.5,
+    ]
 
 
 @pytest.mark.parametrize("budget", [7, 20])
@@ -71,6 +74,16 @@ def test_a_selection_names_the_moment(tmp_path):
     inputs = chat(fast, parts)
     assert scene.recall(np.array(times_in(fast, inputs)) + 0.05) == 1
     assert count_tokens(fast, conversation(parts)) == inputs["input_ids"].shape[1]
+
+
+def test_a_list_of_frames_and_a_single_frame(clip):
+    stock, frames = MODELS["qwen3"]()[0], list(read_frames(clip, range(6)).numpy())
+    fast, part = accelerate(stock), {"type": "video", "video": frames, "max_frames": 4}
+    plain = {"do_sample_frames": False}
+    assert_same_output(chat(fast, [part], **plain), chat(stock, [part], **plain))
+    assert times_in(fast, chat(fast, [part | {"start": 2, "fps": 1}])) == [2.5, 4.5]
+    one = video(clip, select="changes", snap="keyframe", start=4.8, end=4.9)
+    assert times_in(fast, chat(fast, [one])) == [4.8]
 
 
 def test_a_copy_takes_the_options_and_saves_as_the_original(clip, tmp_path):
@@ -98,7 +111,8 @@ def test_a_url_reaches_our_decoder(clip, monkeypatch):
     ("part", "options", "message"),
     [
         ({"start": 20}, {}, r"clip\.mp4: start \(20.0 s\) is not before"),
-        ({"start": 1, "video": ["a.jpg", "b.jpg"]}, {}, "must be one file or URL"),
+        ({"start": 1, "url": "b.mp4"}, {}, "needs exactly one of"),
+        ({"max_tokens": 50}, {"do_resize": False}, "max_tokens and do_resize contradict"),
         ({"max_tokens": 50}, {"size": {"longest_edge": 9, "shortest_edge": 9}}, "contradict"),
     ],
 )
@@ -114,6 +128,6 @@ def test_a_batch_goes_straight_into_a_model(clip):
     processor, config = MODELS["qwen3"]()
     model = AutoModelForImageTextToText.from_config(config).eval()
     batch = Preprocessor("qwen3-vl").video(clip, indices=[0, 9])
-    inputs = chat(accelerate(processor), [video(clip, timestamps=[0, 0.36])])
+    inputs = chat(accelerate(processor), [video(clip, select="even", timestamps=[0, 0.36])])
     text = {key: it for key, it in inputs.items() if key not in batch}
     assert_same(model(**text, **batch.to("cpu")).logits, model(**inputs).logits)

@@ -69,6 +69,11 @@ def test_the_same_words_about_a_video(stock, tmp_path):
     assert answer == expected != ""
 
 
+def test_a_range_is_sampled_by_the_models_own_rule(stock, tmp_path):
+    part = {"type": "video", "path": str(write_clip(tmp_path / "clip.mp4", ticks=range(300)))}
+    assert_same_output(chat(accelerate(stock), [part | {"start": 0}]), chat(stock, [part]))
+
+
 def test_a_brief_event_in_a_long_video(stock, tmp_path):
     model = transformers.AutoModelForImageTextToText.from_pretrained(find_event.MODEL).float()
     clip = find_event.write_watch(tmp_path / "room.mp4")

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 from vllm.multimodal.hasher import MultiModalHasher
 from vllm.multimodal.media import ImageMediaIO, MediaWithBytes, VideoMediaIO
 from vllm.multimodal.media.base import MediaDecodedBudget
@@ -34,6 +34,8 @@ def turned(format, orientation):
 OURS = [encoded(PHOTO, "JPEG"), encoded(PHOTO), *(turned("JPEG", it) for it in range(1, 9))]
 THEIRS = [turned("PNG", 6), encoded(ALPHA), encoded(PHOTO, "WEBP")]
 THEIRS += [encoded(PHOTO, transparency=(0, 0, 0)), encoded(PHOTO.convert("CMYK"), "JPEG")]
+(NOTES := PngImagePlugin.PngInfo()).add_text("pyvlpre", "a text")
+THEIRS.append(encoded(ALPHA.convert("RGB").convert("P"), pnginfo=NOTES))
 BAD = [OURS[0][:-900], OURS[1][:-900], b"no image"]
 LOADING = [{}, {"num_frames": 5}, {"num_frames": -1, "fps": 3}, {"frame_recovery": True}]
 LOADING += [{"video_backend": it} for it in ("qwen3_vl", "qwen2_vl", "opencv_dynamic")]
