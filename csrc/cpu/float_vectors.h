@@ -48,15 +48,25 @@ PYVLPRE_INLINE void to_four_columns(const uint8_t* in, int64_t stride, float* co
   }
 }
 
+template <int... kLanesOfBoth>
+PYVLPRE_INLINE Four picked(Four first, Four second) {
+#ifdef __clang__
+  return __builtin_shufflevector(first, second, kLanesOfBoth...);
+#else
+  using Indices = int32_t __attribute__((vector_size(16)));
+  return __builtin_shuffle(first, second, Indices{kLanesOfBoth...});
+#endif
+}
+
 PYVLPRE_INLINE void to_four_rows(const float* columns, float* out, int64_t stride) {
   const auto a = load<Four>(columns), b = load<Four>(columns + kFloatStripRows),
              c = load<Four>(columns + 2 * kFloatStripRows),
              d = load<Four>(columns + 3 * kFloatStripRows);
-  const Four ab[2] = {{a[0], b[0], a[1], b[1]}, {a[2], b[2], a[3], b[3]}};
-  const Four cd[2] = {{c[0], d[0], c[1], d[1]}, {c[2], d[2], c[3], d[3]}};
+  const Four ab[2] = {picked<0, 4, 1, 5>(a, b), picked<2, 6, 3, 7>(a, b)};
+  const Four cd[2] = {picked<0, 4, 1, 5>(c, d), picked<2, 6, 3, 7>(c, d)};
   for (int n = 0; n < 2; ++n) {
-    store(out + 2 * n * stride, Four{ab[n][0], ab[n][1], cd[n][0], cd[n][1]});
-    store(out + (2 * n + 1) * stride, Four{ab[n][2], ab[n][3], cd[n][2], cd[n][3]});
+    store(out + 2 * n * stride, picked<0, 1, 4, 5>(ab[n], cd[n]));
+    store(out + (2 * n + 1) * stride, picked<2, 3, 6, 7>(ab[n], cd[n]));
   }
 }
 
