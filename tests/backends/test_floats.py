@@ -52,8 +52,8 @@ def test_random_sizes_and_strides(kernels, seed, count, longest):
 @pytest.mark.parametrize(
     "size", [(84, 56), (168, 112), (112, 84), (252, 56), (252, 168), (420, 280)]
 )
-def test_sharp_edges_whose_sums_are_halves(kernels, size):
-    """A drawing at a simple ratio has thousands of ties, which only the order of sums decides."""
+def test_drawings_at_simple_ratios(kernels, size):
+    """Their sums repeat, so one that is rounded the other way would be so all over the picture."""
     blocks = np.random.default_rng(0).choice(np.array([0, 17, 255], np.uint8), (56, 84, 3))
     frames = [blocks.repeat(3, 0).repeat(3, 1), blocks.repeat(4, 0).repeat(4, 1)[:168, :252]]
     assert_within_the_bound(ours(frames, size), theirs(frames, size))

@@ -1,4 +1,4 @@
-"""The frames that are taken from a video file."""
+"""The choice of frames from a video file."""
 
 import importlib.util
 import math
