@@ -50,7 +50,7 @@ def accelerate(
         )
     vars(result := copy.copy(processor)).update(parts)
     if "video_processor" in parts and hasattr(processor, "apply_chat_template"):
-        return _chatting(getattr(processor, "_pyvlpre_original", type(processor)), vars(result))
+        return _chatting(type(processor), vars(result))
     return result
 
 
@@ -157,24 +157,23 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
     return type(original)(original.__name__, (original, hooked)[original is base :], members)
 
 
-def _chatting(original: type, state: dict[str, Any]) -> Any:
-    vars(result := object.__new__(_chatting_subclass(original))).update(state)
-    return result
+def _chatting(cls: Any, state: dict[str, Any]) -> Any:
+    """A whole processor that takes a video's options before it flattens the messages.
 
-
-@functools.cache
-def _chatting_subclass(original: Any) -> Any:
-    """Of a whole processor. A video's options must be taken before the messages are flattened."""
+    It keeps its class, so the method is an attribute. A second one gives each copy its own.
+    """
     from pyvlpre.processors import chat  # which accelerates processors in order to plan
 
-    @functools.wraps(stock := original.apply_chat_template)
-    def apply_chat_template(self: Any, conversation: Any, *args: Any, **options: Any) -> Any:
-        return chat.apply_chat_template(stock, self, conversation, *args, **options)
+    @functools.wraps(cls.apply_chat_template.__get__(result := object.__new__(cls)))
+    def apply_chat_template(conversation: Any, *args: Any, **options: Any) -> Any:
+        return chat.apply_chat_template(result, conversation, *args, **options)
 
-    members = {"apply_chat_template": apply_chat_template, "_pyvlpre_original": original}
-    members |= {"__reduce__": lambda self: (_chatting, (original, vars(self)))}
-    members |= {"__module__": original.__module__, "__qualname__": original.__qualname__}
-    return type(original)(original.__name__, (original,), members)
+    def reduce(_: int) -> tuple[Any, ...]:
+        return _chatting, (cls, {key: it for key, it in vars(result).items() if key not in own})
+
+    own = {"apply_chat_template": apply_chat_template, "__reduce_ex__": reduce}
+    vars(result).update(state | own)
+    return result
 
 
 def _hooked(stock: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:

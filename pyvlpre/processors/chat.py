@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pyvlpre.media.video.index import VideoIndex, scan_index
@@ -23,9 +23,8 @@ _SOURCES = ("video", "url", "path")
 _SIZES = ("size", "min_pixels", "max_pixels")
 
 
-def apply_chat_template(
-    stock: Callable[..., Any], processor: Any, conversation: Any, *args: Any, **options: Any
-) -> Any:
+def apply_chat_template(processor: Any, conversation: Any, *args: Any, **options: Any) -> Any:
+    stock = type(processor).apply_chat_template
     if not (options.get("tokenize") and any(map(_is_ours, _parts(conversation)))):
         return stock(processor, conversation, *args, **options)
     try:

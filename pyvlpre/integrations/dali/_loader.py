@@ -59,7 +59,7 @@ class Loader:
         **options: Any,
     ) -> None:
         check_preprocessor(pre)
-        if unknown := options.keys() - sampling.OPTIONS:
+        if unknown := (options.keys() - sampling.OPTIONS) | (options.keys() & {"select"}):
             raise TypeError(f"Loader has no option {min(unknown)!r}")
         self._reports = reports_errors(on_error)
         self._sources = _listed(sources, self._reports)

@@ -252,6 +252,7 @@ def test_one_pipeline_serves_every_epoch_even_after_a_break(files, monkeypatch):
         ({"shard_id": 2, "num_shards": 2}, ValueError, "shard_id must be under num_shards"),
         ({"shard_id": -1}, ValueError, "shard_id must be at least 0"),
         ({"frames": 3}, TypeError, "no option 'frames'"),
+        ({"select": "changes"}, TypeError, "no option 'select'"),
         ({"fps": 1, "num_frames": 2}, ValueError, "contradict"),
     ],
 )

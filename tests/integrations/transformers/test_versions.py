@@ -19,4 +19,11 @@ def test_the_readmes_families(version):
     assert version in run_python("-c", code, path=earlier_transformers(version))
     passes(f"({' or '.join(FAMILIES)}) and not scalar and not avx2", "registry")
     slow = ("scalar", "avx2", "spawn", "from_pretrained", "without_pyvlpre")
-    passes(f"not ({' or '.join(slow)})", "accelerate", "processors", "count_tokens")
+    passes(
+        f"not ({' or '.join(slow)})",
+        "accelerate",
+        "processors",
+        "count_tokens",
+        "float_frames",
+        "chat",
+    )
