@@ -62,6 +62,7 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
         assert found
         return int(found[1]) * 1024 / 1e6
 
+    forget_indexes()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before = megabytes("VmRSS")

@@ -15,7 +15,8 @@ py::object header(const py::bytes& start) {
                         layout->has_metadata);
 }
 
-bool decode(const py::bytes& bytes, const py::buffer& target, int divisor, int threads) {
+bool decode(const py::bytes& bytes, const py::buffer& target, int divisor, int threads,
+            const py::args& stops) {
   const std::string_view file = bytes;
   const auto layout = codecs::read_layout(file);
   require(layout.has_value(), "the file is not of the common form");
@@ -23,8 +24,13 @@ bool decode(const py::bytes& bytes, const py::buffer& target, int divisor, int t
   const py::buffer_info held = target.request(true);
   const size_t row = ceil_div(layout->width, divisor) * layout->channels;
   uint8_t* pixels = bytes_of(held, row * ceil_div(layout->height, divisor));
+  codecs::JpegTarget rows{pixels, divisor};
+  std::vector<py::buffer_info> flags;
+  for (const py::handle it : stops) {
+    rows.stops.push_back(bytes_of(flags.emplace_back(it.cast<py::buffer>().request(true)), 1));
+  }
   py::gil_scoped_release unlocked;
-  return codecs::decode_jpeg(file, *layout, {pixels, divisor}, threads, parallel_for);
+  return codecs::decode_jpeg(file, *layout, rows, threads, parallel_for);
 }
 
 }  // namespace

@@ -89,6 +89,9 @@ class Decoder {
   void read_to(int end) {
     guarded([&] {
       while (row() < end) {
+        for (const uint8_t* stop : job_.target.stops) {
+          if (__atomic_load_n(stop, __ATOMIC_RELAXED)) fail();
+        }
         JSAMPROW rows[4];
         const int count = std::min(end - row(), 4);
         for (int i = 0; i < count; ++i)

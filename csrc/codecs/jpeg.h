@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "codecs/jpeg_layout.h"
 #include "cpu/pool.h"
@@ -13,9 +14,11 @@ namespace pyvlpre::codecs {
 struct JpegTarget {
   uint8_t* pixels;
   int divisor;
+  std::vector<const uint8_t*> stops = {};  // another thread may set one of these to end the work
 };
 
-// False if the library reports anything at all, even a warning. The target then holds rubbish.
+// False if the library reports anything at all, even a warning, or if the work was stopped. The
+// target then holds rubbish.
 bool decode_jpeg(std::string_view file, const JpegLayout& layout, JpegTarget target, int threads,
                  cpu::ParallelFor parallel_for);
 

@@ -7,19 +7,29 @@ class Cancelled(Exception):
     """Unwinds such work."""
 
 
+class Signal(threading.Event):
+    def __init__(self) -> None:
+        super().__init__()
+        self.flag = bytearray(1)  # which native code can watch
+
+    def set(self) -> None:
+        super().set()
+        self.flag[0] = 1
+
+
 class _Local(threading.local):
-    signals: tuple[threading.Event, ...] = ()
+    signals: tuple[Signal, ...] = ()
 
 
 _local = _Local()
 
 
-def signals() -> tuple[threading.Event, ...]:
+def signals() -> tuple[Signal, ...]:
     """Those that this thread obeys, for passing on to threads that work for it."""
     return _local.signals
 
 
-def obey(*events: threading.Event) -> None:
+def obey(*events: Signal) -> None:
     _local.signals = events
 
 

@@ -35,7 +35,7 @@ class _Window(Generic[T]):
 
     def __init__(self, threads: int, depth: int, max_bytes: int) -> None:
         self.jobs: collections.deque[_Job[T]] = collections.deque()
-        self._abandoned = threading.Event()
+        self._abandoned = cancellation.Signal()
         self.executor = ThreadPoolExecutor(
             threads, "pyvlpre-ahead", cancellation.obey, (self._abandoned,)
         )

@@ -1,10 +1,12 @@
 import asyncio
+import io
 import threading
 
 import pytest
 
 import pyvlpre
 from pyvlpre.backends.cpu import CpuBackend
+from pyvlpre.media.image import native
 from pyvlpre.runtime import cancellation
 from tests.support.clips import write_clip
 from tests.support.helpers import assert_same, encoded, noise, noise_image
@@ -64,3 +66,15 @@ def test_cancelling_ends_the_work_after_the_step_at_hand(clip, monkeypatch, kind
     monkeypatch.setattr(CpuBackend, "run", held)
     asyncio.run(cancelled())
     assert sum(steps) <= 6
+
+
+def test_a_jpeg_is_given_up_and_not_left_to_pillow():
+    file = io.BytesIO(encoded(noise_image(64, 64), "JPEG"))
+    cancellation.obey(cancellation.Signal(), stop := cancellation.Signal())
+    try:
+        assert native.decode_jpeg(file, (64, 64))
+        stop.set()
+        with pytest.raises(cancellation.Cancelled):
+            native.decode_jpeg(file, (64, 64))
+    finally:
+        cancellation.obey()

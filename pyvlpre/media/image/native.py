@@ -14,7 +14,7 @@ from PIL import Image, features
 from pyvlpre.media.image import pillow, png
 from pyvlpre.media.pixels import Pixels, strided
 from pyvlpre.plan import Size
-from pyvlpre.runtime import logger, memory
+from pyvlpre.runtime import cancellation, logger, memory
 from pyvlpre.runtime.workers import threads_per_task
 
 _SHORT_HEADER = 4096
@@ -61,7 +61,10 @@ def decode_jpeg(file: BinaryIO, size: Size, divisor: int = 1) -> Pixels | None:
         return None
     (width, height), channels = reduced(size, divisor), found[1]
     rows = memory.allocate(width * height * channels)
-    if not jpeg.decode(content, rows, divisor, threads_per_task()):
+    if not jpeg.decode(
+        content, rows, divisor, threads_per_task(), *(it.flag for it in cancellation.signals())
+    ):
+        cancellation.check()
         return None
     return strided(rows, (width, height), (width * channels, channels, int(channels > 1)))
 
