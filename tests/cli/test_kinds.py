@@ -120,7 +120,7 @@ def test_without_the_extra_a_folders_pdfs_are_passed_over(papers, monkeypatch):
     for command in (["plan"], ["run", "-o", "out"]):
         told = invoke(*command, "papers", *SMALL).stderr
         assert "Warning: passed over papers/a.pdf; reading PDF needs pypdfium2" in told
-        assert "pyvlpre[pdf]" in invoke(*command, "papers/a.pdf", status=1).stderr
+        assert "pyvlpre's pdf extra" in invoke(*command, "papers/a.pdf", status=1).stderr
 
 
 @pytest.mark.slow

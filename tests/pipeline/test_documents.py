@@ -148,7 +148,7 @@ def test_a_huge_page_is_rendered_small():
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
-    with pytest.raises(ImportError, match=r"pip install 'pyvlpre\[pdf\]'"):
+    with pytest.raises(ImportError, match="pyvlpre's pdf extra"):
         SMALL.document(PDF)
     assert SMALL.document(tiff_of([noise_image(9, 9)])).num_tokens == 576
     with pytest.raises(MediaError, match="document reads PDF"):

@@ -24,7 +24,7 @@ from pyvlpre.media.source import Source
 from pyvlpre.plan import Size
 from pyvlpre.runtime import cancellation, limits, logger
 
-NEEDS_EXTRA = "reading PDF needs pypdfium2: pip install 'pyvlpre[pdf]'"
+NEEDS_EXTRA = "reading PDF needs pypdfium2: install pyvlpre's pdf extra"
 SIGNATURE, SIGNATURE_WITHIN = b"%PDF-", 1024
 
 _TAIL = 4096

@@ -28,12 +28,12 @@ def main(model, *media):
     from vllm import LLM, SamplingParams
 
     warnings.simplefilter("error", FallbackWarning)
-    logging.getLogger("pyvlpre").setLevel("DEBUG")
-    logging.getLogger("pyvlpre").addHandler(log := logging.handlers.BufferingHandler(1000))
     limits = {"limit_mm_per_prompt": {"image": 1, "video": 1}, "skip_mm_profiling": True}
     frames = {"media_io_kwargs": {"video": {"num_frames": 4}}}
     llm = LLM(model, load_format="dummy", trust_remote_code=True, **ENGINE, **limits, **frames)
     llm.apply_model(randomise)
+    logging.getLogger("pyvlpre").setLevel("DEBUG")
+    logging.getLogger("pyvlpre").addHandler(log := logging.handlers.BufferingHandler(1000))
     results = {}
     for path in map(Path, media):
         kind = "video" if path.suffix == ".mp4" else "image"
