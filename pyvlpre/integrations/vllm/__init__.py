@@ -11,6 +11,7 @@ _NEEDED = {
     "vllm.multimodal.media.image:ImageMediaIO.__init__": "image_mode",
     "vllm.multimodal.media.image:ImageMediaIO.load_bytes": "data",
     "vllm.multimodal.media.image:normalize_image": "image",
+    "vllm.multimodal.parse:normalize_image": "image",
     "vllm.multimodal.processing.context:InputProcessingContext.call_hf_processor": "hf_processor",
     "vllm.transformers_utils.processor:cached_get_image_processor": "processor_name",
     "vllm.transformers_utils.processor:cached_get_processor": "processor_name",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from PIL import Image
+from vllm.multimodal import parse
 from vllm.multimodal.media import image as stock_module
 
 from pyvlpre.media.arrays import array_pixels
@@ -32,6 +33,13 @@ def install() -> None:
         return result
 
     stock_module.ImageMediaIO.load_bytes = load_bytes
+    parse.normalize_image = _upright_again
+
+
+def _upright_again(image: Image.Image) -> Image.Image:
+    """The parser would copy each image in order to turn it, but ours have no orientation left."""
+    is_ours = isinstance(image, Opened) and image.is_unread
+    return image if is_ours else stock_module.normalize_image(image)
 
 
 def _upright(normalize: Callable[[Any], Image.Image], image: Image.Image) -> Image.Image:

@@ -176,7 +176,7 @@ def test_a_processor_that_a_model_built_itself(log):
     context = SimpleNamespace(get_merged_mm_kwargs=dict, _postprocess_output=dict)
     stock = models.image_processor("Qwen2VL")
     result = natively(InputProcessingContext.call_hf_processor, context, stock, {"images": [PHOTO]})
-    assert_same_output(result, stock([PHOTO], return_tensors="pt"))
+    assert_same_output(result.data, stock([PHOTO], return_tensors="pt").data)
     assert " kernels" in log.text
 
 
