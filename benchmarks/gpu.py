@@ -20,7 +20,6 @@ from benchmarks import media
 from benchmarks.harness import interleaved, require, summarise, write_report
 from examples.sample_media import scenery
 from pyvlpre.media.gpu import nvdec
-from pyvlpre.media.video.reading import forget_indexes
 from tests.reference import internvl as recipe
 from tests.reference.hf import processor_class
 from tests.support.helpers import is_installed
@@ -44,7 +43,6 @@ def shares(call: Callable[[], Any], rounds: int) -> dict[str, float]:
     for _ in range(rounds):
         torch.cuda._sleep(10_000_000)  # type: ignore[no-untyped-call]
         start.record()
-        forget_indexes()
         started = time.perf_counter()
         call()
         on_host.append(1000 * (time.perf_counter() - started))

@@ -78,9 +78,9 @@ def _plan(processor: Any, part: Mapping[str, Any], outer: dict[str, Any], scans:
     names = [part[it] for it in _SOURCES if part.get(it) is not None]
     if len(names) != 1:
         raise ValueError(f"a video needs exactly one of {', '.join(map(repr, _SOURCES))}")
-    named = [it for it in _SIZES if outer.get(it)] + ["do_resize"] * (
-        outer.get("do_resize") is False
-    )
+    named = [it for it in _SIZES if outer.get(it)]
+    if outer.get("do_resize") is False:
+        named.append("do_resize")
     if part.get("max_tokens") and named:
         raise ValueError(f"max_tokens and {named[0]} contradict each other; give only one")
     given = {it: part[it] for it in OPTIONS if part.get(it) is not None}
@@ -108,11 +108,8 @@ def _sampled(planned: Planned) -> Sampled:
     from their share of all frames. So these are the numbers that give the true values."""
     from transformers.video_utils import VideoMetadata
 
-    index, sampling, frames = (
-        planned.media,
-        planned.recipe.sampling or Sampling(),
-        planned.frames or [],
-    )
+    index, frames = planned.media, planned.frames or []
+    sampling = planned.recipe.sampling or Sampling()
     assert isinstance(index, VideoIndex)
     pairs = zip(frames, (index.times[frames] * index.fps).tolist(), strict=True)
     metadata = VideoMetadata(

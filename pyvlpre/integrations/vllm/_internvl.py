@@ -31,9 +31,8 @@ def _tiles(
     if not 1 <= min_num <= max_num:
         raise Unsupported("no grid has such a number of tiles")
     family = InternVL("pillow", (input_size, input_size), min_num, max_num, bool(use_thumbnail))
-    return run(Recipe.checked(family, "float32", None, None).plan(pictures), CpuBackend()).tensors[
-        0
-    ]
+    recipe = Recipe.checked(family, "float32", None, None)
+    return run(recipe.plan(pictures), CpuBackend()).tensors[0]
 
 
 def _image(image: Image.Image, **tiling: Any) -> torch.Tensor:
