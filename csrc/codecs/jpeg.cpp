@@ -6,6 +6,7 @@
 #include <mutex>
 #include <numeric>
 #include <string>
+#include <utility>
 
 // It needs <cstdio> before it.
 #include <jpeglib.h>
@@ -152,25 +153,71 @@ class Decoder {
   std::jmp_buf escape_;
 };
 
-// Each part starts above its first row, whose colours are smoothed with those of the row before.
-void decode_from_restarts(const Job& job, const std::vector<size_t>& offsets, int period,
-                          int threads, cpu::ParallelFor parallel_for) {
-  const JpegLayout& layout = job.layout;
-  const int columns = ceil_div(layout.width, layout.unit_width);
-  const int rows = ceil_div(layout.height, layout.unit_height);
-  const int each =
-      round_up(ceil_div(rows, std::max(threads, std::min(4 * threads, rows / 24))), period);
-  const auto row_of = [&](int part) {
-    return part ? std::min(job.reduced((part * each + 1) * layout.unit_height), job.height()) : 0;
+// With restart markers, each thread begins with an even share of the rows. When it has read those,
+// it takes half of the largest share that is left. Here, all rows are rows of units.
+class Shares {
+ public:
+  // Every `period` rows, a marker begins a row.
+  Shares(const Job& job, const std::vector<size_t>& offsets, int period, int threads)
+      : job_(job), offsets_(offsets), period_(period) {
+    const int rows = ceil_div(job.layout.height, job.layout.unit_height);
+    for (int n = 0, first = 0; n < threads; ++n) {
+      const int end = std::min(border_from((n + 1) * rows / threads), rows);
+      shares_.push_back({std::exchange(first, end), end});
+    }
+  }
+
+  void run(size_t thread) {
+    for (Share rows; (rows = claim(thread)).left() || (rows = take_half(thread)).left();) {
+      const int top = std::max(rows.first - 1, 0);
+      const int columns = ceil_div(job_.layout.width, job_.layout.unit_width);
+      Decoder decoder(job_, top, offsets_[top * columns / job_.layout.restart_interval]);
+      decoder.start();
+      decoder.skip_to(in_target(rows.first));
+      for (; rows.left(); rows = claim(thread)) decoder.read_to(in_target(rows.end));
+    }
+  }
+
+ private:
+  static constexpr int kLeastTaken = 3;  // starting a decoder costs about two rows
+
+  struct Share {
+    int first = 0, end = 0;
+    int left() const { return end - first; }
+    Share pop() {
+      const int next = std::min(first + 1, end);
+      return {std::exchange(first, next), next};
+    }
   };
-  parallel_for(ceil_div(rows - 1, each), threads, [&](size_t task) {
-    const int part = static_cast<int>(task), top = part * each;
-    Decoder decoder(job, top, offsets[top * columns / layout.restart_interval]);
-    decoder.start();
-    decoder.skip_to(row_of(part));
-    decoder.read_to(row_of(part + 1));
-  });
-}
+
+  // A decoder starts a row above its share, whose colours are smoothed with those of that row.
+  int border_from(int row) const { return round_up(row - 1, period_) + 1; }
+
+  int in_target(int row) const {
+    return std::min(job_.reduced(row * job_.layout.unit_height), job_.height());
+  }
+
+  Share claim(size_t thread) {
+    const std::lock_guard lock(mutex_);
+    return shares_[thread].pop();
+  }
+
+  Share take_half(size_t thread) {
+    const std::lock_guard lock(mutex_);
+    Share& most = *std::max_element(shares_.begin(), shares_.end(),
+                                    [](Share a, Share b) { return a.left() < b.left(); });
+    const int border = border_from(most.first + most.left() / 2 + 1);
+    if (most.end - border < kLeastTaken) return {};
+    shares_[thread] = {border, std::exchange(most.end, border)};
+    return shares_[thread].pop();
+  }
+
+  const Job& job_;
+  const std::vector<size_t>& offsets_;
+  const int period_;
+  std::mutex mutex_;
+  std::vector<Share> shares_;
+};
 
 // Without restart markers, a further thread skips rows until it is far enough ahead of the lowest
 // one to take a fair share of what is left. So a thread that starts late costs nothing.
@@ -240,7 +287,8 @@ bool decode_jpeg(std::string_view file, const JpegLayout& layout, JpegTarget tar
   try {
     if (const auto offsets = may_restart ? restart_offsets(file, layout) : std::vector<size_t>();
         !offsets.empty()) {
-      decode_from_restarts(job, offsets, period, threads, parallel_for);
+      Shares shares(job, offsets, period, threads);
+      parallel_for(threads, threads, [&](size_t thread) { shares.run(thread); });
     } else {
       const int count = std::min(threads, 1 + kMostSkippers);
       Relay relay(job, count);
