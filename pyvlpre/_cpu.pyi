@@ -27,6 +27,14 @@ def resize_in_floats(
 def to_levels(
     floats: NDArray[Any], levels: NDArray[Any], instruction_set: str, threads: int, /
 ) -> bool: ...
+def convert_ten_bits(
+    planes: Sequence[tuple[Any, int]],
+    size: tuple[int, int],
+    colours: Sequence[int],
+    rgb: NDArray[Any],
+    instruction_set: str,
+    /,
+) -> bool: ...
 def pack(
     sources: Sequence[tuple[NDArray[Any], int]], target: NDArray[Any], threads: int, /
 ) -> None: ...

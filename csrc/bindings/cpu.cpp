@@ -5,6 +5,7 @@
 #include "cpu/executor.h"
 #include "cpu/floats.h"
 #include "cpu/pool.h"
+#include "cpu/ten_bits.h"
 
 namespace pyvlpre::bindings {
 namespace {
@@ -79,6 +80,23 @@ bool to_levels(py::handle floats, py::handle levels, const std::string& instruct
   return cpu::to_levels(from, to, kernels, threads);
 }
 
+bool convert_ten_bits(const std::array<std::pair<py::object, int64_t>, 3>& planes,
+                      std::pair<int, int> size, py::handle colours, py::handle rgb,
+                      const std::string& instruction_set) {
+  const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
+  Buffers buffers;
+  cpu::TenBitFrame frame{size.first, size.second, {}, {}};
+  for (int p = 0; p < 3; ++p) {
+    frame.planes[p] = buffers.span(planes[p].first, false);
+    frame.strides[p] = planes[p].second;
+  }
+  const auto it = colours.cast<std::array<int, 7>>();
+  const Span target = buffers.span(rgb, true);
+  py::gil_scoped_release unlocked;
+  return cpu::convert_ten_bits(
+      frame, {it[0], it[1], it[2], it[3], it[4] != 0, it[5] != 0, it[6] != 0}, target, kernels);
+}
+
 // Copies each source to its offset in the target, in pieces that the pool's threads share.
 void pack(const std::vector<std::pair<py::object, int64_t>>& sources, py::handle target,
           int threads) {
@@ -135,6 +153,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("run", run);
   module.def("resize_in_floats", resize_in_floats);
   module.def("to_levels", to_levels);
+  module.def("convert_ten_bits", convert_ten_bits);
   module.def("pack", pack);
   module.def("exported", exported);
   py::class_<Exported>(module, "Exported", py::buffer_protocol()).def_buffer([](Exported& it) {

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, Plane, YuvMatrix
+from pyvlpre.media.video import ten_bits
 from pyvlpre.media.video.pyav import av
 from pyvlpre.plan import Size
 
@@ -85,6 +86,8 @@ def frame_pixels(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
         return Pixels(size, planes, stored.matrix).oriented(geometry.orientation)
     if geometry.only_plain:
         raise Unsupported("its frames change in size or format")
+    if stored.size == size and (pixels := ten_bits.converted(frame)):
+        return pixels.oriented(geometry.orientation)
     frame = _as_progressive(frame) if stored.interlaced else frame
     array = _converted(frame, size, "rgb24")
     components = frame.format.components

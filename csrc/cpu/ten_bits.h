@@ -1,0 +1,31 @@
+// 10-bit 4:2:0 frames to RGB, with the arithmetic of FFmpeg's scaler.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/job.h"
+#include "cpu/kernels.h"
+
+namespace pyvlpre::cpu {
+
+// Samples are first rounded to 8 bits. Each of U and V then moves Y by a whole number of steps,
+// (sample * slope >> 16) - (slope >> 9), and the moved Y is stretched to the full range.
+struct TenBitColours {
+  int red_v, green_u, green_v, blue_u;  // the slopes
+  bool is_full_range;
+  bool is_left, is_top;  // where U and V lie among their four pixels, if not in the middle
+};
+
+struct TenBitFrame {
+  int width, height;
+  std::array<Span, 3> planes;      // Y, U and V, in 16-bit words
+  std::array<int64_t, 3> strides;  // in bytes
+};
+
+// Into three planes of bytes. Returns whether every sample had only ten bits. If not, `rgb` means
+// nothing.
+bool convert_ten_bits(const TenBitFrame& frame, const TenBitColours& colours, Span rgb,
+                      const Kernels& kernels);
+
+}  // namespace pyvlpre::cpu
