@@ -9,8 +9,9 @@ import torch
 
 from pyvlpre.media.image.pictures import load_all, open_images
 from pyvlpre.media.video.reading import open_video
-from pyvlpre.media.video.seeking import RunDecoder, runs_for
-from pyvlpre.runtime.workers import arrivals
+from pyvlpre.media.video.runs import runs_for
+from pyvlpre.media.video.seeking import RunDecoder
+from pyvlpre.runtime.workers import arrivals, idle_threads
 
 
 def memory(source_bytes: int, output_bytes: int) -> Callable[[], None]:
@@ -43,7 +44,7 @@ def decoding(clip: Path, frames: Sequence[int]) -> Callable[[], None]:
 
     def run() -> None:
         with contextlib.closing(RunDecoder(index.source, packets)) as decoder:
-            runs = runs_for(packets, sorted(set(frames)))
+            runs = runs_for(packets, sorted(set(frames)), idle_threads())
             for _ in arrivals([functools.partial(decoder.decode, it) for it in runs]):
                 pass
 

@@ -50,6 +50,12 @@ def threads_per_task() -> int:
     return max(1, pool.size // max(1, len(pool.lanes)))
 
 
+def idle_threads() -> int:
+    """Those that no caller's tasks occupy, or else one."""
+    pool = _current_pool()
+    return max(1, pool.size - len(pool.lanes))
+
+
 class _Call(Generic[T]):
     """One caller's tasks. It queues one per thread at a time, so that callers take turns."""
 

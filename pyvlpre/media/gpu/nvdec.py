@@ -23,7 +23,7 @@ from pyvlpre.media.video import reading
 from pyvlpre.media.video.container import Container, HardwareError
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.pyav import av
-from pyvlpre.media.video.seeking import runs_for
+from pyvlpre.media.video.runs import runs_for
 
 # Their standards define every bit of the output. Older codecs leave the inverse transform open.
 _EXACT_CODECS = ("h264", "hevc", "vp8", "vp9")

@@ -118,6 +118,11 @@ class Container:
         context = self.stream.codec_context
         limits.check_size((context.width, context.height), self.source.name, "the frame size")
 
+    def allows(self, threads: int) -> bool:
+        """Whether `decoder` would have that many, or as many as it ever has."""
+        decoder = self.stream.codec_context
+        return not decoder.is_open or decoder.thread_count >= min(threads, _MOST_FRAME_THREADS)
+
     def decoder(self, threads: int, strict: bool = True) -> av.VideoCodecContext:
         """The first call decides. See Note [Noticing damage]."""
         decoder = self.stream.codec_context

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -39,6 +40,11 @@ class PacketMap:
     packet_frames: Integers  # by packet: its frame, or -1 where an edit list hides it
     reorder_depth: int
     may_skip: bool  # unwanted frames that no other refers to can be left out
+    dispensable: NDArray[np.bool_]  # by packet: the decoder need not even see it, unless wanted
+
+    @functools.cached_property
+    def mean_size(self) -> float:
+        return float(self.ids[:, 1].mean())
 
     def keyframe_for(self, frames: Sequence[int]) -> Integers:
         """The packets from which the frames are decoded. A frame that is stored after a keyframe
@@ -111,6 +117,8 @@ def _map_packets(
     expect((np.maximum.accumulate(pts)[keyframes] == pts[keyframes]).all())
     packet_frames = np.full(len(pts), -1, np.int64)
     packet_frames[frame_packets] = np.arange(len(frame_packets))
+    dispensable = np.zeros(len(pts), np.bool_)
+    dispensable[headers.dispensable] = may_skip = headers.may_skip
     return PacketMap(
-        ids, seek_times, keyframes, frame_packets, packet_frames, depth, headers.may_skip
+        ids, seek_times, keyframes, frame_packets, packet_frames, depth, may_skip, dispensable
     )

@@ -18,10 +18,11 @@ from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.frames import frame_pixels
 from pyvlpre.media.video.index import Request, VideoIndex, predict_index, scan_index
 from pyvlpre.media.video.pyav import av
-from pyvlpre.media.video.seeking import RunDecoder, runs_for
+from pyvlpre.media.video.runs import runs_for
+from pyvlpre.media.video.seeking import RunDecoder
 from pyvlpre.media.video.sequential import Salvage, sequential_frames
 from pyvlpre.runtime import limits
-from pyvlpre.runtime.workers import Task, arrivals, threads_per_task
+from pyvlpre.runtime.workers import Task, arrivals, idle_threads, threads_per_task
 
 Numbered: TypeAlias = "tuple[int, av.VideoFrame]"
 
@@ -110,7 +111,7 @@ def load_frames(
                 functools.partial(decoder.decode_in_hardware, nvdec.decoder, run)
                 if nvdec
                 else functools.partial(decoder.decode, run)
-                for run in runs_for(index.packets, wanted)
+                for run in runs_for(index.packets, wanted, idle_threads())
             ]
         else:
             decodes = [functools.partial(_count_forward, index, wanted, hwaccel)]

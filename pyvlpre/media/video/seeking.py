@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,28 +14,12 @@ from pyvlpre.media.source import Source
 from pyvlpre.media.video.container import Container, HardwareError, Packet
 from pyvlpre.media.video.packets import PacketMap, identity
 from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.runs import Run
 from pyvlpre.runtime.workers import threads_per_task
 
 
 class Misprediction(Exception):
     """The decoder did not do what the timestamps said. See Note [Frame numbers]."""
-
-
-class Run(NamedTuple):
-    """Frames that are decoded from one keyframe."""
-
-    keyframe: int  # a packet number
-    frames: tuple[int, ...]  # ascending
-
-
-def runs_for(packets: PacketMap, frames: Sequence[int]) -> list[Run]:
-    """Longest first, so that the threads finish together. `frames` ascend."""
-    pairs = zip(packets.keyframe_for(frames).tolist(), frames, strict=True)
-    runs = [
-        Run(keyframe, tuple(frame for _, frame in group))
-        for keyframe, group in itertools.groupby(pairs, key=lambda pair: pair[0])
-    ]
-    return sorted(runs, key=lambda run: run.keyframe - int(packets.frame_packets[run.frames[-1]]))
 
 
 class RunDecoder:
@@ -53,8 +37,8 @@ class RunDecoder:
     def decode(self, run: Run) -> Iterator[tuple[int, av.VideoFrame]]:
         """Frames come twice if the run is tried again. See Note [Noticing damage]."""
         for again in (False, True):
-            container, packets = self._open_at(run.keyframe, fresh=again)
-            decoder = container.decoder(1 if again else threads_per_task())
+            container, packets = self._open_at(run.keyframe, again, run.threads)
+            decoder = container.decoder(1 if again else max(run.threads, threads_per_task()))
             if decoder.name == "h264" and not decoder.is_open:  # a wrong guess would drop frames
                 decoder.reorder_depth = max(decoder.reorder_depth, self._map.reorder_depth)
             with contextlib.ExitStack() as failure:
@@ -92,14 +76,21 @@ class RunDecoder:
     def _open(self) -> Container:
         return Container(self._source, quick=True)
 
-    def _open_at(self, keyframe: int, fresh: bool = False) -> tuple[Container, Iterator[Packet]]:
+    def _reused(self, threads: int) -> Container:
+        """An open decoder cannot be given more threads."""
+        with contextlib.suppress(IndexError):
+            if (container := self._idle.pop()).allows(threads):
+                return container
+            container.close()
+        return self._open()
+
+    def _open_at(
+        self, keyframe: int, fresh: bool = False, threads: int = 1
+    ) -> tuple[Container, Iterator[Packet]]:
         """Containers seek by one timestamp or the other, and some land late. Failing both, the
         packets are read from the start, which is still far cheaper than decoding them."""
         if keyframe:
-            try:
-                container = self._open() if fresh else self._idle.pop()
-            except IndexError:
-                container = self._open()
+            container = self._open() if fresh else self._reused(threads)
             earlier = self._map.keyframes[np.searchsorted(self._map.keyframes, keyframe) - 1]
             times = self._map.ids[keyframe, 0], *self._map.seek_times[[keyframe, earlier]]
             with contextlib.ExitStack() as failure:
@@ -140,6 +131,8 @@ def _decode_run(
             if identity(packet) != packets.ids[number].tolist():
                 raise Misprediction
             shown_as = int(packets.packet_frames[number])
+            if packets.dispensable[number] and shown_as not in wanted:
+                continue  # even a skipped packet would take a turn on the decoder's threads
             if packets.may_skip:
                 decoder.skip_frame = "DEFAULT" if shown_as in wanted else "NONREF"
             elif shown_as >= 0 and pts[number] >= pts[run.keyframe]:

@@ -51,6 +51,7 @@ def assert_equals_plain_decode(path, stream=0):
         ("raw.y4m", "rawvideo", {}, True),
         ("raw.h264", "libx264", {}, False),
         ("refresh.mp4", "libx264", {"encoder": {"x264-params": "intra-refresh=1"}}, True),
+        ("delimited.ts", "libx265", {"encoder": {"x265-params": X265}}, True),
         ("layers.mp4", "libx265", {"encoder": {"x265-params": f"{X265}:temporal-layers=3"}}, True),
     ],
 )

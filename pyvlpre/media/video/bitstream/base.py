@@ -44,6 +44,7 @@ class Headers:
 
     def __init__(self, extradata: bytes) -> None:
         self.order = array.array("q")  # by packet: sorts as the frames are shown
+        self.dispensable: list[int] = []  # packets that leave nothing behind in a decoder
         self._sets: dict[Hashable, bytes] = {}  # the parameter sets in force
         self._carried: set[Hashable] = set()  # those in the current packet
         self._varying: set[Hashable] = set()

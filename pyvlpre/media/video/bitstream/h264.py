@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pyvlpre.media.video.bitstream import nal
 from pyvlpre.media.video.bitstream.base import Bits, Headers, expect
 
-_SLICE, _IDR, _SEI, _SPS, _PPS = 1, 5, 6, 7, 8
+_SLICE, _IDR, _SEI, _SPS, _PPS, _DELIMITER, _FILLER = 1, 5, 6, 7, 8, 9, 12
 _RECOVERY_POINT = 6
 _PROFILES_WITH_CHROMA_FORMAT = (44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244)
 
@@ -39,8 +39,10 @@ class H264(Headers):
             self._read_set(unit)
 
     def _read(self, data: memoryview) -> tuple[int, bool]:
-        pictures, messages = [], []
-        for unit in nal.split(data, self._length_size):
+        pictures, messages, units = [], [], nal.split(data, self._length_size)
+        if all(map(_is_dispensable, units)):
+            self.dispensable.append(len(self.order))
+        for unit in units:
             kind = unit[0] & 0x9F
             if kind in (_SLICE, _IDR):
                 if unit[1] & 0x80:  # it starts at the first macroblock
@@ -86,6 +88,11 @@ class H264(Headers):
         if unit[0] & 0x60:
             self._reference_number, self._reference_count = number, count
         return self._epoch + count, is_intra
+
+
+def _is_dispensable(unit: memoryview) -> bool:
+    """The first byte is the unit's kind alone, unless other pictures may refer to it."""
+    return nal.is_passing(unit[1:]) if unit[0] == _SEI else unit[0] in (_SLICE, _DELIMITER, _FILLER)
 
 
 def _sequence(bits: Bits, profile: int) -> _Sequence:

@@ -6,7 +6,10 @@ from pyvlpre.media.video.bitstream import nal
 from pyvlpre.media.video.bitstream.base import Bits, Headers, expect
 
 _LEADING, _IDR, _CRA = range(6, 10), (19, 20), 21
-_VPS, _SPS, _PPS, _END_OF_SEQUENCE, _END_OF_STREAM = range(32, 37)
+_VPS, _SPS, _PPS, _DELIMITER, _END_OF_SEQUENCE, _END_OF_STREAM, _FILLER = range(32, 39)
+_SEI, _DOLBY_VISION = (39, 40), 62
+_UNREFERENCED = (0, 2, 4, 6, 8)  # by any picture of the same layer
+_DISPENSABLE = (*_UNREFERENCED, _DELIMITER, _FILLER, _DOLBY_VISION)
 
 
 # Each picture that is kept: how far its order count lies from this one's, and whether it is used.
@@ -43,8 +46,10 @@ class Hevc(Headers):
             self._read_set(unit)
 
     def _read(self, data: memoryview) -> tuple[int, bool]:
-        pictures = []
-        for unit in filter(_in_base_layer, nal.split(data, self._length_size)):
+        pictures, units = [], nal.split(data, self._length_size)
+        if all(map(_is_dispensable, units)):
+            self.dispensable.append(len(self.order))
+        for unit in filter(_in_base_layer, units):
             kind = unit[0] >> 1
             if kind in (_END_OF_SEQUENCE, _END_OF_STREAM):
                 self._ended = True
@@ -145,6 +150,13 @@ def _skip_scaling_lists(bits: Bits) -> None:
     for values in [16] * 6 + [64] * 6 + [65] * 8:
         for _ in range(values if bits.take(1) else 1):
             bits.golomb()
+
+
+def _is_dispensable(unit: memoryview) -> bool:
+    kind = unit[0] >> 1
+    return _in_base_layer(unit) and (
+        nal.is_passing(unit[2:]) if kind in _SEI else kind in _DISPENSABLE
+    )
 
 
 def _in_base_layer(unit: memoryview) -> bool:

@@ -45,6 +45,14 @@ def fields(data: memoryview) -> Bits:
     return Bits(unescaped(data))
 
 
+def is_passing(messages: memoryview) -> bool:
+    """Whether an SEI unit holds just one message, of a kind that cannot change a later picture:
+    timing, a checksum, or private data. FFmpeg does act on x264's, to repeat its old faults."""
+    data = unescaped(messages).rstrip(b"\0")
+    is_single = len(data) > 2 and len(data) == data[1] + 3
+    return is_single and data[0] in (0, 1, 5, 132) and b"x264" not in data
+
+
 def nearest_count(low_bits: int, width: int, previous: int) -> int:
     """The order count with these low bits that is nearest to the previous one."""
     modulus = 1 << width
