@@ -167,7 +167,8 @@ class Nvdec:
 
 
 def load_frames(index: VideoIndex, wanted: Sequence[int], device: torch.device) -> Arrivals:
-    hardware, runs = Nvdec(index, device), runs_for(index.packets, wanted) if index.packets else ()
+    hardware = Nvdec(index, device)
+    runs = runs_for(index.packets, wanted, _FOR_A_VIDEO) if index.packets else ()
     with torch.cuda.device(device):  # the decoder selects it, perhaps on this thread
         try:
             with (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,13 +57,13 @@ class PacketMap:
 
 class Prediction(NamedTuple):
     packets: PacketMap
-    first_frame: av.VideoFrame
+    first_frame: av.VideoFrame  # only for its format and tags
     last_duration: int
 
 
 def predict(container: Container) -> Prediction | None:
     """None unless the timestamps and the packets' own headers agree."""
-    decoder = container.decoder(threads=1)
+    decoder = container.decoder(threads=1, strict=False)
     first_frame, rows = None, array.array("q")
     try:
         codec = decoder.codec.canonical_name
@@ -75,7 +76,7 @@ def predict(container: Container) -> Prediction | None:
             expect(not (rows and _changes_the_decoder(packet)), "the stream's parameters change")
             expect(not (packet.is_corrupt or container.has_hole(packet)), "a packet is damaged")
             headers.add(memoryview(packet), packet.is_keyframe)
-            first_frame = first_frame or _decode_alone(decoder, packet)
+            first_frame = first_frame or _first_frame(decoder, packet, headers)
             seek_time = pts if dts is None or pts < dts else dts
             hidden, duration = packet.is_discard, packet.duration or 0
             rows.extend((pts, packet.size, packet.pos or 0, seek_time, hidden, duration))
@@ -94,8 +95,16 @@ def _changes_the_decoder(packet: Packet) -> bool:
     return packet.has_sidedata("new_extradata") or packet.has_sidedata("palette")
 
 
-def _decode_alone(decoder: av.VideoCodecContext, packet: Packet) -> av.VideoFrame:
+def _first_frame(decoder: av.VideoCodecContext, packet: Packet, headers: Headers) -> av.VideoFrame:
+    """Decoding its pixels would be most of a short video's index."""
     expect(packet.is_keyframe, "it does not start with a keyframe")
+    if not _changes_the_decoder(packet) and (stub := headers.without_pixels(memoryview(packet))):
+        # The decoder takes it for damaged, and must neither repair it nor say so.
+        decoder.options = {**decoder.options, "ec": "0", "log_level_offset": "64"}
+        with contextlib.suppress(av.FFmpegError):
+            for frame in decoder.decode(av.Packet(stub)) + decoder.decode(None):
+                return frame
+        decoder.flush_buffers()
     if packet.is_discard:  # the decoder would swallow it
         packet = av.Packet(bytes(packet))
     (frame,) = decoder.decode(packet) + decoder.decode(None)

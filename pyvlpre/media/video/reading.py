@@ -111,7 +111,7 @@ def load_frames(
                 functools.partial(decoder.decode_in_hardware, nvdec.decoder, run)
                 if nvdec
                 else functools.partial(decoder.decode, run)
-                for run in runs_for(index.packets, wanted, idle_threads())
+                for run in runs_for(index.packets, wanted, most or idle_threads())
             ]
         else:
             decodes = [functools.partial(_count_forward, index, wanted, hwaccel)]

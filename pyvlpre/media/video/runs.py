@@ -1,5 +1,6 @@
 """Divides the wanted frames among the threads, so that all of these finish together."""
 
+import collections
 import heapq
 import itertools
 import math
@@ -19,17 +20,31 @@ class Run(NamedTuple):
     threads: int = 1  # that its decoder should have, at least
 
 
-def runs_for(packets: PacketMap, frames: Sequence[int], threads: int = 1) -> list[Run]:
+def runs_for(packets: PacketMap, frames: Sequence[int], threads: int) -> list[Run]:
     """In the order in which to start them, which is longest first. `frames` ascend."""
     pairs = zip(packets.keyframe_for(frames).tolist(), frames, strict=True)
     runs = [
         Run(keyframe, tuple(frame for _, frame in group))
         for keyframe, group in itertools.groupby(pairs, key=lambda pair: pair[0])
     ]
+    runs = _joined(packets, runs, threads)
     costs = {run: _cost(packets, run) for run in runs}
     runs.sort(key=lambda run: -costs[run])
     counts = thread_counts([costs[run] for run in runs], threads)
     return [run._replace(threads=count) for run, count in zip(runs, counts, strict=True)]
+
+
+def _joined(packets: PacketMap, runs: list[Run], threads: int) -> list[Run]:
+    """A run that ends in an open group decodes the next one's keyframe. While there are runs to
+    spare, such a pair becomes one."""
+    joined, left = [], collections.deque(runs)
+    while left:
+        run = left.popleft()
+        last = packets.frame_packets[list(run.frames)].max()
+        if left and last >= left[0].keyframe and len(joined) + len(left) >= threads:
+            run = Run(run.keyframe, run.frames + left.popleft().frames)
+        joined.append(run)
+    return joined
 
 
 def _cost(packets: PacketMap, run: Run) -> float:

@@ -97,3 +97,11 @@ def test_a_packet_that_carries_a_parameter_set_is_not_dispensable(tmp_path):
 )
 def test_messages_that_may_last(unit, is_passing):
     assert nal.is_passing(memoryview(unit)) == is_passing
+
+
+def test_runs_that_would_decode_one_keyframe_twice_are_joined(tmp_path):
+    clip = write_clip(tmp_path / "open.mp4", "libx265", encoder={"x265-params": X265})
+    packets, wanted = open_video(clip).packets, [11, 23, 30]
+    assert sorted(it.frames for it in runs_for(packets, wanted, 2)) == [(11, 23), (30,)]
+    assert len(runs_for(packets, wanted, 3)) == len(runs_for(packets, [5, 17, 30], 1)) == 3
+    assert_same(read_frames(clip, wanted), np.stack(decode_all(clip))[wanted])

@@ -48,7 +48,7 @@ def test_every_place_of_the_colour_samples(place, tmp_path, monkeypatch):
         "libx265",
         ticks=range(6),
         pix_fmt="yuv420p10le",
-        matrix="BT2020",
+        matrix="ITU709",
         encoder={"x265-params": f"{X265}:chromaloc={place}"},
     )
     assert_same(read_frames(clip, range(6)), np.stack(decode_all(clip)))

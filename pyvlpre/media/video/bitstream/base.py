@@ -68,6 +68,10 @@ class Headers:
             if number == 0 or not lacking & self._varying
         ]
 
+    def without_pixels(self, data: memoryview) -> bytes | None:
+        """The packet cut down to little more than its headers, if a decoder accepts that."""
+        return None
+
     def _read_extradata(self, extradata: bytes) -> None:
         pass
 

@@ -24,6 +24,9 @@ def _length_size(extradata: bytes) -> int:
 class H264(Headers):
     may_skip = True
 
+    def without_pixels(self, data: memoryview) -> bytes:
+        return nal.shortened(data, self._length_size, lambda it: it & 31 in (_SLICE, _IDR))
+
     def _read_extradata(self, extradata: bytes) -> None:
         self._sequences: dict[int, _Sequence] = {}
         self._sequence_ids: dict[int, int] = {}  # by picture parameter set

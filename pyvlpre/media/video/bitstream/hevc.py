@@ -28,6 +28,9 @@ class _PictureSet(NamedTuple):
 
 
 class Hevc(Headers):
+    def without_pixels(self, data: memoryview) -> bytes:
+        return nal.shortened(data, self._length_size, lambda it: it >> 1 < _VPS)
+
     def _read_extradata(self, extradata: bytes) -> None:
         self.may_skip = True
         self._sequences: dict[int, _Sequence] = {}

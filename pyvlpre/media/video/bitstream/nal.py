@@ -1,8 +1,11 @@
 """The units and the picture order counts of H.264 and HEVC."""
 
+from collections.abc import Callable
+
 from pyvlpre.media.video.bitstream.base import Bits, expect
 
 EPOCH = 1 << 32  # between the places of two IDR pictures, at which the counts start again
+_SLICE_HEADER = 2048  # bytes that hold any usual one
 
 
 def delimited(data: bytes | memoryview) -> list[memoryview]:
@@ -25,6 +28,14 @@ def prefixed(data: memoryview, length_size: int) -> list[memoryview]:
 def split(data: memoryview, length_size: int) -> list[memoryview]:
     """A packet's units. A stream that has start codes has a `length_size` of 0."""
     return prefixed(data, length_size) if length_size else delimited(data)
+
+
+def shortened(data: memoryview, length_size: int, is_slice: Callable[[int], bool]) -> bytes:
+    """The packet with only the beginning of each slice, which is known by its first byte."""
+    units = [it[:_SLICE_HEADER] if is_slice(it[0]) else it for it in split(data, length_size)]
+    return b"".join(
+        (len(it).to_bytes(length_size, "big") if length_size else b"\0\0\1") + it for it in units
+    )
 
 
 def listed(data: memoryview, at: int, count: int) -> tuple[list[memoryview], int]:
