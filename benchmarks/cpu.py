@@ -55,8 +55,9 @@ def against_both(
     def check(name: str, result: torch.Tensor) -> None:
         if name == "floor":
             return
-        require(torch.equal(result, expected[name]), f"{name} in {title}")
-        result.zero_()  # its memory may be used again, and must not already hold the answer
+        # Through numpy, since torch's threads would go on spinning into the next contender's time.
+        require(np.array_equal(result.numpy(), expected[name].numpy()), f"{name} in {title}")
+        result.numpy().fill(0)  # its memory may be used again, and must not already hold the answer
 
     contenders = {"recipe": card, "fast peer": peer, "pyvlpre": lambda: ours(OURS).pixel_values}
     times = interleaved({**contenders, "floor": floor(ours(OURS))}, check, rounds)
