@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from numpy.typing import NDArray
 
 from pyvlpre.media.pixels import Pixels
@@ -11,7 +12,7 @@ class Program:
 
 def run(
     work: Sequence[tuple[Program, Pixels, Sequence[Sequence[int]]]],
-    tensors: Sequence[NDArray[Any]],
+    tensors: Sequence[torch.Tensor],
     instruction_set: str,
     threads: int,
     /,

@@ -124,37 +124,51 @@ py::class_<Compiled> bind_program(py::module_& module) {
       }));
 }
 
-inline std::optional<YuvMatrix> to_matrix(py::handle pixels) {
-  const auto m = field<std::optional<std::array<int16_t, 6>>>(pixels, "matrix");
-  if (!m) return {};
-  return YuvMatrix{(*m)[0], (*m)[1], (*m)[2], (*m)[3], (*m)[4], (*m)[5]};
+// Of a contiguous tensor, on any device.
+inline Span span_of_tensor(py::handle tensor) {
+  if (tensor.is_none()) return {nullptr, 0};
+  return {reinterpret_cast<uint8_t*>(tensor.attr("data_ptr")().cast<uintptr_t>()),
+          field<int64_t>(tensor, "nbytes")};
+}
+
+// `Pixels` and `Plane` in media/pixels.py. They are read by position, which is faster than by name.
+using PlaneFields = std::tuple<py::object, int64_t, int64_t, int64_t>;
+using Pixels = std::tuple<std::pair<int, int>, std::array<PlaneFields, 3>,
+                          std::optional<std::array<int16_t, 6>>, int, int64_t>;
+
+// One for each picture of the stack. `to_span` maps a plane's `memory` to the bytes that it covers.
+template <typename ToSpan>
+std::vector<Image> to_images(const Pixels& pixels, ToSpan&& to_span) {
+  const auto& [size, planes, m, stack_height, stack_stride] = pixels;
+  std::array<PlaneView, 3> views;
+  for (int c = 0; c < 3; ++c) {
+    const auto& [memory, offset, x_stride, y_stride] = planes[c];
+    const bool shared = c > 0 && memory.is(std::get<0>(planes[0]));
+    views[c] = {shared ? views[0].memory : to_span(memory), offset, x_stride, y_stride};
+  }
+  std::optional<YuvMatrix> matrix;
+  if (m) matrix = {(*m)[0], (*m)[1], (*m)[2], (*m)[3], (*m)[4], (*m)[5]};
+  std::vector<Image> images;
+  for (int n = 0; n < stack_height; ++n) {
+    images.push_back(make_image(size.first, size.second, views, matrix));
+    for (PlaneView& view : views) view.offset = checked_add(view.offset, stack_stride);
+  }
+  return images;
 }
 
 // A program, a stack of pixels, and for each picture of the stack its offsets in the tensors.
-using Work = std::tuple<py::object, py::object, std::vector<std::vector<int64_t>>>;
+using Work = std::tuple<py::object, Pixels, std::vector<std::vector<int64_t>>>;
 
-// `to_span` maps a plane's `memory` to the bytes that it covers.
 template <typename Compiled, typename ToSpan>
 std::vector<Item> to_items(const std::vector<Work>& work, const std::vector<Span>& tensors,
                            ToSpan&& to_span) {
   std::vector<Item> items;
   for (const auto& [compiled, pixels, places] : work) {
     const Compiled& program = py::cast<const Compiled&>(compiled);
-    const auto planes = field<std::array<py::object, 3>>(pixels, "planes");
-    std::array<PlaneView, 3> views;
-    for (int c = 0; c < 3; ++c) {
-      const py::object memory = planes[c].attr("memory");
-      const bool shared = c > 0 && memory.is(planes[0].attr("memory"));
-      views[c] = {shared ? views[0].memory : to_span(memory), field<int64_t>(planes[c], "offset"),
-                  field<int64_t>(planes[c], "x_stride"), field<int64_t>(planes[c], "y_stride")};
-    }
-    const auto [width, height] = field<std::pair<int, int>>(pixels, "size");
-    const auto stride = field<int64_t>(pixels, "stack_stride");
-    const std::optional<YuvMatrix> matrix = to_matrix(pixels);
-    for (const std::vector<int64_t>& offsets : places) {
-      items.push_back(
-          make_item(program, make_image(width, height, views, matrix), tensors, offsets));
-      for (PlaneView& view : views) view.offset = checked_add(view.offset, stride);
+    const std::vector<Image> images = to_images(pixels, to_span);
+    require(images.size() == places.size(), "each picture of a stack needs its offsets");
+    for (size_t n = 0; n < images.size(); ++n) {
+      items.push_back(make_item(program, images[n], tensors, places[n]));
     }
   }
   return items;

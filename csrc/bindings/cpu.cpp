@@ -38,26 +38,18 @@ void run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
   const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
   Buffers buffers;
   std::vector<Span> outputs;
-  for (const py::object& tensor : tensors) outputs.push_back(buffers.span(tensor, true));
+  for (const py::object& tensor : tensors) {
+    require(field<bool>(tensor, "is_cpu") && tensor.attr("is_contiguous")().cast<bool>(),
+            "an output must be contiguous, and on the CPU");
+    outputs.push_back(span_of_tensor(tensor));
+  }
   const std::vector<Item> items = to_items<cpu::CompiledProgram>(
       work, outputs, [&](py::handle memory) { return buffers.span(memory, false); });
   py::gil_scoped_release unlocked;
   cpu::execute(items, kernels, threads);
 }
 
-Image to_image(py::handle pixels, Buffers& buffers) {
-  const auto planes = field<std::array<py::object, 3>>(pixels, "planes");
-  std::array<PlaneView, 3> views;
-  for (int c = 0; c < 3; ++c) {
-    views[c] = {buffers.span(planes[c].attr("memory"), false), field<int64_t>(planes[c], "offset"),
-                field<int64_t>(planes[c], "x_stride"), field<int64_t>(planes[c], "y_stride")};
-  }
-  require(field<int>(pixels, "stack_height") == 1, "a frame cannot be a stack of pictures");
-  const auto [width, height] = field<std::pair<int, int>>(pixels, "size");
-  return make_image(width, height, views, to_matrix(pixels));
-}
-
-void resize_in_floats(const std::vector<std::pair<int64_t, py::object>>& numbered,
+void resize_in_floats(const std::vector<std::pair<int64_t, Pixels>>& numbered,
                       std::pair<int, int> size, py::handle tensor,
                       const std::string& instruction_set, int threads) {
   const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
@@ -65,7 +57,9 @@ void resize_in_floats(const std::vector<std::pair<int64_t, py::object>>& numbere
   const Span output = buffers.span(tensor, true);
   std::vector<cpu::FloatFrame> frames;
   for (const auto& [number, pixels] : numbered) {
-    frames.push_back({to_image(pixels, buffers), number});
+    const auto images = to_images(pixels, [&](py::handle it) { return buffers.span(it, false); });
+    require(images.size() == 1, "a frame cannot be a stack of pictures");
+    frames.push_back({images[0], number});
   }
   py::gil_scoped_release unlocked;
   cpu::resize_in_floats(frames, size.first, size.second, output, kernels, threads);

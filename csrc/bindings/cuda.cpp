@@ -5,19 +5,13 @@
 namespace pyvlpre::bindings {
 namespace {
 
-Span to_span(py::handle tensor) {
-  if (tensor.is_none()) return {nullptr, 0};
-  return {reinterpret_cast<uint8_t*>(tensor.attr("data_ptr")().cast<uintptr_t>()),
-          field<int64_t>(tensor, "nbytes")};
-}
-
 // Returns the number of launches.
 size_t run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
            py::handle scratch, int device, uintptr_t stream) {
   std::vector<Span> outputs;
-  for (const py::object& tensor : tensors) outputs.push_back(to_span(tensor));
-  const std::vector<cuda::Launch> launches =
-      cuda::launches_for(to_items<cuda::CompiledProgram>(work, outputs, to_span), to_span(scratch));
+  for (const py::object& tensor : tensors) outputs.push_back(span_of_tensor(tensor));
+  const std::vector<cuda::Launch> launches = cuda::launches_for(
+      to_items<cuda::CompiledProgram>(work, outputs, span_of_tensor), span_of_tensor(scratch));
   py::gil_scoped_release unlocked;
   for (const cuda::Launch& it : launches) cuda::launch(it, device, reinterpret_cast<void*>(stream));
   return launches.size();
@@ -31,7 +25,7 @@ PYBIND11_MODULE(_cuda, module) {
       .def_property_readonly("constant_bytes", &CompiledProgram::constant_bytes)
       .def_property_readonly("scratch_bytes", &CompiledProgram::scratch_bytes)
       .def("write_constants", [](CompiledProgram& program, py::handle host, py::handle device) {
-        const Span here = to_span(host), there = to_span(device);
+        const Span here = span_of_tensor(host), there = span_of_tensor(device);
         py::gil_scoped_release unlocked;
         program.write_constants(here, there);
       });

@@ -9,7 +9,7 @@ import torch
 
 from pyvlpre import _cpu
 from pyvlpre.backends.base import Work
-from pyvlpre.backends.tensors import as_array, empty
+from pyvlpre.backends.tensors import HOST, empty
 from pyvlpre.errors import one_of
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.plan.stages import Plan
@@ -34,7 +34,7 @@ def _on_host(pixels: Pixels) -> Pixels:
 
 
 class CpuBackend:
-    device = torch.device("cpu")
+    device = HOST
 
     def __init__(self) -> None:
         forced = os.environ.get("PYVLPRE_ISA")
@@ -46,13 +46,12 @@ class CpuBackend:
         return empty(shape, dtype)
 
     def run(self, work: Work, tensors: Sequence[torch.Tensor]) -> None:
-        dtype = tensors[0].dtype
-        arrays, threads = [as_array(tensor) for tensor in tensors], num_threads()
+        dtype, threads = tensors[0].dtype, num_threads()
         items, effort = [], 0
         for number, (plan, pixels, offsets) in enumerate(work, 1):
             program, cost = _program(plan, dtype)
             items.append((program, _on_host(pixels), offsets))
             effort += cost
             if effort > threads * _PIXELS_BETWEEN_SIGNALS or number == len(work):
-                _cpu.run(items, arrays, self.kernels, threads)
+                _cpu.run(items, tensors, self.kernels, threads)
                 items, effort = [], 0

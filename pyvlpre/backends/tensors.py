@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 from pyvlpre.plan.items import Fill
 from pyvlpre.runtime import memory
 
+HOST = torch.device("cpu")
+
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     if (size := math.prod(shape) * dtype.itemsize) < memory.HUGE_PAGE:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+        return torch.empty(size=shape, dtype=dtype, device=HOST)
     return torch.frombuffer(memory.allocate(size), dtype=dtype).view(shape).detach()
 
 

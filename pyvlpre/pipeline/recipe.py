@@ -18,7 +18,7 @@ from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import BatchPlan, Item
 from pyvlpre.runtime import limits
-from pyvlpre.runtime.tensors import ITEMSIZES, dtype_name
+from pyvlpre.runtime.tensors import ITEMSIZES, dtype_name, dtype_named
 
 if TYPE_CHECKING:
     import torch
@@ -60,9 +60,7 @@ class Recipe(NamedTuple):
 
     @property
     def dtype(self) -> "torch.dtype":
-        import torch  # estimates do without it
-
-        return getattr(torch, self.element)
+        return dtype_named(self.element)
 
     def plan(self, media: Media, frames: list[int] | None = None) -> "Planned":
         """`frames` are those of a video, if they have been chosen already."""

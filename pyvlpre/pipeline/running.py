@@ -36,7 +36,8 @@ class Result(NamedTuple):
             return self.inputs
         plan, first = self.planned.plan, self.tensors[0]
         inputs: dict[str, Any] = dict(zip(plan.shapes, self.tensors, strict=True))
-        inputs |= {name: joined([first[it] for it in rows]) for name, rows in plan.parts.items()}
+        for name, rows in plan.parts.items():
+            inputs[name] = joined([first[it] for it in rows])
         for name, value in plan.inputs.items():
             if isinstance(value, list):
                 inputs[name] = list(value)  # plans are shared
@@ -103,17 +104,21 @@ def execute(
     """`out` serves as the first tensor."""
     check_limits(plan, dtype, name)
     logger.debug("%s: computing with the %s kernels, %s", name, backend.name, backend.reason)
-    plans = [collate([it]) for it in plan.items] if apart else [plan]
-    targets = [_allocated(it, backend, dtype, out) for it in plans]
-    owners = [n for n, it in enumerate(plans) for _ in it.placements] if apart else ()
-    placements = [it for own in plans for it in own.placements] if apart else plan.placements
+    owners: Sequence[int] = ()
+    if apart:
+        plans = [collate([it]) for it in plan.items]
+        targets = [_allocated(it, backend, dtype, out) for it in plans]
+        owners = [n for n, it in enumerate(plans) for _ in it.placements]
+        placements: Sequence[Placement] = [it for own in plans for it in own.placements]
+    else:
+        targets, placements = [_allocated(plan, backend, dtype, out)], plan.placements
     try:
         for group in arrivals:
             _write(group, placements, owners, targets, backend)
             del group  # free these pixels while the next are awaited
     finally:
         arrivals.close()
-    return [tensor for it in targets for tensor in it]
+    return [tensor for it in targets for tensor in it] if apart else targets[0]
 
 
 def _write(

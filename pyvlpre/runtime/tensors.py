@@ -1,5 +1,6 @@
 """Dealing with torch's objects without importing torch, which takes seconds."""
 
+import functools
 import sys
 from typing import TYPE_CHECKING, TypeGuard
 
@@ -17,3 +18,10 @@ def is_tensor(value: object) -> "TypeGuard[torch.Tensor]":
 
 def dtype_name(dtype: "torch.dtype | str") -> str:
     return one_of("dtype", str(dtype).removeprefix("torch."), ITEMSIZES)
+
+
+@functools.cache
+def dtype_named(name: str) -> "torch.dtype":
+    import torch  # estimates do without it
+
+    return getattr(torch, name)

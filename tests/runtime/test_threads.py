@@ -61,13 +61,13 @@ def test_dataloader_workers(dataset, method):
 def test_the_gil_is_released():
     """Without forced switches, the other thread runs only while this one has let go."""
     code = """
-import sys, threading, numpy as np, pyvlpre
+import sys, threading, numpy as np, torch, pyvlpre
 from pyvlpre import _cpu
 from tests.support.plans import resizing
 from pyvlpre.media.image.pictures import open_image
 pixels = open_image(np.zeros((3000, 3000, 3), np.uint8)).load()
 copy = _cpu.Program(resizing((3000, 3000), (99, 99), "lanczos"), "torch.uint8")
-out, go, seen = np.empty(99 * 99 * 3, np.uint8), threading.Event(), []
+out, go, seen = torch.empty(99 * 99 * 3, dtype=torch.uint8), threading.Event(), []
 sys.setswitchinterval(1000)
 threading.Thread(target=lambda: go.wait() and seen.append(1)).start()
 go.set()

@@ -11,6 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
+from pyvlpre import _cpu
+
 _core: Any = Image.core  # type: ignore[attr-defined]
 _WATCHED = "pyvlpre_watched"
 
@@ -67,9 +69,16 @@ def allocate(image: Any) -> None:
         image.im = _core.new_block(image.mode, image.size)
 
 
-def has_packed_rows(image: Image.Image) -> bool:
-    """Pillow's export takes padded rows for packed, and borrowed memory for its own."""
-    return not image.readonly and _core.get_alignment() == 1
+def exported(image: Image.Image, size: int) -> memoryview | None:
+    """A loaded image's own memory, if it is one block of that many bytes. Pillow's export takes
+    padded rows for packed, and borrowed memory for its own."""
+    if image.readonly or _core.get_alignment() != 1:
+        return None
+    try:
+        memory = _cpu.exported(image.im.__arrow_c_array__(), size)
+    except ValueError:  # it lies in several blocks
+        return None
+    return memory and memoryview(memory)
 
 
 def copied(image: Image.Image, step: int) -> Any:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from pyvlpre import _cpu
 from pyvlpre.errors import LimitError, MediaError, UnreadableError
 from pyvlpre.media.image import internals, png
 from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, strided
@@ -43,8 +42,8 @@ def exif_orientation(image: Any) -> Orientation:
         return UPRIGHT
     try:
         # PNG's override would decode the whole image to look for a late EXIF chunk.
-        tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-        return _EXIF_ORIENTATIONS.get(tag, UPRIGHT)
+        tags, key = Image.Image.getexif(image), ExifTags.Base.Orientation
+        return _EXIF_ORIENTATIONS.get(tags[key], UPRIGHT) if key in tags else UPRIGHT
     except Exception:  # viewers show an image whose metadata is broken
         return UPRIGHT
 
@@ -103,17 +102,6 @@ def pillow_pixels(image: Image.Image) -> Pixels:
     image.load()
     if (mode := image.mode) not in ("RGB", "RGBA", "RGBX", "L"):
         image = image.convert("RGB")
-    step = 1 if mode == "L" else 4
-    strides = (step * image.width, step, int(step > 1))
-    return strided(_exported(image, step) or internals.copied(image, step), image.size, strides)
-
-
-def _exported(image: Image.Image, step: int) -> memoryview | None:
-    if not internals.has_packed_rows(image):
-        return None
-    try:
-        _, capsule = image.__arrow_c_array__()
-    except ValueError:  # it lies in several blocks
-        return None
-    memory = _cpu.exported(capsule, image.width * image.height * step)
-    return memory and memoryview(memory)
+    step, size = 1 if mode == "L" else 4, image.size
+    memory = internals.exported(image, step * size[0] * size[1]) or internals.copied(image, step)
+    return strided(memory, size, (step * size[0], step, int(step > 1)))
