@@ -5,6 +5,7 @@ from the recipe's, so each baseline's output is compared with that of the matchi
 """
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,10 @@ OURS_LIKE_PEER = pyvlpre.Preprocessor("internvl2", like="torchvision")
 PEER = GotOcr2ImageProcessor(
     size={"height": 448, "width": 448}, image_mean=recipe.MEAN, image_std=recipe.STD
 )
+REUSES = os.environ.get("PYVLPRE_REUSE_MB") != "0"
+# A virtual machine hands freed pages to its host after two seconds, and they are then far slower to
+# get. Without the wait, a contender's time would depend on what the one before it had freed.
+PAUSE = 0 if REUSES else 3
 
 
 def peer_frames(clip: Path, count: int) -> Any:
@@ -60,7 +65,7 @@ def against_both(
         result.numpy().fill(0)  # its memory may be used again, and must not already hold the answer
 
     contenders = {"recipe": card, "fast peer": peer, "pyvlpre": lambda: ours(OURS).pixel_values}
-    times = interleaved({**contenders, "floor": floor(ours(OURS))}, check, rounds)
+    times = interleaved({**contenders, "floor": floor(ours(OURS))}, check, rounds, PAUSE)
     row = summarise(title, times, dict.fromkeys(("recipe", "fast peer", "floor"), "pyvlpre"))
     return {**row, "shape": list(expected["recipe"].shape)}
 
@@ -68,12 +73,13 @@ def against_both(
 def decoded_frames(title: str, clip: Path, max_tiles: int, rounds: int) -> dict[str, Any]:
     tensors = peer_frames(clip, 24)
     images = [Image.fromarray(frame.permute(1, 2, 0).numpy()) for frame in tensors]
+    rgbx = tensors.numel() // 3 * 4  # the bytes in which Pillow holds them
     return against_both(
         title,
         lambda ours: ours.images(images, max_tiles=max_tiles),
         lambda: torch.cat([recipe.tiles(image, most=max_tiles) for image in images]),
         lambda: peer_tiles(tensors, max_tiles),
-        lambda batch: floors.memory(tensors.numel() // 3 * 4, batch.num_bytes),  # Pillow's RGBX
+        lambda it: floors.memory(rgbx, it.num_bytes) if REUSES else floors.new_memory(it.num_bytes),
         rounds,
     )
 

@@ -2,16 +2,20 @@
 
 import contextlib
 import functools
+import mmap
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
 from pyvlpre.media.image.pictures import load_all, open_images
 from pyvlpre.media.video.reading import open_video
 from pyvlpre.media.video.runs import runs_for
 from pyvlpre.media.video.seeking import RunDecoder
-from pyvlpre.runtime.workers import arrivals, idle_threads
+from pyvlpre.runtime.threads import num_threads
+from pyvlpre.runtime.workers import arrivals, idle_threads, in_parallel
 
 
 def memory(source_bytes: int, output_bytes: int) -> Callable[[], None]:
@@ -21,6 +25,18 @@ def memory(source_bytes: int, output_bytes: int) -> Callable[[], None]:
     def run() -> None:
         source.sum()
         output.zero_()
+
+    return run
+
+
+def new_memory(output_bytes: int) -> Callable[[], Any]:
+    """Has the system supply an output's pages, on every thread, and writes one byte to each."""
+
+    def run() -> Any:
+        block = mmap.mmap(-1, output_bytes, mmap.MAP_PRIVATE)
+        block.madvise(mmap.MADV_HUGEPAGE)
+        parts = np.array_split(np.frombuffer(block, np.uint8)[:: mmap.PAGESIZE], num_threads())
+        return list(in_parallel(lambda it: it.fill(1), parts))  # so it is freed off the clock
 
     return run
 

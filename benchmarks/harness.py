@@ -22,17 +22,20 @@ def interleaved(
     contenders: Mapping[str, Callable[[], Any]],
     check: Callable[[str, Any], None],
     rounds: int,
+    pause: float = 0,
 ) -> dict[str, list[float]]:
     """Milliseconds by contender. Each round runs them all, so that a busy moment hits all alike.
 
     The first round warms up and is not counted. Results are checked and freed off the clock.
-    Each contender meets its video as a new file.
+    Each contender meets its video as a new file, after `pause` seconds.
     """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     gc.collect()
     for number in range(rounds + 1):
         for name, contender in contenders.items():
             forget_indexes()
+            if pause:
+                time.sleep(pause)
             started = time.perf_counter()
             result = contender()
             elapsed = time.perf_counter() - started

@@ -37,7 +37,8 @@ def runs_for(packets: PacketMap, frames: Sequence[int], threads: int) -> list[Ru
 def _joined(packets: PacketMap, runs: list[Run], threads: int) -> list[Run]:
     """A run that ends in an open group decodes the next one's keyframe. While there are runs to
     spare, such a pair becomes one."""
-    joined, left = [], collections.deque(runs)
+    joined: list[Run] = []
+    left = collections.deque(runs)
     while left:
         run = left.popleft()
         last = packets.frame_packets[list(run.frames)].max()
