@@ -15,7 +15,7 @@ from typing import Any
 
 from pyvlpre.media.video.bitstream.h264 import has_idr_picture
 from pyvlpre.media.video.container import Packet
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, packet_of
 
 _MOST_IDLE = 8
 _FILLER = -1  # as a timestamp
@@ -61,9 +61,7 @@ class ReusableDecoder:
         context = self._context
         self._holds_filler = self._starts_afresh()
         if self._holds_filler:
-            keyframe = self._keyframe or b""
-            filler = av.Packet(len(keyframe))  # made this way, it has the padding that FFmpeg needs
-            filler.update(keyframe)
+            filler = packet_of(self._keyframe or b"")
             filler.pts = _FILLER
             frames = [it for _ in range(context.reorder_depth) for it in context.decode(filler)]
         else:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pyvlpre.media.video.bitstream import READERS
 from pyvlpre.media.video.bitstream.base import UNREADABLE, Headers, Irregular, expect
 from pyvlpre.media.video.container import Container, Packet, showing_time
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, packet_of
 from pyvlpre.runtime import logger
 
 DEEPEST_REORDERING = 16
@@ -102,11 +102,11 @@ def _first_frame(decoder: av.VideoCodecContext, packet: Packet, headers: Headers
         # The decoder takes it for damaged, and must neither repair it nor say so.
         decoder.options = {**decoder.options, "ec": "0", "log_level_offset": "64"}
         with contextlib.suppress(av.FFmpegError):
-            for frame in decoder.decode(av.Packet(stub)) + decoder.decode(None):
+            for frame in decoder.decode(packet_of(stub)) + decoder.decode(None):
                 return frame
         decoder.flush_buffers()
     if packet.is_discard:  # the decoder would swallow it
-        packet = av.Packet(bytes(packet))
+        packet = packet_of(bytes(packet))
     (frame,) = decoder.decode(packet) + decoder.decode(None)
     expect(not frame.is_corrupt)
     return frame

@@ -13,4 +13,11 @@ else:
 
     av = _Deferred()
 
-__all__ = ["av"]
+__all__ = ["av", "packet_of"]
+
+
+def packet_of(data: bytes) -> "av.Packet[Any]":
+    """With the padding that FFmpeg reads, which `av.Packet(data)` would lack."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet

@@ -15,7 +15,7 @@ import numpy as np
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.container import Container, Packet
 from pyvlpre.media.video.packets import PacketMap
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, packet_of
 from pyvlpre.media.video.seeking import RunDecoder
 
 _TICK = Fraction(1, 25)  # any will do: only the order matters
@@ -59,7 +59,7 @@ def _remux(template: Container, packets: Iterator[Packet], ranks: list[int], del
     with av.open(buffer, "w", "matroska" if codec in ("vp8", "vp9", "mjpeg") else "mp4") as output:
         stream = output.add_stream_from_template(template.stream, opaque=True)
         for number, (original, rank) in enumerate(zip(packets, ranks, strict=True)):
-            packet = av.Packet(bytes(original))  # without the mark of an edit list
+            packet = packet_of(bytes(original))  # without the mark of an edit list
             packet.stream, packet.time_base = stream, _TICK
             packet.is_keyframe = original.is_keyframe
             packet.pts, packet.dts, packet.duration = rank, number - delay, 1
