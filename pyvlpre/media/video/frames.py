@@ -100,18 +100,13 @@ def frame_pixels(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
 
 def _as_progressive(frame: av.VideoFrame) -> av.VideoFrame:
     """PyAV would convert each field apart, where decord and torchcodec take the frame as a whole.
-    Its mark cannot be cleared, so this is a copy."""
-    if frame.format.has_palette or any(it.line_size <= 0 for it in frame.planes):
-        return frame
-    whole = av.VideoFrame(frame.width, frame.height, frame.format.name)
-    for name in ("colorspace", "color_range", "color_primaries"):
-        setattr(whole, name, getattr(frame, name))
-    planes: Any
-    for planes in zip(frame.planes, whole.planes, strict=True):
-        source, target = (np.frombuffer(it, np.uint8).reshape(it.height, -1) for it in planes)
-        shared = min(source.shape[1], target.shape[1])
-        target[:, :shared] = source[:, :shared]
-    return whole
+    Only a filter can clear the mark and keep the frame's hidden tags."""
+    graph = av.filter.Graph()
+    graph.threads = 1
+    source = graph.add_buffer(None, frame.width, frame.height, frame.format, None, Fraction(1))
+    graph.link_nodes(source, graph.add("setfield", "prog"), graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    return graph.vpull()
 
 
 def _converted(frame: av.VideoFrame, size: Size, format: str) -> NDArray[Any]:

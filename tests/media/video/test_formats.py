@@ -72,6 +72,14 @@ def test_interlaced_frames_are_converted_whole(tmp_path, pix_fmt, matrix):
     assert TILES.video(path, num_frames=2).decoder == "pyav-sequential"
 
 
+def test_an_interlaced_frame_keeps_the_place_of_its_colour_samples(tmp_path):
+    def first_frame(name, settings):
+        options = {"encoder": {"x264-params": f"qp=0:{settings}"}, "pix_fmt": "yuv420p10le"}
+        return read_frames(write_clip(tmp_path / name, ticks=range(2), **options), [0])
+
+    assert_same(first_frame("fields.mkv", "interlaced=1"), first_frame("whole.mkv", "interlaced=0"))
+
+
 @pytest.mark.parametrize("mirror", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_orientations_of_video(tmp_path, turns, mirror):
