@@ -48,6 +48,7 @@ class VideoIndex:
     keyframes: Integers  # frame numbers, starting with 0
     packets: PacketMap | None = None  # None where frames must be counted from the start
     readable: Integers | None = None  # frame numbers, where damage was passed over
+    threads: int = 1  # that counted the frames. More might conceal a small fault in another way
     is_animation: bool = False  # an animated image, which Pillow decodes
     pictures: Mapping[int, Picture] = field(default_factory=dict)  # frames that need no seeking
 
@@ -95,7 +96,8 @@ def scan_index(request: Request) -> VideoIndex:
     for threads in dict.fromkeys((threads_per_task(), 1)):
         try:
             with contextlib.closing(Container(request.source, quick=False)) as container:
-                return _scan(request, container, sequential_frames(container, threads))
+                index = _scan(request, container, sequential_frames(container, threads))
+                return replace(index, threads=threads)
         except DamageError:
             if threads == 1 and not request.salvage:
                 raise

@@ -127,7 +127,8 @@ def _count_forward(
         return
     with contextlib.closing(Container(source, quick=False, hwaccel=hwaccel())) as container:
         if index.readable is None:
-            frames = sequential_frames(container, threads_per_task(), strict=False)
+            threads = min(index.threads, threads_per_task())
+            frames = sequential_frames(container, threads, strict=False)
         else:
             frames = Salvage(container).frames()
         for number, frame in enumerate(frames):

@@ -6,7 +6,8 @@ import pytest
 import torch
 from PIL import Image
 
-from pyvlpre import Batch, LimitError, MediaError, Preprocessor, probe, read_frames
+from pyvlpre import Batch, LimitError, MediaError, Preprocessor, probe, read_frames, set_num_threads
+from pyvlpre.media.video import reading
 from pyvlpre.media.video.pyav import av
 from tests.media.video.test_formats import with_data
 from tests.support.clips import decode_all, picture, write_clip
@@ -70,6 +71,24 @@ def test_a_harmless_fault_is_no_damage(tmp_path, threads, suffix):
     path = write_clip(tmp_path / f"clip.{suffix}", edit=edit)
     assert_same(read_frames(path, [0, 30]), np.stack(decode_all(path))[[0, 30]])
     assert TILES.video(path, indices=[30]).decoder.endswith("sequential") == (suffix == "avi")
+
+
+def test_a_stream_with_a_fault_is_fetched_on_one_thread(tmp_path, monkeypatch):
+    """On several, what a decoder makes of a missing picture depends on their timing."""
+    counts, frames = [], reading.sequential_frames
+    monkeypatch.setattr(
+        reading,
+        "sequential_frames",
+        lambda *it, **more: counts.append(it[1]) or frames(*it, **more),
+    )
+    set_num_threads(4)
+    for name, fault in (("sound.avi", b""), ("faulty.avi", b"\0\0\0\1\x06\x05\x70abc\x80")):
+        path = write_clip(
+            tmp_path / name,
+            edit=lambda packets, fault=fault: [with_data(it, fault + bytes(it)) for it in packets],
+        )
+        assert_same(read_frames(path, [30])[0], decode_all(path)[30])
+    assert counts == [4, 1]
 
 
 def stored_packets(path):
