@@ -28,8 +28,8 @@ class Pool {
     ++tickets_served_;
     ++seated_;
     jobs_.push_back(&job);
-    offer_seat();
-    while (job.next < job.count) run_one(job, lock);
+    run_first(job, lock);
+    while (job.next < job.count) run_one(job, claim(job), lock);
     --seated_;
     offer_seat();
     job.idle.wait(lock, [&] { return job.running == 0; });
@@ -67,9 +67,19 @@ class Pool {
     }
   }
 
-  void run_one(Job& job, Lock& lock) {
-    const size_t index = job.next++;
-    if (job.next == job.count) jobs_.erase(std::find(jobs_.begin(), jobs_.end(), &job));
+  size_t claim(Job& job) {
+    if (job.next + 1 == job.count) jobs_.erase(std::find(jobs_.begin(), jobs_.end(), &job));
+    return job.next++;
+  }
+
+  // Each thread that sits down wakes the next, so only as many wake as find work.
+  void run_first(Job& job, Lock& lock) {
+    const size_t index = claim(job);
+    offer_seat();
+    run_one(job, index, lock);
+  }
+
+  void run_one(Job& job, size_t index, Lock& lock) {
     if (job.error) return;
     ++job.running;
     lock.unlock();
@@ -89,8 +99,7 @@ class Pool {
     for (;;) {
       work_offered_.wait(lock, [&] { return help_wanted(); });
       ++seated_;
-      offer_seat();  // each helper wakes the next, so only as many wake as find work
-      run_one(*jobs_.front(), lock);
+      run_first(*jobs_.front(), lock);
       --seated_;
       if (callers_waiting()) seat_freed_.notify_all();
     }

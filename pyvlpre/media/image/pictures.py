@@ -104,12 +104,12 @@ def open_images(
     sizes_only: bool = False,
 ) -> list[Picture]:
     """A batch on a GPU is opened once: the same picture, a stack, stands for each of its images."""
+    if isinstance(values, Image.Image):
+        return [open_image(values, layout, style, "image 0")]
     if is_tensor(values) and values.is_cuda and values.ndim == 4 and len(values):
         stack = array_pixels(values, layout, "image 0", stacked=True)
         picture = Picture("image 0", stack.size, lambda: stack, in_memory=True, is_stack=True)
         return [picture] * stack.stack_height
-    if isinstance(values, Image.Image):
-        return [open_image(values, layout, style, "image 0")]
     listed = list_images(values, layout, style, sizes_only)
     # An object given twice is opened once: two threads must not load one lazy image.
     opened: dict[int, Picture] = {}
@@ -129,12 +129,12 @@ def open_image(
         raise value
     if isinstance(value, Picture):
         return value
-    if is_array(value):
-        pixels = array_pixels(value, layout, label)
-        return Picture(label, pixels.size, lambda: pixels, in_memory=True)
     if isinstance(value, Image.Image):
         with pillow.reporting(name := str(getattr(value, "filename", "") or label)):
             return _from_pillow(value, style, name)
+    if is_array(value):
+        pixels = array_pixels(value, layout, label)
+        return Picture(label, pixels.size, lambda: pixels, in_memory=True)
     if not is_source(value):
         raise SourceTypeError(
             f"{label} must be a path, bytes, a binary file, a data URI, a PIL image, an array or a "
