@@ -127,7 +127,8 @@ def _map_packets(
     packet_frames = np.full(len(pts), -1, np.int64)
     packet_frames[frame_packets] = np.arange(len(frame_packets))
     dispensable = np.zeros(len(pts), np.bool_)
-    dispensable[headers.dispensable] = may_skip = headers.may_skip
+    if may_skip := headers.may_skip:
+        dispensable[headers.dispensable] = True
     return PacketMap(
         ids, seek_times, keyframes, frame_packets, packet_frames, depth, may_skip, dispensable
     )

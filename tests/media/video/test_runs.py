@@ -10,6 +10,7 @@ from pyvlpre.media.video.bitstream import nal
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.reading import open_video
 from pyvlpre.media.video.runs import runs_for, thread_counts
+from tests.media.video.test_formats import with_data
 from tests.support.clips import B_FRAMES, X265, decode_all, write_clip
 from tests.support.helpers import assert_same
 
@@ -72,9 +73,7 @@ def test_a_packet_that_carries_a_parameter_set_is_not_dispensable(tmp_path):
     def with_a_set(packets):
         units = nal.delimited(bytes(packets[0]))
         extra = b"\0\0\0\1" + bytes(next(it for it in units if it[0] & 31 == 8))
-        old, packets[3] = packets[3], av.Packet(extra + bytes(packets[3]))
-        for name in ("pts", "dts", "time_base", "stream"):
-            setattr(packets[3], name, getattr(old, name))
+        packets[3] = with_data(packets[3], extra + bytes(packets[3]))
         return packets
 
     plain, edited = write_clip(tmp_path / "a.ts"), write_clip(tmp_path / "b.ts", edit=with_a_set)
