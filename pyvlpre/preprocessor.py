@@ -28,7 +28,7 @@ from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.processors.checkpoints import load_family
 from pyvlpre.runtime.awaiting import awaited
-from pyvlpre.runtime.prefetch import Prepared, map_ahead, may_block
+from pyvlpre.runtime.prefetch import Prepared, is_collection, map_ahead
 from pyvlpre.runtime.threads import num_threads
 
 T = TypeVar("T")
@@ -317,22 +317,24 @@ class Preprocessor:
         min_pixels: int | None = None,
         max_pixels: int | None = None,
         decoder: str | None = None,
-        max_bytes_ahead: int = 1 << 30,
+        max_bytes_ahead: int | None = None,
         on_error: str = "raise",
     ) -> Iterator[Batch | MediaError]:
         """Yields `video(source, ...)` for each source in order, while working on the next ones.
 
-        Sources that have no length, such as a generator, are taken on another thread.
-
         Args:
             max_bytes_ahead: Bounds the batches that are made before their turn. The next one is
-                always made, whatever its size.
+                always made, whatever its size. For a list or another collection the default is
+                1 GiB. From an iterator nothing is taken ahead unless this is given; its items are
+                then taken on another thread, and stopping early drops those that were taken.
             on_error: "report" yields a video's `MediaError` in its place, and goes on.
         """
         if is_source(sources):
             raise TypeError("sources must be an iterable of videos; for one, call video()")
         recipe = self._recipe(locals(), is_video=True)
-        limit = positive_int("max_bytes_ahead", max_bytes_ahead)
+        limit = (
+            None if max_bytes_ahead is None else positive_int("max_bytes_ahead", max_bytes_ahead)
+        )
         chosen, reports, _ = self._choose(decoder), reports_errors(on_error), salvages(on_damage)
         device = backend_for(self._device).device
 
@@ -353,8 +355,11 @@ class Preprocessor:
             return (0, lambda: found) if isinstance(found, MediaError) else found
 
         opened = (guarded("", as_source, it, f"video {n}") for n, it in enumerate(sources))
-        depth = min(num_threads(), 16)
-        results = map_ahead(prepare, opened, depth, limit, blocking=may_block(sources))
+        if (is_at_hand := is_collection(sources)) or limit:
+            depth = min(num_threads(), 16)
+            results = map_ahead(prepare, opened, depth, limit or 1 << 30, blocking=not is_at_hand)
+        else:
+            results = (make_batch() for _, make_batch in map(prepare, opened))
         return (it if isinstance(it, MediaError) else it() for it in results)
 
     def _recipe(self, arguments: Mapping[str, Any], is_video: bool = False) -> Recipe:

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from pyvlpre.runtime import cancellation
 
@@ -16,22 +16,26 @@ async def awaited(work: Callable[[], T]) -> T:
 
     stopped, busy = cancellation.Signal(), threading.Event()
 
-    def obediently() -> T:
+    def obediently() -> T | None:
         busy.set()
         cancellation.obey(stopped)
         try:
             cancellation.check()
             return work()
+        except Exception:
+            if stopped.is_set():
+                return None  # nobody will look, and its traceback would keep the decoders alive
+            raise
         finally:
             cancellation.obey()
 
     running = asyncio.get_running_loop().run_in_executor(None, obediently)
     try:
-        return await asyncio.shield(running)
+        return cast(T, await asyncio.shield(running))
     except asyncio.CancelledError:
         stopped.set()
         running.add_done_callback(lambda it: it.cancelled() or it.exception())  # nobody else asks
-        if busy.is_set():
-            with contextlib.suppress(Exception):
-                await running
+        while busy.is_set() and not running.done():
+            with contextlib.suppress(asyncio.CancelledError):  # anyio cancels again and again
+                await asyncio.wait([running])
         raise

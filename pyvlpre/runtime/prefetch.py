@@ -4,12 +4,19 @@ import collections
 import contextlib
 import contextvars
 import functools
-import gc
-import inspect
 import os
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from collections.abc import (
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    MappingView,
+    Sequence,
+    Set,
+)
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -17,6 +24,7 @@ from typing import Any, Generic, TypeVar
 from pyvlpre.runtime import cancellation
 
 A = TypeVar("A")
+R = TypeVar("R")
 T = TypeVar("T")
 
 Prepared = tuple[int, Callable[[], T]]  # the bytes that a result will take, and how to make it
@@ -30,13 +38,18 @@ class _Job(Generic[T]):
     result: "Future[T] | None" = None
 
 
+def _unless_abandoned(work: Callable[..., R], *arguments: Any) -> R:
+    cancellation.check()
+    return work(*arguments)
+
+
 class _Window(Generic[T]):
     """The jobs under way. No worker waits for room, so a forgotten iterator holds up nothing."""
 
     def __init__(self, threads: int, depth: int, max_bytes: int) -> None:
         self.jobs: collections.deque[_Job[T]] = collections.deque()
         self._abandoned = cancellation.Signal()
-        self.executor = ThreadPoolExecutor(
+        self._executor: ThreadPoolExecutor | None = ThreadPoolExecutor(
             threads, "pyvlpre-ahead", cancellation.obey, (self._abandoned,)
         )
         self._depth, self._max_bytes = depth, max_bytes
@@ -54,7 +67,7 @@ class _Window(Generic[T]):
                     self._lock.wait_for(lambda: not waits or self._is_fed or self._has_room())
                     if self._is_fed or not self._has_room():
                         return
-                self._add(self.executor.submit(prepare, next(inputs)))
+                self._add(self._submit(prepare, next(inputs)))
         except BaseException as error:
             if not (waits or isinstance(error, Exception)):
                 raise
@@ -63,6 +76,11 @@ class _Window(Generic[T]):
                 failed.set_exception(error)
                 self._add(failed)
             self._stop_feeding()
+
+    def _submit(self, work: Callable[..., R], *arguments: Any) -> "Future[R]":
+        if (executor := self._executor) is None:
+            raise RuntimeError("the iterator has been closed")
+        return executor.submit(_unless_abandoned, work, *arguments)
 
     def _has_room(self) -> bool:
         return len(self.jobs) < self._depth
@@ -89,21 +107,23 @@ class _Window(Generic[T]):
         with self._lock:
             total = 0
             for job in self.jobs:
-                if not job.prepared.done() or job.prepared.cancelled() or job.prepared.exception():
+                if not job.prepared.done() or job.prepared.exception():
                     return
                 size, make = job.prepared.result()
                 total += size
                 if total > self._max_bytes and job is not self.jobs[0]:
                     return
                 try:
-                    job.result = job.result or self.executor.submit(make)
+                    job.result = job.result or self._submit(make)
                 except RuntimeError:  # closed, or the interpreter is exiting
                     return
 
     def close(self) -> None:
         self._abandoned.set()
         self._stop_feeding()
-        self.executor.shutdown(wait=False, cancel_futures=True)
+        # Its threads end once it is dropped. `shutdown` would run the jobs' callbacks, which take
+        # our lock, under a lock of the executor's, which `submit` takes under ours.
+        self._executor = None
         with self._lock:
             self.jobs.clear()  # their callbacks refer back to this object
         # The inputs are their owner's again, and must not be running when the interpreter ends.
@@ -137,19 +157,12 @@ with contextlib.suppress(RuntimeError):  # it is exiting already
     threading._register_atexit(_abandon_at_exit)  # type: ignore[attr-defined]
 
 
-def may_block(inputs: Iterable[Any]) -> bool:
-    """Not if they have a length. SQLite does not block either, and refuses any other thread."""
-    if isinstance(inputs, Sized):
-        return False
-    near: list[Any] = [inputs]
-    for _ in range(4):  # enough for a few generators around a cursor
-        if any(type(it).__module__ == "sqlite3" for it in near):
-            return False
-        frames = [it.gi_frame for it in near if inspect.isgenerator(it) and it.gi_frame]
-        near = gc.get_referents(*(it for it in near if isinstance(it, Iterator)))
-        for frame in frames:
-            near += [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
-    return True
+def is_collection(inputs: Iterable[Any]) -> bool:
+    """Whether they are all there already, so that taking one neither waits nor uses it up. A length
+    does not tell: a progress bar or a DataLoader may have one, and drain a queue."""
+    return isinstance(inputs, Sequence | Set | Mapping | MappingView) or hasattr(
+        inputs, "__array__"
+    )
 
 
 def map_ahead(

@@ -1,6 +1,7 @@
 import asyncio
 import io
 import threading
+import time
 
 import pytest
 
@@ -9,7 +10,7 @@ from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.media.image import native
 from pyvlpre.runtime import cancellation
 from tests.support.clips import write_clip
-from tests.support.helpers import assert_same, encoded, noise, noise_image
+from tests.support.helpers import assert_same, encoded, noise, noise_image, run_python
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +79,67 @@ def test_a_jpeg_is_given_up_and_not_left_to_pillow():
             native.decode_jpeg(file, (64, 64))
     finally:
         cancellation.obey()
+
+
+@pytest.mark.needs("anyio")
+def test_anyios_repeated_cancellation_waits_for_the_work_too(monkeypatch):
+    import anyio
+
+    started, finished, run = threading.Event(), threading.Event(), CpuBackend.run
+
+    def held(self, work, tensors):
+        started.set()
+        assert cancellation.signals()[-1].wait(30)
+        time.sleep(0.1)
+        run(self, work, tensors)
+        finished.set()
+
+    async def cancelled():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(pyvlpre.Preprocessor("internvl2").images_async, noise(20, 20))
+            assert await asyncio.to_thread(started.wait, 30)
+            tasks.cancel_scope.cancel()
+        assert finished.is_set(), "the cancellation came back before the work had stopped"
+
+    monkeypatch.setattr(CpuBackend, "run", held)
+    asyncio.run(cancelled())
+
+
+@pytest.mark.slow
+def test_a_forked_child_can_drop_what_an_interrupted_call_left(tmp_path):
+    """The garbage of a cancelled call, and an error that the program has kept."""
+    code = """
+import asyncio, contextlib, gc, os, signal, sys
+import pyvlpre
+from pyvlpre.media.video import reading
+from pyvlpre.runtime import cancellation
+pyvlpre.set_num_threads(2)
+pre, kept = pyvlpre.Preprocessor("internvl2"), []
+gc.disable()
+
+def fork():
+    if not os.fork():
+        signal.alarm(20), kept.clear(), gc.collect(), os._exit(0)
+    print(os.wait()[1])
+
+async def cancelled():
+    task, loop = asyncio.create_task(pre.video_async(sys.argv[1])), asyncio.get_running_loop()
+    def interrupt(*_):
+        loop.call_soon_threadsafe(task.cancel)
+        cancellation.signals()[-1].wait()
+        cancellation.check()
+    reading.frame_pixels = interrupt
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+asyncio.run(cancelled())
+fork()
+reading.frame_pixels = lambda *_: 1 / 0
+try:
+    pre.video(sys.argv[1])
+except ZeroDivisionError as error:
+    kept.append(error)
+fork()
+"""
+    clip = write_clip(tmp_path / "clip.mp4", group=250)
+    assert run_python("-c", code, clip).split() == ["0", "0"]

@@ -18,6 +18,8 @@ from pyvlpre.runtime.workers import arrivals
 from tests.support.clips import write_clip
 from tests.support.helpers import assert_same, encoded, noise, noise_image, run_python
 
+each_way = pytest.mark.parametrize("ahead", [{}, {"max_bytes_ahead": 1 << 30}])
+
 
 class Mixed(torch.utils.data.Dataset):
     def __init__(self, clip):
@@ -171,9 +173,10 @@ threading.Thread(target=lambda: threading.main_thread().join() or late()).start(
     assert run_python("-c", code, timeout=60).split() == ["8192", "2"]
 
 
-def test_a_finished_video_does_not_wait_for_the_next_source(dataset):
+@each_way
+def test_a_finished_video_does_not_wait_for_the_next_source(dataset, ahead):
     waiting = queue.Queue()
-    batches = dataset.preprocessor.videos(iter(waiting.get, None), num_frames=1)
+    batches = dataset.preprocessor.videos(iter(waiting.get, None), num_frames=1, **ahead)
     with ThreadPoolExecutor(1) as caller:
         try:
             for _ in range(2):
@@ -184,12 +187,13 @@ def test_a_finished_video_does_not_wait_for_the_next_source(dataset):
     assert list(batches) == []
 
 
-def test_an_error_of_the_sources_comes_in_its_turn(dataset):
+@each_way
+def test_an_error_of_the_sources_comes_in_its_turn(dataset, ahead):
     def sources():
         yield dataset.clip
         raise KeyError("no more")
 
-    batches = dataset.preprocessor.videos(sources(), num_frames=1)
+    batches = dataset.preprocessor.videos(sources(), num_frames=1, **ahead)
     assert next(batches).num_tokens == 256
     with pytest.raises(KeyError, match="no more"):
         next(batches)
@@ -256,7 +260,46 @@ def test_a_slow_source_can_be_used_again_after_a_break(dataset):
             time.sleep(0.1)
             yield dataset.clip
 
-    batches = dataset.preprocessor.videos(sources := slowly(), num_frames=1)
+    batches = dataset.preprocessor.videos(sources := slowly(), num_frames=1, max_bytes_ahead=1)
     next(batches)
     batches.close()
     assert next(sources) == dataset.clip
+
+
+@pytest.mark.parametrize("has_length", [False, True])
+def test_stopping_early_leaves_the_other_jobs_in_a_queue(dataset, has_length):
+    class Draining:
+        def __len__(self):
+            return jobs.qsize()
+
+        def __iter__(self):
+            return iter(jobs.get_nowait, None)
+
+    jobs = queue.Queue()
+    for _ in range(9):
+        jobs.put(dataset.clip)
+    batches = dataset.preprocessor.videos(
+        Draining() if has_length else iter(Draining()), num_frames=1
+    )
+    assert [it.num_tokens for it in itertools.islice(batches, 2)] == [256, 256]
+    batches.close()
+    assert jobs.qsize() == 7
+
+
+@pytest.mark.slow
+def test_an_error_ends_the_work_ahead_without_a_deadlock():
+    """Jobs finish while the iterator is being closed, which is a race."""
+    code = """
+import sys, threading, time
+from pyvlpre.runtime.prefetch import map_ahead
+sys.setswitchinterval(1e-6)
+for _ in range(1500):
+    try:
+        list(map_ahead(lambda n: (0, lambda: 1 / 0), range(200), 64, 1, threads=4))
+    except ZeroDivisionError:
+        pass
+for thread in threading.enumerate()[1:]:
+    thread.join()
+print("done")
+"""
+    assert run_python("-c", code, timeout=120) == "done\n"

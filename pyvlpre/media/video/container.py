@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 from pyvlpre.errors import DamageError, MediaError
 from pyvlpre.media.source import Source
-from pyvlpre.media.video import flv, holes, matroska
+from pyvlpre.media.video import flv, forks, holes, matroska
 from pyvlpre.media.video.pyav import av
 from pyvlpre.runtime import cancellation, limits
 
@@ -136,6 +136,7 @@ class Container:
             if self.is_strict:
                 options["err_detect"] = "explode"
             decoder.options = options
+            forks.keep_in_children(self)
         return decoder
 
     def packets(self) -> Iterator[Packet]:
