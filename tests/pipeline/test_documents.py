@@ -1,3 +1,5 @@
+import collections
+import functools
 import io
 import multiprocessing
 import sys
@@ -8,7 +10,7 @@ import numpy as np
 import pypdfium2
 import pytest
 import torch
-from PIL import Image, ImageSequence
+from PIL import Image, ImageSequence, TiffImagePlugin
 
 from pyvlpre import LimitError, MediaError, Preprocessor
 from pyvlpre.families import PRESETS
@@ -23,6 +25,7 @@ NOTE = "/Annots [<< /Subtype /Square /Rect [50 50 300 200] /C [0 0 1] /IC [0 1 0
 TURNED = "/MediaBox [0 0 595.3 841.9] /CropBox [10 10 400.5 500] /Rotate 90"
 PDF = pdf_of([LETTER, f"{WIDE} {NOTE}", TURNED])
 SMALL = Preprocessor("deepseek-vl-1.3b", dtype=torch.uint8)
+TINY = Preprocessor("qwen2-vl", dtype=torch.uint8)
 
 
 def rendered(data, dpi):
@@ -71,7 +74,7 @@ def test_pages_are_rendered_at_the_size_that_the_model_uses(model, budget):
 
 @pytest.mark.parametrize("model", FAMILIES)
 def test_any_shape_costs_what_a_scan_would_and_an_estimate_renders_nothing(model, monkeypatch):
-    monkeypatch.setattr(pdf, "render", lambda *_: pytest.fail("it rendered"))
+    monkeypatch.setattr(pdf.Renderer, "render", lambda *_: pytest.fail("it rendered"))
     pre, sides = Preprocessor(model), np.random.default_rng(0).integers(60, 2500, (40, 2))
     data = pdf_of([f"/MediaBox [0 0 {width} {height}]" for width, height in sides])
     scans = [np.broadcast_to(np.uint8(0), (2 * height, 2 * width, 3)) for width, height in sides]
@@ -186,6 +189,30 @@ def test_a_tiff_that_is_cut_short_loses_no_page_in_silence(compression):
     assert_same_batch(SMALL.document(cut, [0]), SMALL.document(data, [0]))
 
 
+def test_a_long_pdf_is_opened_only_a_few_times_and_closed_again(monkeypatch):
+    calls = collections.Counter()
+
+    def counted(name, *arguments, real=vars(pypdfium2.raw).copy()):  # noqa: B008
+        calls[name] += 1
+        return real[name](*arguments)
+
+    data = pdf_of(["/MediaBox [0 0 400 400]"] * 2100)
+    expected = [TINY.document(data, [it], dpi=10).pixel_values for it in (0, 1, 700, 2099)]
+    for name in ("FPDF_LoadMemDocument64", "FPDF_CloseDocument"):
+        monkeypatch.setattr(pypdfium2.raw, name, functools.partial(counted, name))
+    pages = TINY.document(data, dpi=10).pixel_values.chunk(2100)
+    assert calls["FPDF_LoadMemDocument64"] == calls["FPDF_CloseDocument"] < 40
+    assert_same(torch.cat([pages[it] for it in (0, 1, 700, 2099)]), torch.cat(expected))
+
+
+def test_a_tiffs_page_is_found_without_reading_those_before_it(monkeypatch):
+    data = tiff_of([noise_image(60, 60, it) for it in range(40)])
+    tags, reads = TiffImagePlugin.ImageFileDirectory_v2, []
+    monkeypatch.setattr(tags, "load", lambda *it, real=tags.load: reads.append(1) or real(*it))
+    TINY.document(data)
+    assert 40 < len(reads) < 40 * 10
+
+
 def test_threads_take_turns_in_pdfium():
     expected = SMALL.document(PDF).pixel_values
     with ThreadPoolExecutor(6) as threads:
@@ -198,7 +225,7 @@ def test_a_fork_while_another_thread_renders():
     stop = threading.Event()
 
     def render():
-        return pdf.render(Source("a", PDF), 0, (600, 800), "a").planes[0].memory.tobytes()
+        return bytes(pdf.Renderer(Source("a", PDF), 1).render(0, (600, 800), "a").planes[0].memory)
 
     def keep_rendering():
         while not stop.wait(0.0005):

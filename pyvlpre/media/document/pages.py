@@ -21,7 +21,7 @@ _POINTS_IN_AN_INCH = 72
 class Drawing(NamedTuple):
     """A page that can be rendered at any size."""
 
-    source: Source
+    renderer: pdf.Renderer
     number: int
     name: str
     points: tuple[float, float]
@@ -33,7 +33,7 @@ class Drawing(NamedTuple):
         return width, height
 
     def at(self, size: Size) -> Picture:
-        load = functools.partial(pdf.render, self.source, self.number, size, self.name)
+        load = functools.partial(self.renderer.render, self.number, size, self.name)
         return Picture(self.name, size, load, in_memory=False)
 
 
@@ -61,8 +61,8 @@ def open_document(source: Source, selection: Selection) -> Document:
     if is_tiff:
         pages = {number: _scanned(source, scans[number], it) for number, it in names.items()}
     else:
-        sizes = pdf.page_sizes(source, names)
-        pages = {number: Drawing(source, number, it, sizes[number]) for number, it in names.items()}
+        sizes, renderer = pdf.page_sizes(source, names), pdf.Renderer(source, count)
+        pages = {n: Drawing(renderer, n, name, sizes[n]) for n, name in names.items()}
     return Document(source.name, count, numbers, pages)
 
 

@@ -3,8 +3,8 @@
 Note [One PDFium]
 PDFium has global state, so no two threads may be in it at once, even for different files. Every
 handle here is opened and closed under one lock. pypdfium2's own objects are not used, since the
-garbage collector closes them on any thread. A fork waits for the lock, so that the child gets
-PDFium between two calls.
+garbage collector closes them on any thread, without that lock. A fork waits for the lock, so that
+the child gets PDFium between two calls.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import importlib.util
 import math
 import os
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,7 +29,9 @@ NEEDS_EXTRA = "reading PDF needs pypdfium2: install pyvlpre's pdf extra"
 SIGNATURE, SIGNATURE_WITHIN = b"%PDF-", 1024
 
 _TAIL = 4096
+_OPENINGS, _PAGES_IN_AN_OPENING = 32, 32  # the most of the first, and the least of the second
 _lock = threading.Lock()
+_unwanted: list[contextlib.ExitStack] = []  # handles that are to be closed once the lock is free
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
@@ -43,51 +46,66 @@ def is_available() -> bool:
 
 
 @contextlib.contextmanager
+def _turn() -> Iterator[None]:
+    """See Note [One PDFium]."""
+    try:
+        with _lock:
+            cancellation.check()
+            yield
+    finally:
+        _close_when_free()
+
+
+def _close_when_free(*handles: contextlib.ExitStack) -> None:
+    """It never waits, since the garbage collector may call it on a thread that has the lock."""
+    _unwanted.extend(handles)
+    while _unwanted and _lock.acquire(blocking=False):
+        try:
+            while _unwanted:
+                _unwanted.pop().close()
+        finally:
+            _lock.release()
+
+
+@contextlib.contextmanager
 def _opened(source: Source) -> Iterator[tuple[Any, Any]]:
-    """PDFium's functions and the document. See Note [One PDFium]."""
+    """PDFium's functions and the document. The caller has its turn."""
     with source.open() as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL))
         has_end = b"%%EOF" in file.read()
-    with _lock:
-        cancellation.check()
-        try:
-            from pypdfium2 import raw
-        except ImportError as error:
-            raise MissingExtraError(f"{source.name}: {NEEDS_EXTRA}") from error
-        if isinstance(source.content, bytes):
-            document = raw.FPDF_LoadMemDocument64(source.content, len(source.content), None)
-        else:
-            document = raw.FPDF_LoadDocument(os.fsencode(source.content) + b"\0", None)
-        if not document and raw.FPDF_GetLastError() in (
-            raw.FPDF_ERR_PASSWORD,
-            raw.FPDF_ERR_SECURITY,
-        ):
-            raise UnreadableError(
-                f"{source.name}: the PDF is encrypted; save a copy that opens without a password"
-            )
-        try:
-            # PDFium mends what it can of a file that is cut short, and leaves the rest blank.
-            if not (
-                has_end or (document and raw.FPDF_DocumentHasValidCrossReferenceTable(document))
-            ):
-                raise UnreadableError(f"{source.name}: the PDF is damaged: its end is missing")
-            if not document:
-                raise UnreadableError(f"{source.name}: the PDF is damaged, and cannot be opened")
-            yield raw, document
-        finally:
-            if document:
-                raw.FPDF_CloseDocument(document)
+    try:
+        from pypdfium2 import raw
+    except ImportError as error:
+        raise MissingExtraError(f"{source.name}: {NEEDS_EXTRA}") from error
+    if isinstance(source.content, bytes):
+        document = raw.FPDF_LoadMemDocument64(source.content, len(source.content), None)
+    else:
+        document = raw.FPDF_LoadDocument(os.fsencode(source.content) + b"\0", None)
+    if not document and raw.FPDF_GetLastError() in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+        raise UnreadableError(
+            f"{source.name}: the PDF is encrypted; save a copy that opens without a password"
+        )
+    try:
+        # PDFium mends what it can of a file that is cut short, and leaves the rest blank.
+        if not (has_end or (document and raw.FPDF_DocumentHasValidCrossReferenceTable(document))):
+            raise UnreadableError(f"{source.name}: the PDF is damaged: its end is missing")
+        if not document:
+            raise UnreadableError(f"{source.name}: the PDF is damaged, and cannot be opened")
+        yield raw, document
+    finally:
+        if document:
+            raw.FPDF_CloseDocument(document)
 
 
 def count_pages(source: Source) -> int:
-    with _opened(source) as (raw, document):
+    with _turn(), _opened(source) as (raw, document):
         return raw.FPDF_GetPageCount(document)
 
 
 def page_sizes(source: Source, names: dict[int, str]) -> dict[int, tuple[float, float]]:
     """Of the pages with these numbers and names: in points, turned and cropped as shown."""
     sizes = {}
-    with _opened(source) as (raw, document):
+    with _turn(), _opened(source) as (raw, document):
         size = raw.FS_SIZEF()
         for number, name in names.items():
             found = raw.FPDF_GetPageSizeByIndexF(document, number, size)
@@ -97,15 +115,45 @@ def page_sizes(source: Source, names: dict[int, str]) -> dict[int, tuple[float, 
     return sizes
 
 
-def render(source: Source, number: int, size: Size, name: str) -> Pixels:
-    """The page fills `size`, whatever its own shape. The settings are pypdfium2's defaults."""
-    limits.check_size(size, name)
-    width, height = size
+@contextlib.contextmanager
+def _with_form(source: Source) -> Iterator[tuple[Any, Any, Any]]:
+    """Without its form, a document's fields would stay blank."""
     with _opened(source) as (raw, document), contextlib.ExitStack() as handles:
         form, settings = None, raw.FPDF_FORMFILLINFO(version=2)
-        if raw.FPDF_GetFormType(document) != raw.FORMTYPE_NONE:  # or its fields would stay blank
+        if raw.FPDF_GetFormType(document) != raw.FORMTYPE_NONE:
             form = raw.FPDFDOC_InitFormFillEnvironment(document, settings)
             handles.callback(raw.FPDFDOC_ExitFormFillEnvironment, form)
+        yield raw, document, form
+
+
+class Renderer:
+    """It keeps the file open from page to page, since an opening takes time for every page that
+    the file has. But an open file holds all that has been read from it, so it is renewed a few
+    times on the way."""
+
+    def __init__(self, source: Source, num_pages: int) -> None:
+        self._source, self._handles = source, contextlib.ExitStack()
+        self._pages_in_an_opening = max(_PAGES_IN_AN_OPENING, num_pages // _OPENINGS)
+        self._pages_left = 0
+        weakref.finalize(self, _close_when_free, self._handles).atexit = False
+
+    def render(self, number: int, size: Size, name: str) -> Pixels:
+        """The page fills `size`, whatever its own shape. The settings are pypdfium2's defaults."""
+        limits.check_size(size, name)
+        with _turn():
+            if not self._pages_left:
+                self._handles.close()
+                self._file = self._handles.enter_context(_with_form(self._source))
+                self._pages_left = self._pages_in_an_opening
+            self._pages_left -= 1
+            pixels = _drawn(*self._file, number, size, name)
+        logger.debug("%s: rendered by PDFium at %dx%d", name, *size)
+        return pixels
+
+
+def _drawn(raw: Any, document: Any, form: Any, number: int, size: Size, name: str) -> Pixels:
+    width, height = size
+    with contextlib.ExitStack() as handles:
         if not (page := raw.FPDF_LoadPage(document, number)):
             raise UnreadableError(f"{name}: the page is damaged, and cannot be loaded")
         handles.callback(raw.FPDF_ClosePage, page)
@@ -121,5 +169,4 @@ def render(source: Source, number: int, size: Size, name: str) -> Pixels:
         raw.FPDF_RenderPageBitmap(bitmap, page, 0, 0, width, height, 0, raw.FPDF_ANNOT)
         if form:
             raw.FPDF_FFLDraw(form, bitmap, page, 0, 0, width, height, 0, raw.FPDF_ANNOT)
-    logger.debug("%s: rendered by PDFium at %dx%d", name, width, height)
     return strided(paper, size, (width * 3, 3, -1), offset=2)

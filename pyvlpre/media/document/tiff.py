@@ -14,7 +14,7 @@ from pyvlpre.runtime import limits
 
 
 class Page(NamedTuple):
-    frame: int  # among all the file's pictures
+    offset: int  # of its tags in the file
     size: Size  # as shown
     damage: str = ""  # then the pages after it cannot be found
 
@@ -28,11 +28,11 @@ def list_pages(source: Source) -> list[Page]:
             try:
                 image.seek(frame)
                 if not frame or formats.is_page(image):
-                    pages.append(Page(frame, _shown_size(image)))
+                    pages.append(Page(image.tag_v2.offset, _shown_size(image)))
             except EOFError:
                 break
             except Exception as error:  # Pillow raises nearly every kind on bad data
-                pages.append(Page(frame, (0, 0), str(error) or repr(error)))
+                pages.append(Page(0, (0, 0), str(error) or repr(error)))
                 break
             limits.check("frames", frame + 1, f"{source.name}: the number of pages")
     return pages
@@ -57,7 +57,7 @@ def _shown_size(image: Any) -> Size:
 def decode(source: Source, page: Page, name: str) -> Pixels:
     with source.open() as file, pillow.reporting(name):
         image = formats.open_header(file, source, only=("TIFF",))
-        image.seek(page.frame)
+        internals.seek_tiff(image, page.offset)
         if _shown_size(image) != page.size:
             raise MediaError(f"{name}: the page does not have the size that its header gave")
         internals.allocate(image)

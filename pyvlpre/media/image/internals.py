@@ -59,6 +59,13 @@ def reopened(image: Any) -> Image.Image | None:
     return None
 
 
+def seek_tiff(image: Any, offset: int) -> None:
+    """From the first picture to the one whose tags lie there. `seek` would read all between."""
+    if offset != image.tag_v2.offset:
+        image._TiffImageFile__next = offset
+        image.seek(1)
+
+
 def allocate(image: Any) -> None:
     """Gives a lazy image the memory that it will be decoded into."""
     if image.format == "TIFF":  # or it would apply Pillow's limit
