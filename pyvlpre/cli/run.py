@@ -12,7 +12,7 @@ from pyvlpre.cli import notices
 from pyvlpre.cli.cluster import on_ray
 from pyvlpre.cli.options import require_device
 from pyvlpre.datasets import manifest
-from pyvlpre.datasets.folder import Result, Results, convert, owning
+from pyvlpre.datasets.folder import Result, Results, convert, owning, resuming
 from pyvlpre.datasets.inputs import NOTHING_FOUND, gather
 from pyvlpre.datasets.job import Job
 from pyvlpre.runtime.prefetch import Prepared, map_ahead
@@ -28,6 +28,7 @@ def run(
         require_device(job)
     if not (paths := gather(inputs, notices.warn)):
         raise click.ClickException(NOTHING_FOUND)
+    job = resuming(job, output)
     if address is None:
         results = _here(job, paths, output, jobs)
     else:

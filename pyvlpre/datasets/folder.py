@@ -40,6 +40,16 @@ def output_name(path: str) -> str:
     return f"{readable}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.safetensors"
 
 
+def resuming(job: Job, folder: Path) -> Job:
+    """For new inputs: with the arithmetic of the folder's latest result."""
+    written = {}
+    for path in folder.glob("*.safetensors"):
+        with contextlib.suppress(OSError):
+            written[path] = path.stat().st_mtime_ns
+    records = map(storage.read_record, sorted(written, key=written.__getitem__, reverse=True))
+    return job.keeping(next(filter(None, records), {}).get("options"))
+
+
 def convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
     """Bad input is a result. An error in writing is raised, since it will hit every input.
     Also gives the file's kind, which is empty after a failure; or see FIRST_PAGE_NOTICES."""
@@ -54,19 +64,16 @@ def convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
 def _convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
     source, target = path_source(path), folder / output_name(path)
     state = _state(source, path)  # before reading: a change meanwhile is seen next time
-    stored = storage.read_record(target)
-    if stored and stored.get("source") != state:
-        target.unlink(missing_ok=True)  # it must not outlive an input that now fails
-    kind = kind_of(source)
-    about = {"source": state, "options": job.description(kind)}
-    earlier = stored.get("options") if stored else None
+    stored = storage.read_record(target) or {}
+    earlier = stored.get("options")
+    job, kind = job.keeping(earlier), kind_of(source)
     may_grow = kind == "tiff" and "pages" not in job.options
     had_one_page = may_grow and isinstance(earlier, dict) and "pages" not in earlier
-    current = job.description("image") if had_one_page else about["options"]
-    if stored and (stored.get("source"), earlier) == (state, current):
+    if stored.get("source") == state and job.would_make(earlier, "image" if had_one_page else kind):
         result = Result("unchanged", target.name, stored["num_tokens"])
         return result, "kept" if had_one_page else kind
     batch = job.batch(source, kind)
+    about = {"source": state, "options": job.description(kind)}
     storage.write(batch, about, target, temporary_in(folder))
     return Result("written", target.name, batch.num_tokens), "replaced" if had_one_page else kind
 

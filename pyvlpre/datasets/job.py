@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from pyvlpre.datasets.key import settings_key
@@ -18,8 +18,8 @@ from pyvlpre.media.source import Source
 from pyvlpre.media.video.reading import open_video, salvages
 from pyvlpre.pipeline import sampling
 from pyvlpre.pipeline.documents import checked_dpi, plan_document
-from pyvlpre.pipeline.recipe import Planned, Recipe
-from pyvlpre.plan.resampling import installed_pillow
+from pyvlpre.pipeline.recipe import Delegated, Planned, Recipe
+from pyvlpre.plan.resampling import LIKES, installed_pillow
 from pyvlpre.processors.checkpoints import load_family
 from pyvlpre.runtime.tensors import dtype_name
 
@@ -47,6 +47,8 @@ class Job:
     device: str
     dtype: torch.dtype | str
     options: dict[str, Any]  # those of Preprocessor.video and .document that were given
+    like: str | None = None  # as it was given
+    kept: str | None = None  # the arithmetic of earlier results, if the family has another
 
     @staticmethod
     def checked(
@@ -71,14 +73,15 @@ class Job:
             given["pages"] = as_selection(given["pages"])
         checked_dpi(given.get("dpi"))
         salvages(given.get("on_damage", "raise"))
-        job = Job(name, family, str(device), dtype, given)
+        job = Job(name, family, str(device), dtype, given, like)
         job._recipe()
         return job
 
     def _recipe(self, frames: sampling.Sampling | None = None) -> Recipe:
         tiles, tokens, least, most = map(self.options.get, _SHARED)
+        family = self.family.matching(self.kept)
         return Recipe.checked(
-            self.family, self.dtype, tiles, tokens, frames, min_pixels=least, max_pixels=most
+            family, self.dtype, tiles, tokens, frames, min_pixels=least, max_pixels=most
         )
 
     def unused(self, kind: str) -> list[str]:
@@ -97,14 +100,37 @@ class Job:
         if kind in DOCUMENTS:
             pages = options.get("pages", ALL)
             options["pages"] = str(pages) if isinstance(pages, Ranges) else pages
-        like = installed_pillow() if self.family.like == "pillow" else self.family.like
         return {
             "model": self.model,
-            "settings": settings_key(self.family),
-            "like": like,
+            "settings": self._settings(self.kept or self.family.like),
+            "like": self.kept or self._own_arithmetic,
             "dtype": dtype_name(self.dtype),
             **options,
         }
+
+    def would_make(self, description: Any, kind: str) -> bool:
+        """A version of Pillow has two digests: one if it was named, and one if it was installed."""
+        own = self.description(kind)
+        names = own["like"], own["like"].partition("-")[0]
+        return any(description == own | {"settings": self._settings(it)} for it in names)
+
+    def keeping(self, description: Any) -> Job:
+        """With the arithmetic of an earlier result, unless the user has named another. "pillow"
+        names no version, and so keeps any of them."""
+        made = description.get("like") if isinstance(description, dict) else None
+        if made not in LIKES or self.like not in (None, "pillow"):
+            return self
+        are_both_pillow = made.startswith("pillow") and self.family.like.startswith("pillow")
+        if are_both_pillow or (self.like is None and description.get("model") == self.model):
+            return replace(self, kept=None if made == self._own_arithmetic else made)
+        return self
+
+    @property
+    def _own_arithmetic(self) -> str:
+        return installed_pillow() if self.family.like == "pillow" else self.family.like
+
+    def _settings(self, like: str) -> str:
+        return settings_key(replace(self.family, like=like))  # type: ignore[type-var]
 
     def plan(self, source: Source, kind: str | None = None) -> Planned:
         kind, options = kind or kind_of(source), self.options
@@ -124,4 +150,10 @@ class Job:
     def batch(self, source: Source, kind: str) -> Batch:
         from pyvlpre.batch import Batch, contents_of
 
+        if self.kept and isinstance(self.family, Delegated):
+            raise source.error(
+                f"the folder was made like {self.kept}, but this checkpoint's processor now "
+                f"computes like {self._own_arithmetic}; go back to the earlier options and "
+                f"versions, or pass --like {self._own_arithmetic} to make every result again"
+            )
         return Batch(**contents_of(self.run(self.plan(source, kind))))

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from pyvlpre.datasets import storage
-from pyvlpre.datasets.folder import convert
+from pyvlpre.datasets.folder import convert, resuming
 from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import FIRST_PAGE_NOTICES, kind_of
 from pyvlpre.errors import MediaError
@@ -48,8 +48,9 @@ class Preprocess:
         output: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        self._job = Job.checked(model, device, dtype, like, **options)
+        job = Job.checked(model, device, dtype, like, **options)
         self._folder = None if output is None else Path(output).absolute()
+        self._job = resuming(job, self._folder) if self._folder else job
         self._limits = limits.current()
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:

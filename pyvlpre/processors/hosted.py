@@ -102,6 +102,9 @@ class Hosted(Delegated):
     def max_tiles(self) -> int | None:
         return self.detail if detail.has_tiles(self.part) else None
 
+    def matching(self, like: str | None) -> "Hosted":
+        return self  # its class was chosen when it was loaded
+
     def with_detail(self, detail: int) -> "Hosted":
         return replace(self, limit=detail)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pyvlpre.families.config import Checkpoint, ConfigError
+from pyvlpre.plan.resampling import installed_pillow
 from pyvlpre.processors.calls import is_on_torch
 from pyvlpre.processors.hosted import Hosted, Model
 from pyvlpre.processors.merging import is_version_4
@@ -26,6 +27,7 @@ def load_hosted(
     trust_remote_code: bool,
 ) -> Hosted:
     """`reason` tells why no preset serves."""
+    like = "pillow" if like == installed_pillow() else like
     if like not in (None, "pillow", "torchvision"):
         raise ValueError(f"like must be 'pillow' or 'torchvision' for this model, not {like!r}")
     options = {"trust_remote_code": bool(trust_remote_code)}

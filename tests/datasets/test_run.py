@@ -86,7 +86,7 @@ def test_only_what_changed_is_made_again(media):
     assert statuses(*files, "--frames", 3) == ["written", "unchanged"]
     (media / "photo.png").write_text("no longer a picture")
     assert statuses(*files, "--frames", 3, "--max-tokens", 1, status=1) == ["failed", "failed"]
-    assert (video.exists(), image.exists()) == (True, False)
+    assert [it["earlier"]["output"] for it in manifest("out")] == [video.name, image.name]
 
 
 def test_a_changed_config_is_noticed(media):
@@ -152,12 +152,13 @@ def test_a_parent_folder_behind_a_link(media):
     assert gather(["link/all.txt"]) == [str(media.resolve() / "real/photo.png")]
 
 
-def test_an_emptied_input_loses_its_result_and_a_missing_one_keeps_it(media):
+def test_an_emptied_input_and_a_missing_one_keep_their_results(media):
     statuses("clip.mp4", "photo.png", "--frames", 1)
     Path("clip.mp4").unlink()
     Path("photo.png").write_bytes(b"")
     assert statuses("clip.mp4", "photo.png", "--frames", 1, status=1) == ["failed"] * 2
-    assert [it.name[:8] for it in media.glob("out/*.safetensors")] == ["clip.mp4"]
+    for entry, tokens in zip(manifest("out"), (256, 1792), strict=True):
+        assert load_batch(media / "out" / entry["earlier"]["output"]).num_tokens == tokens
 
 
 def test_an_unreadable_folder_or_list_is_one_failure(media, monkeypatch):

@@ -1,0 +1,108 @@
+"""A later run never loses a result, and never changes the arithmetic unasked."""
+
+import os
+import shutil
+from pathlib import Path
+
+import PIL
+import pytest
+import torch
+import transformers
+
+from pyvlpre import Preprocessor, load_batch
+from pyvlpre.datasets import storage
+from pyvlpre.datasets.job import Job
+from pyvlpre.families import base
+from pyvlpre.integrations.ray import Preprocess
+from pyvlpre.pipeline import recipe
+from tests.cli import invoke
+from tests.datasets.test_run import manifest, statuses
+from tests.support.helpers import assert_same, noise_image
+
+
+def stored():
+    return [load_batch(Path("out", it["output"])).pixel_values for it in manifest("out")]
+
+
+def like(arithmetic, model="internvl2"):
+    return Preprocessor(model, like=arithmetic).images("a.png").pixel_values
+
+
+@pytest.fixture
+def upgrade(media, monkeypatch):
+    """Pillow 12.1 is installed until this is called."""
+    for name in ("a.png", "b.png"):
+        noise_image(500, 1100).save(name)
+    assert not torch.equal(like("pillow-12.1"), like("pillow-13"))
+    monkeypatch.setattr(PIL, "__version__", "12.1.0")
+
+    def forget():  # a plan for "pillow" is cached for the life of a process
+        recipe._plan_images.cache_clear()
+        base.plan_image.cache_clear()
+
+    def upgraded():
+        monkeypatch.setattr(PIL, "__version__", "13.0.0")
+        forget()
+
+    forget()
+    yield upgraded
+    forget()
+
+
+def test_a_result_stays_until_its_replacement_exists(media, monkeypatch):
+    statuses("photo.png")
+    result = Path("out", manifest("out")[0]["output"])
+    before, seen, batch = result.read_bytes(), [], Job.batch
+    os.utime("photo.png", (1, 1))
+    assert statuses("photo.png", "--max-tokens", 1, status=1) == ["failed"]
+    monkeypatch.setattr(Job, "batch", lambda *it: seen.append(result.read_bytes()) or batch(*it))
+    assert statuses("photo.png") == ["written"]
+    assert seen == [before] != [result.read_bytes()]
+
+
+@pytest.mark.parametrize("options", [(), ("--like", "pillow")])
+def test_a_folder_keeps_its_pillow(upgrade, options):
+    statuses("a.png", *options)
+    upgrade()
+    assert statuses("a.png", "b.png", *options) == ["unchanged", "written"]
+    os.utime("a.png", (1, 1))
+    assert statuses("a.png", "b.png", *options) == ["written", "unchanged"]
+    assert statuses("a.png", "b.png", "--like", "pillow-12.1") == ["unchanged"] * 2
+    for pixels in stored():
+        assert_same(pixels, like("pillow-12.1"))
+    assert statuses("a.png", "b.png", "--like", "pillow-13") == ["written"] * 2
+    assert statuses("a.png", "b.png", *options) == ["unchanged"] * 2
+    for pixels in stored():
+        assert_same(pixels, like("pillow-13"))
+
+
+def test_each_result_keeps_its_own_arithmetic_unless_the_model_changes(upgrade):
+    statuses("a.png")
+    statuses("b.png", "--like", "torchvision")
+    upgrade()
+    assert statuses("a.png", "b.png") == ["unchanged"] * 2
+    assert statuses("a.png", "b.png", "--model", "qwen2-vl") == ["written"] * 2
+    for pixels in stored():
+        assert_same(pixels, like("torchvision", "qwen2-vl"))
+
+
+@pytest.mark.slow
+def test_rays_step_keeps_it_too(upgrade):
+    statuses("a.png")
+    upgrade()
+    rows = Preprocess("internvl2", output="out")({"path": ["a.png", "b.png"]})
+    assert list(rows["status"]) == ["unchanged", "written"]
+    assert storage.read_record(Path("out", rows["output"][1]))["options"]["like"] == "pillow-12.1"
+
+
+@pytest.mark.slow
+def test_a_processor_that_cannot_keep_it_says_so(upgrade):
+    transformers.CLIPImageProcessor().save_pretrained("clip")
+    options = "--model", "clip", "--like", "pillow"
+    statuses("a.png", *options)
+    upgrade()
+    shutil.copy("a.png", "c.png")
+    result = invoke("run", "a.png", "c.png", "-o", "out", *options, status=1)
+    assert [it["status"] for it in manifest("out")] == ["unchanged", "failed"]
+    assert "made like pillow-12.1" in result.stderr
+    assert statuses("a.png", "c.png", *options[:3], "pillow-13") == ["written"] * 2
