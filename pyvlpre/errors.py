@@ -1,12 +1,18 @@
 """The exceptions, and the checks of options that raise the ordinary ones."""
 
 import contextlib
+import inspect
+import itertools
 import math
 import numbers
 import os
+import traceback
+import warnings
 from collections.abc import Collection, Iterator
 
 from PIL import UnidentifiedImageError
+
+_LIBRARIES = ("pyvlpre.", "transformers.", "torch._dynamo.")
 
 
 class MediaError(ValueError):
@@ -36,6 +42,10 @@ class DamageError(MediaError):
         name, where_and_why = self.args
         return f"{name}: the video is damaged {where_and_why}; on_damage='skip' reads the rest"
 
+    def without_advice(self) -> MediaError:
+        """For callers that have no such option."""
+        return MediaError("{}: the video is damaged {}".format(*self.args))
+
 
 class UnreadableError(MediaError, OSError):
     """Caught by handlers written for either base class, as are those below."""
@@ -55,6 +65,14 @@ class MissingFileError(UnreadableError, FileNotFoundError):
 
 class FrameIndexError(MediaError, IndexError):
     pass
+
+
+def warn_of_fallback(message: str) -> None:
+    """At the line of the user's that made the call."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    homes = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    inner = itertools.takewhile(lambda it: it.startswith(_LIBRARIES), homes)
+    warnings.warn(f"pyvlpre {message}", FallbackWarning, stacklevel=1 + len(list(inner)))
 
 
 @contextlib.contextmanager

@@ -41,3 +41,16 @@ print(pyvlpre._cpu.__file__, len(batch.pixel_values), "transformers" in sys.modu
     file, tiles, imported_transformers = python("-c", job).rsplit(maxsplit=2)
     assert file.startswith(str(tmp_path))
     assert (tiles, imported_transformers) == ("18", "False")
+
+
+@pytest.mark.slow
+def test_the_gpu_checks_tests_are_found_with_only_the_packages_that_it_names():
+    absent = (
+        "anyio cv2 decord dill lmdeploy matplotlib nvidia.dali openai pillow_heif pypdfium2 "
+        "qwen_vl_utils ray torchcodec vllm"
+    )
+    code = f"""if True:
+        import sys, pytest
+        sys.modules.update(dict.fromkeys({absent.split()}))
+        sys.exit(pytest.main(["-q", "--backend=emulated", "--offline", "--collect-only"]))"""
+    assert "test_cuda.py" in run_python("-c", code)

@@ -20,9 +20,26 @@ def check_device(device: str | torch.device) -> torch.device:
     return parsed
 
 
+def check_drop_in_device(device: str | torch.device) -> torch.device:
+    """It need not have our kernels; see `nearest_backend`."""
+    try:
+        return check_device(device)
+    except cuda.NoKernelsError:
+        return torch.device(device)
+
+
 def backend_for(device: str | torch.device) -> Backend:
     """For one call. A CUDA device without an index is the current one."""
     if device in (CpuBackend.device, "cpu"):
         return CpuBackend()
     checked = check_device(device)
     return cuda.open_backend(checked) if checked.type == "cuda" else CpuBackend()
+
+
+def nearest_backend(device: str | torch.device) -> tuple[Backend, str]:
+    """For a drop-in, which must serve wherever the stock code does. If the GPU is there but our
+    kernels for it are not, this gives the CPU's back end and the reason."""
+    try:
+        return backend_for(device), ""
+    except cuda.NoKernelsError as error:
+        return CpuBackend(), str(error)

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -26,11 +27,14 @@ def _program(plan: Plan, dtype: torch.dtype) -> tuple[_cpu.Program, int]:
     return _cpu.Program(plan, str(dtype)), sum(map(math.prod, sizes))
 
 
-def _on_host(pixels: Pixels) -> Pixels:
+def _on_host(pixels: Pixels, copies: dict[int, Any]) -> Pixels:
+    """`copies` has the tensors that have been downloaded, since a stack's pictures share one."""
     if not isinstance(pixels.planes[0].memory, torch.Tensor):
         return pixels
-    tensors = {id(plane.memory): plane.memory for plane in pixels.planes}
-    return pixels.moved({key: tensor.cpu().numpy() for key, tensor in tensors.items()})
+    for plane in pixels.planes:
+        if id(plane.memory) not in copies:
+            copies[id(plane.memory)] = plane.memory.cpu().numpy()
+    return pixels.moved(copies)
 
 
 class CpuBackend:
@@ -47,10 +51,10 @@ class CpuBackend:
 
     def run(self, work: Work, tensors: Sequence[torch.Tensor]) -> None:
         dtype, threads = tensors[0].dtype, num_threads()
-        items, effort = [], 0
+        items, effort, copies = [], 0, dict[int, Any]()
         for number, (plan, pixels, offsets) in enumerate(work, 1):
             program, cost = _program(plan, dtype)
-            items.append((program, _on_host(pixels), offsets))
+            items.append((program, _on_host(pixels, copies), offsets))
             effort += cost
             if effort > threads * _PIXELS_BETWEEN_SIGNALS or number == len(work):
                 _cpu.run(items, tensors, self.kernels, threads)

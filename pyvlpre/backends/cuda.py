@@ -27,12 +27,16 @@ _uploads = collections.defaultdict[torch.device, collections.deque[Any]](collect
 _uploads_lock = threading.Lock()
 
 
+class NoKernelsError(RuntimeError):
+    """The GPU is there, but pyvlpre cannot compute on it."""
+
+
 @functools.cache
 def _extension() -> Any:
     try:
         return importlib.import_module("pyvlpre._cuda")
     except ImportError as error:
-        raise RuntimeError(
+        raise NoKernelsError(
             "device='cuda' needs pyvlpre's CUDA extension, which was not built. Install the CUDA "
             f"toolkit (nvcc), then reinstall pyvlpre with PYVLPRE_CUDA=1. ({error})"
         ) from error
@@ -50,7 +54,7 @@ def open_backend(device: torch.device) -> "CudaBackend":
     device = _indexed(device)
     if device not in _tested:
         if not agrees_with_cpu(CudaBackend(device)):
-            raise RuntimeError(
+            raise NoKernelsError(
                 f"pyvlpre's kernels give different results on {device} than on the CPU, so they "
                 "are not used. Please report this with the GPU's name and the CUDA version."
             )

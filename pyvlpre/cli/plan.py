@@ -14,6 +14,7 @@ from pyvlpre.datasets.inputs import NOTHING_FOUND, expand
 from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import kind_of
 from pyvlpre.errors import MediaError
+from pyvlpre.media.urls import public_name
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.pipeline.documents import Pages, plan_pages, resized_size
 from pyvlpre.pipeline.outcomes import outcome
@@ -35,7 +36,7 @@ def plan(job: Job, inputs: tuple[str, ...], as_json: bool) -> None:
         found = outcome(functools.partial(_report, job, file, told), file)
         if isinstance(found, MediaError):
             click.echo(f"Error: {found}", err=True)
-            reports.append({"file": file, "error": str(found)})
+            reports.append({"file": public_name(file), "error": str(found)})
             continue
         reports.append(found[0])
         if not as_json:

@@ -10,6 +10,7 @@ from pathlib import Path
 from pyvlpre.datasets.kinds import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from pyvlpre.media.document import pdf
 from pyvlpre.media.source import advice_for, local_path, path_source
+from pyvlpre.media.urls import public_name
 
 _LIST_SUFFIXES = (".txt", ".lst", ".list")
 _MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".pdf"}
@@ -19,7 +20,7 @@ NOTHING_FOUND = "the inputs hold no images or videos, and no documents"
 def absolute(path: str) -> str:
     """Links keep their own names, except before a "..", which leaves the folder they lead to."""
     if advice_for(path) and not os.path.lexists(path):  # a URL, say, which the error will quote
-        return path
+        return public_name(path)
     whole = Path(path).absolute()
     above = next((it for it in (whole, *whole.parents) if it.name == ".."), None)
     return str(Path(os.path.realpath(above), whole.relative_to(above)) if above else whole)

@@ -7,7 +7,9 @@ from typing import Any
 
 
 def check(engine: str, fitting: str, needed: Mapping[str, str]) -> None:
-    """`needed` gives, for each "module:name", the parameters that it must have."""
+    """`needed` gives, for each "module:name", the parameters that it must have. One that ends in
+    "?" may be missing. If the list ends in ".", a hook replaces the function, and so must know of
+    every parameter: there may be no others."""
     try:
         installed = importlib.import_module(engine)
     except ImportError as error:
@@ -15,14 +17,25 @@ def check(engine: str, fitting: str, needed: Mapping[str, str]) -> None:
             f"this needs {engine}: install pyvlpre's {engine} extra ({error})"
         ) from error
     for place, parameters in needed.items():
-        if not _has(engine, place, parameters):
+        if fault := _fault(engine, place, parameters.split()):
             raise RuntimeError(
-                f"pyvlpre's hooks fit {engine} {fitting}, but not {installed.__version__}: it "
-                f"has no {place.replace(':', '.')}({', '.join(parameters.split())})"
+                f"pyvlpre's hooks fit {engine} {fitting}, but not {installed.__version__}: {fault}"
             )
 
 
-def _has(engine: str, place: str, parameters: str) -> bool:
+def _fault(engine: str, place: str, parameters: list[str]) -> str | None:
+    name, found = place.replace(":", "."), _found(engine, place)
+    present = list(inspect.signature(found).parameters) if found else []
+    required = [it for it in parameters if it.isidentifier()]
+    if not found or not set(required) <= set(present):
+        return f"it has no {name}({', '.join(required)})"
+    known = {"self", "cls", *(it.removesuffix("?") for it in parameters)}
+    if "." in parameters and (new := [it for it in present if it not in known]):
+        return f"{name} has a new parameter, {new[0]}"
+    return None
+
+
+def _found(engine: str, place: str) -> Any:
     module, _, path = place.partition(":")
     try:
         found: Any = importlib.import_module(module)
@@ -31,7 +44,7 @@ def _has(engine: str, place: str, parameters: str) -> bool:
     except ModuleNotFoundError as error:
         if not (error.name or "").startswith(engine):
             raise  # one of its own dependencies is missing
-        return False
+        return None
     except AttributeError:
-        return False
-    return set(parameters.split()) <= inspect.signature(found).parameters.keys()
+        return None
+    return found

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyvlpre.backends import backend_for, check_device
+from pyvlpre.backends import check_drop_in_device, nearest_backend
 from pyvlpre.backends.tensors import copy, fill
+from pyvlpre.errors import warn_of_fallback
 from pyvlpre.families import PRESETS, deepseek_vl
 from pyvlpre.families.checkpoints import open_checkpoint
 from pyvlpre.families.config import Config
@@ -93,7 +94,7 @@ class VLChatProcessor:
         family = PRESETS.get(model) if isinstance(model, str) else model
         if not isinstance(family, deepseek_vl.DeepSeekVL):
             raise ValueError(f"model must be 'deepseek-vl-1.3b' or 'deepseek-vl-7b', not {model!r}")
-        self._family, self._device = family, check_device(device)
+        self._family, self._device = family, check_drop_in_device(device)
         if image_tag not in tokenizer.get_vocab():
             tokenizer.add_tokens([image_tag], special_tokens=True)
         self.tokenizer = tokenizer
@@ -224,8 +225,9 @@ class VLChatProcessor:
         return torch.from_numpy(ids.repeat(repeats))
 
     def _zeros(self, counts: Sequence[int]) -> torch.Tensor:
-        side, backend = self._family.views[0].side, backend_for(self._device)
-        return fill(backend.empty((len(counts), max(1, *counts), 3, side, side), torch.float32), 0)
+        side, backend = self._family.views[0].side, nearest_backend(self._device)[0]
+        shape = len(counts), max(1, *counts), 3, side, side
+        return fill(backend.empty(shape, torch.float32), 0).to(self._device)
 
     def _pixels(self, groups: Sequence[Sequence[ImageLike]]) -> torch.Tensor:
         """[samples, most images, 3, side, side]"""
@@ -234,7 +236,10 @@ class VLChatProcessor:
         pictures = open_images([image for group in groups for image in group], style=AS_STORED)
         planned = Recipe(self._family).plan(pictures)
         planned = planned._replace(plan=collate(planned.plan.items, counts))
-        return run(planned, backend_for(self._device)).tensors[0]
+        backend, obstacle = nearest_backend(self._device)
+        if obstacle:
+            warn_of_fallback(f"computes on the CPU: {obstacle}")
+        return run(planned, backend).tensors[0].to(self._device)
 
     def _batch(self, ones: Sequence[Any], pixels: torch.Tensor) -> _Batched:
         """With numpy; see Note [torch's threads]."""

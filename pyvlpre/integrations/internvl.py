@@ -11,10 +11,12 @@ from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.errors import positive_int
 from pyvlpre.families.base import Clip
 from pyvlpre.families.internvl import InternVL
+from pyvlpre.integrations._default_dtype import as_torchvision, element_for_torchvision
 from pyvlpre.media.image.pictures import AS_STORED, ImageLike, open_image
-from pyvlpre.media.source import SourceLike
+from pyvlpre.media.source import SourceLike, as_source
+from pyvlpre.media.video.drop_in import open_as_stock
 from pyvlpre.media.video.index import VideoIndex
-from pyvlpre.media.video.reading import open_video
+from pyvlpre.media.video.stock import Decord
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
@@ -31,8 +33,9 @@ def _model(input_size: int, max_num: int) -> InternVL:
 
 def load_image(image_file: ImageLike, input_size: int = 448, max_num: int = 12) -> torch.Tensor:
     """Returns the tiles, [tiles, 3, input_size, input_size]."""
-    recipe = Recipe(_model(input_size, max_num))
-    return run(recipe.plan([open_image(image_file, style=AS_STORED)]), CpuBackend()).tensors[0]
+    recipe = Recipe(_model(input_size, max_num), element_for_torchvision())
+    planned = recipe.plan([open_image(image_file, style=AS_STORED)])
+    return as_torchvision(run(planned, CpuBackend()).tensors[0])
 
 
 def load_video(
@@ -49,10 +52,11 @@ def load_video(
     start, end = (bound[0], bound[1]) if bound else (-100000, 100000)
 
     def pick(index: VideoIndex) -> list[int]:
-        fps = index.stated_fps or index.fps
+        fps = index.stock.reader.header.fps if index.stock else index.stated_fps or index.fps
         first, last = max(0, round(start * fps)), min(round(end * fps), index.num_frames - 1)
         return model.sample(Clip(first, last, fps), count)
 
-    recipe = Recipe(model, sampling=Sampling(pick=pick))
-    result = run(recipe.plan(open_video(video_path, as_shown=False)), CpuBackend())
-    return result.tensors[0], list(result.planned.plan.num_tiles)
+    recipe = Recipe(model, element_for_torchvision(), sampling=Sampling(pick=pick))
+    source = as_source(video_path, "the video")
+    result = run(recipe.plan(open_as_stock(source, [Decord(source)])), CpuBackend())
+    return as_torchvision(result.tensors[0]), list(result.planned.plan.num_tiles)

@@ -17,6 +17,7 @@ from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import FIRST_PAGE_NOTICES, kind_of
 from pyvlpre.errors import MediaError
 from pyvlpre.media.source import Source, path_source
+from pyvlpre.media.urls import public_name
 from pyvlpre.pipeline.outcomes import outcome
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.threads import set_num_threads
@@ -58,7 +59,8 @@ class Preprocess:
         if self._folder is None and "bytes" in batch:
             names = batch.get("path", [f"row {n}" for n in range(len(batch["bytes"]))])
             pairs = zip(names, batch["bytes"], strict=True)
-            rows = [self._in_memory(Source(str(name), bytes(data or b""))) for name, data in pairs]
+            sources = (Source(public_name(str(name)), bytes(data or b"")) for name, data in pairs)
+            rows = [self._in_memory(it) for it in sources]
         elif "path" not in batch:
             raise ValueError(f"the rows need a 'path' column; they have {', '.join(batch)}")
         elif self._folder is None:

@@ -20,6 +20,7 @@ from pyvlpre.errors import (
     UnknownImageError,
     UnreadableError,
 )
+from pyvlpre.media.urls import public_name, without_secrets
 from pyvlpre.runtime import cancellation
 
 SourceLike = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Mapping[str, Any]
@@ -104,7 +105,8 @@ def as_source(value: Any, label: str) -> Source:
 
 
 def path_source(path: str) -> Source:
-    shown = path if len(path) <= 500 else f"{path[:60]}..."
+    shown = public_name(path)
+    shown = shown if len(shown) <= 500 else f"{shown[:60]}..."
     return Source(shown if shown.isprintable() and shown else repr(shown), path)
 
 
@@ -121,7 +123,7 @@ def _from_record(record: Mapping[str, Any], label: str) -> Source:
     """As Hugging Face's datasets store a file. With the bytes, the path is only a name."""
     data, path = record.get("bytes"), record.get("path")
     if isinstance(data, bytes | bytearray | memoryview):
-        return as_source(data, str(path or label))
+        return as_source(data, public_name(str(path or label)))
     if data is None and isinstance(path, str | os.PathLike):
         return as_source(path, label)
     raise SourceTypeError(f"{label}: a dictionary must have a file's 'bytes' or its 'path'")
@@ -145,7 +147,7 @@ def _from_file(file: Any, label: str) -> Source:
     """The whole content, as Pillow reads it. A seekable file keeps its position."""
     name, position = f"{label} (file object)", None
     with contextlib.suppress(Exception):  # a stream, such as a member of a tar, may raise anything
-        name = file.name if isinstance(file.name, str) else name
+        name = public_name(file.name) if isinstance(file.name, str) else name
     with contextlib.suppress(Exception):
         if not hasattr(file, "seekable") or file.seekable():
             before = file.tell()
@@ -156,7 +158,7 @@ def _from_file(file: Any, label: str) -> Source:
         if position is not None:
             file.seek(position)
     except Exception as error:
-        raise UnreadableError(f"{name}: {error}") from error
+        raise UnreadableError(f"{name}: {without_secrets(error)}") from None
     if not isinstance(data, bytes | bytearray | memoryview):
         raise SourceTypeError(f"{name}: the file must be opened in binary mode")
     return Source(name, bytes(data))

@@ -77,7 +77,7 @@ def run(
         return Result(planned, tensors, backend, ran)
     except Misprediction:
         assert isinstance(media, VideoIndex)
-        if media.geometry.only_plain:
+        if media.request.only_known:
             raise Unsupported("its timestamps proved wrong") from None
     logger.debug("%s: decoding from the start, since its timestamps proved wrong", name)
     return run(recipe.plan(scan_index(media.request)), backend, decoder, out, apart)

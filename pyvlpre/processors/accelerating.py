@@ -2,23 +2,21 @@
 
 import copy
 import functools
-import itertools
-import traceback
-import warnings
+import types
 from collections.abc import Callable
-from inspect import currentframe
 from typing import Any, TypeVar
 
 import torch
 
-from pyvlpre.backends import check_device
-from pyvlpre.errors import FallbackWarning, MediaError, Unsupported
+from pyvlpre.backends import check_drop_in_device
+from pyvlpre.errors import FallbackWarning, MediaError, Unsupported, warn_of_fallback
 from pyvlpre.processors import calls, hooks, presets, twins
 from pyvlpre.runtime import logger
 
 T = TypeVar("T")
 
 _PARTS = {"ImageProcessingMixin", "VideoProcessorMixin"}
+_OWN_CHAT = "_pyvlpre_apply_chat_template"  # one that the user has set on the instance
 
 
 def accelerate(
@@ -34,11 +32,13 @@ def accelerate(
             values are those of the processor on the CPU, on every device.
         strict: Raises the `FallbackWarning` instead.
     """
-    name = None if device is None else str(check_device(device))
+    name = None if device is None else str(check_drop_in_device(device))
 
     def accelerated(part: Any) -> Any:
         original = vars(type(part)).get("_pyvlpre_original", type(part))
-        return _restore(original, name, copy.deepcopy(vars(part)), bool(strict))
+        result = _restore(original, name, {}, bool(strict))
+        vars(result).update(_copied_attributes(part, result))
+        return result
 
     if _is(processor, _PARTS):
         return accelerated(processor)
@@ -48,10 +48,30 @@ def accelerate(
             f"cannot accelerate {type(processor).__name__}. Pass one of transformers' image or "
             "video processors, or a processor that holds them"
         )
-    vars(result := copy.copy(processor)).update(parts)
+    state = _without_hooks(held) | parts
     if "video_processor" in parts and hasattr(processor, "apply_chat_template"):
-        return _chatting(type(processor), vars(result))
+        if "apply_chat_template" in state:
+            state[_OWN_CHAT] = state.pop("apply_chat_template")
+        result = _chatting(type(processor), state)
+    else:
+        vars(result := copy.copy(processor)).update(state)
+    for key, it in state.items():
+        if isinstance(it, types.MethodType) and it.__self__ is processor:
+            vars(result)[key] = types.MethodType(it.__func__, result)
     return result
+
+
+def _copied_attributes(part: Any, result: Any) -> dict[str, Any]:
+    """What refers to the original comes to refer to the result. What cannot be copied, such as a
+    lock, is shared."""
+    copies, memo = {}, {id(part): result}
+    for key, value in vars(part).items():
+        try:
+            copies[key] = copy.deepcopy(value, trial := dict(memo))
+            memo = trial
+        except Exception:  # each kind of object refuses in its own way
+            copies[key] = value
+    return copies
 
 
 def count_tokens(processor: Any, messages: Any, **options: Any) -> int:
@@ -105,7 +125,7 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
     is what the original would."""
     on_torch = calls.is_on_torch(original)
-    run = (presets.sparing_the_trace if on_torch else presets.caller_for)(original)
+    run = calls.traced if on_torch else presets.caller_for(original)
 
     def entry(stock: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(stock)
@@ -123,10 +143,10 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
                 _report(f"left this call to {original.__name__}: {obstacles[0]}", strict)
             return result
 
-        return call
+        return torch.compiler.disable(call)  # type: ignore[no-untyped-call]
 
     def reduce(self: Any) -> tuple[Any, ...]:
-        return _restore, (original, device, vars(self), *[True] * strict)
+        return _restore, (original, device, {}, strict), _pickled_state(self)
 
     # The hooks go behind the model's own overrides, which must see the inputs as they were given.
     base = next(it for it in original.__mro__ if it.__module__.startswith(hooks.GENERIC))
@@ -166,14 +186,33 @@ def _chatting(cls: Any, state: dict[str, Any]) -> Any:
 
     @functools.wraps(cls.apply_chat_template.__get__(result := object.__new__(cls)))
     def apply_chat_template(conversation: Any, *args: Any, **options: Any) -> Any:
-        return chat.apply_chat_template(result, conversation, *args, **options)
+        return chat.apply_chat_template(_stock_chat, result, conversation, args, options)
 
     def reduce(_: int) -> tuple[Any, ...]:
-        return _chatting, (cls, {key: it for key, it in vars(result).items() if key not in own})
+        state = _pickled_state(result)
+        return _chatting, (cls, {}), _without_hooks(state) if isinstance(state, dict) else state
 
     own = {"apply_chat_template": apply_chat_template, "__reduce_ex__": reduce}
     vars(result).update(state | own)
     return result
+
+
+def _stock_chat(processor: Any, *args: Any, **options: Any) -> Any:
+    if own := vars(processor).get(_OWN_CHAT):
+        return own(*args, **options)
+    return type(processor).apply_chat_template(processor, *args, **options)
+
+
+def _without_hooks(state: dict[str, Any]) -> dict[str, Any]:
+    def is_hook(value: Any) -> bool:
+        return isinstance(value, types.FunctionType) and value.__globals__ is globals()
+
+    return {key: it for key, it in state.items() if not is_hook(it)}
+
+
+def _pickled_state(processor: Any) -> Any:
+    """Apart from the arguments that make the object, so that it may refer to the object."""
+    return processor.__getstate__() if hasattr(processor, "__getstate__") else vars(processor)
 
 
 def _hooked(stock: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -190,8 +229,4 @@ def _report(message: str, strict: bool) -> None:
         return
     if strict:
         raise FallbackWarning(f"pyvlpre {message}")
-    homes = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(currentframe())
-    )
-    inner = itertools.takewhile(lambda it: it.startswith(("pyvlpre.", "transformers.")), homes)
-    warnings.warn(f"pyvlpre {message}", FallbackWarning, stacklevel=1 + len(list(inner)))
+    warn_of_fallback(message)

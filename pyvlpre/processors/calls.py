@@ -3,27 +3,25 @@
 import contextlib
 import contextvars
 import copy
-import enum
 import math
 import threading
 import traceback
 import weakref
 from collections import OrderedDict, UserDict
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 import cachetools
-import numpy as np
 import torch
-from PIL import Image
 
-from pyvlpre.backends import backend_for
+from pyvlpre.backends import nearest_backend
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.traced import Journal, Media, Recording, Sources, run_lowered
+from pyvlpre.processors import randomness
+from pyvlpre.processors.keys import key_of
 from pyvlpre.tracing.arithmetic import is_castable
-from pyvlpre.tracing.lazy import Buffer, Exhausted, Lazy, Trace
+from pyvlpre.tracing.lazy import Buffer, Exhausted, Lazy, Trace, needs_real_tensors
 from pyvlpre.tracing.lowering import Lowered, lower
 from pyvlpre.tracing.pieces import Root, View
 
@@ -45,7 +43,8 @@ is_inside = contextvars.ContextVar("inside", default=False)  # of an accelerated
 
 _LAST_STEP = "the conversion to arrays"  # which is no obstacle, since nothing follows it
 _ON_TORCH = {"TorchvisionBackend", "BaseImageProcessorFast"}
-_PLAIN = frozenset([bool, int, float, str, type(None)])
+_LONG_LOOP = "a loop over so many parts of a picture"
+_COMPILED_CODE = "compiled code that is given the pixels"
 _REMEMBERED = 32  # calls of one processor
 _OPERATIONS = 400  # for each picture; a loop over hundreds of patches runs sooner than it is traced
 
@@ -67,23 +66,35 @@ class _Trace(Trace):
 
 
 class Call(Recording):
+    """Note [Inputs are values]
+    transformers' own code leaves its inputs alone, so they are read when the call has returned.
+    Other code may close or change an input once it has handed it over, and may expect that line to
+    report a broken file. So there each input is decoded and copied where the stock code copies it.
+    """
+
     tracer = _Trace
 
-    def __init__(self, may_restart: bool, scans: bool, is_eager: bool) -> None:
+    def __init__(self, is_stock: bool, scans: bool, eager_for: str) -> None:
         super().__init__(manner.get().counts, manner.get().journal)
+        may_restart = is_stock and not (eager_for or self.without_values)
         self.trace.allowance = 16 if may_restart else math.inf
+        self.trace.is_exposed = not is_stock
+        self.copies_inputs = not (is_stock or self.without_values)
         self.scans = scans  # a video's timestamps have proved wrong
-        self.is_eager = is_eager  # only the loading is native
+        self.eager_for = eager_for  # the reason, if only the loading is native
         self.refusals: list[str] = []  # why some inputs got no stand-in
         self.is_repeatable = True
         self.device: torch.device | None = None  # of the first input
         self.inputs: dict[int, tuple[Any, Root, Callable[[Any], Media]]] = {}
+        self.borrowed: list[Any] = []  # inputs that the code has been given as they are
 
     def stand_in(
         self, value: Any, open: Callable[[Any], Media], meta: torch.Tensor, axes: str
     ) -> Lazy:
         """An object that is given twice is opened once: two threads must not load one image."""
         self.device = self.device or (value.device if isinstance(value, torch.Tensor) else None)
+        if self.copies_inputs:
+            return self.lazy(self.add(open(value)), meta, axes)
         root = self.inputs[id(value)][1] if id(value) in self.inputs else self.add(open(value))
         self.inputs[id(value)] = value, root, open
         return self.lazy(root, meta, axes)
@@ -91,9 +102,9 @@ class Call(Recording):
     def lazy(self, root: Root, meta: torch.Tensor, axes: str) -> Any:
         result = super().lazy(root, meta, axes)
         self.trace.allowance += _OPERATIONS * root.frames
-        if self.is_eager:
-            self.trace.realise([result.buffer], "a loop over so many parts of a picture")
-        return result.unwrapped()
+        if self.eager_for:
+            self.trace.realise([result.buffer], self.eager_for)
+        return result.unwrapped() if type(result) is Lazy else result
 
 
 class _Slot(NamedTuple):
@@ -112,6 +123,7 @@ class _Traced(NamedTuple):
 
 _memories: "weakref.WeakKeyDictionary[Any, cachetools.FIFOCache[Hashable, _Traced]]"
 _memories, _lock = weakref.WeakKeyDictionary(), threading.Lock()
+_with_compiled_code: "weakref.WeakSet[type]" = weakref.WeakSet()  # classes; see needs_real_tensors
 
 
 def traced(
@@ -127,23 +139,36 @@ def traced(
     if (target := asked or device) and torch.device(target).type not in ("cpu", "cuda"):
         raise Unsupported(f"there are no kernels for {torch.device(target).type}")
     leaves: dict[int, Any] = {}
-    key = _key(processor, args, options, leaves)
+    is_own = is_stock(processor)
+    key = is_own and not manner.get().counts and key_of(processor, args, options, leaves)
+    key = key and (key, manner.get().dtype)
     if key and (known := _memories.get(processor, {}).get(key)):  # type: ignore[call-overload]
         listed = list(leaves.values())
         media = Sources(manner.get().journal)
         media.update({root: open(listed[number]) for number, root, open in known.inputs})
-        return _finished(known, media, target, copies=True), []
-    may_restart, scans, is_eager = is_stock(processor) and not manner.get().counts, False, False
+        return _finished(known, media, target, copies=True)
+    scans, eager_for = False, _COMPILED_CODE * (type(processor) in _with_compiled_code)
+    drawn = randomness.state()
     while True:
-        call = Call(may_restart and not is_eager, scans, is_eager)
+        call = Call(is_own, scans, eager_for)
         try:
-            return _first(call, processor, stock, target, args, options, key, leaves)
+            return _first(call, processor, stock, target, args, options, key, leaves, drawn)
         except Exhausted:
-            is_eager = True
+            eager_for = _LONG_LOOP
         except Exception as error:  # transformers wraps errors in its conversion to arrays
-            if scans or Misprediction not in (type(error), type(error.__cause__)):
+            if needs_real_tensors(error) and not eager_for and not _is_used_up(args, options):
+                _with_compiled_code.add(type(processor))
+                eager_for = _COMPILED_CODE
+            elif not scans and Misprediction in (type(error), type(error.__cause__)):
+                scans, key = True, None
+            else:
                 raise
-            scans, key = True, None
+        randomness.rewind(drawn)
+
+
+def _is_used_up(args: Any, options: dict[str, Any]) -> bool:
+    given = (*args, *options.values())
+    return any(isinstance(it, Iterator) and not hasattr(it, "seek") for it in given)
 
 
 def is_on_torch(cls: type) -> bool:
@@ -151,8 +176,9 @@ def is_on_torch(cls: type) -> bool:
 
 
 def is_stock(processor: Any) -> bool:
-    """Other people's code might depend on more than its arguments, or draw random numbers."""
-    return bool(processor._pyvlpre_original.__module__.startswith("transformers.models."))
+    """Other people's code, in a subclass or set on the instance, might do anything."""
+    is_of_transformers = processor._pyvlpre_original.__module__.startswith("transformers.models.")
+    return is_of_transformers and not any(map(callable, vars(processor).values()))
 
 
 def _first(
@@ -164,9 +190,10 @@ def _first(
     options: dict[str, Any],
     key: Hashable,
     leaves: dict[int, Any],
+    drawn: bytes,
 ) -> tuple[Any, list[str]]:
     buffers, dtype = dict[Any, int](), manner.get().dtype
-    with setting(current, call), contextlib.nullcontext() if call.is_eager else call.trace:
+    with setting(current, call), contextlib.nullcontext() if call.eager_for else call.trace:
         result = stock(processor, *args, **options)
 
     def slot(value: Any) -> Any:
@@ -183,7 +210,6 @@ def _first(
     lowered = lower([it.contents for it in buffers])
     buffers.clear()
     obstacles = [f"it has no plan for {it}" for it in call.trace.obstacles if it != _LAST_STEP]
-    obstacles = call.refusals + obstacles
     if kept := call.trace.pending():  # in objects of the code's own; the inputs may change later
         call.trace.realise(kept, _LAST_STEP)
     if lowered.leftovers:
@@ -194,16 +220,20 @@ def _first(
     known = _Traced(result, lowered, inputs, call.device)  # type: ignore[arg-type]
     # An array among the options has values that the key does not hold.
     is_described = call.inputs.keys() == leaves.keys() and len(inputs) == len(call.media)
-    is_native = call.is_repeatable and not (obstacles or call.trace.obstacles)
-    if is_kept := bool(key) and is_described and is_native:
+    is_native = call.is_repeatable and not (call.refusals or obstacles or call.trace.obstacles)
+    if is_kept := bool(key) and is_described and is_native and randomness.state() == drawn:
         with _lock:
             _memories.setdefault(processor, cachetools.FIFOCache(_REMEMBERED))[key] = known
-    return _finished(known, call.media, target, copies=is_kept), obstacles
+    result, more = _finished(known, call.media, target, copies=is_kept)
+    return result, call.refusals + obstacles + more  # decoding may have added a refusal
 
 
-def _finished(known: _Traced, media: Sources, target: Any, copies: bool) -> Any:
-    backend = backend_for("cpu" if manner.get().counts else target or known.device or "cpu")
+def _finished(known: _Traced, media: Sources, target: Any, copies: bool) -> tuple[Any, list[str]]:
+    device = "cpu" if manner.get().counts else target or known.device or "cpu"
+    backend, obstacle = nearest_backend(device)
     tensors = run_lowered(known.lowered, media, backend)
+    if obstacle:
+        tensors = [it.to(device) for it in tensors]
     media.journal.lowered, media.journal.tensors = known.lowered, tensors
 
     def made(value: Any) -> Any:
@@ -212,10 +242,10 @@ def _finished(known: _Traced, media: Sources, target: Any, copies: bool) -> Any:
         if not isinstance(value, torch.Tensor):
             return copy.deepcopy(value) if copies and type(value) is not int else value
         if _travels(value):
-            return value.to(backend.device, copy=copies)
+            return value.to(device if obstacle else backend.device, copy=copies)
         return value.clone() if copies else value
 
-    return _mapped(known.result, made)
+    return _mapped(known.result, made), [obstacle] * bool(obstacle)
 
 
 def _travels(value: Any) -> bool:
@@ -237,36 +267,3 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     if type(value) in (list, tuple):
         return type(value)([_mapped(it, change) for it in value])
     return change(value)
-
-
-def _key(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, Any]) -> Hashable:
-    """None unless the call is known to depend on nothing else."""
-
-    def form(value: Any) -> Any:
-        kind = type(value)
-        if kind in _PLAIN or isinstance(value, enum.Enum):
-            return kind, value
-        if kind in (list, tuple):
-            if _PLAIN.issuperset(kinds := tuple(map(type, value))):
-                return kind, kinds, *value
-            return kind, *map(form, value)
-        if kind is dict or (kind.__name__ == "SizeDict" and is_dataclass(value)):
-            items = value if kind is dict else vars(value)
-            values = [it if type(it) in _PLAIN else form(it) for it in items.values()]
-            return kind, *items, *map(type, items.values()), *values
-        twice = list(leaves).index(id(value)) if id(value) in leaves else None
-        leaves[id(value)] = value
-        if isinstance(value, Image.Image):
-            return value.size, value.mode, "transparency" in value.info, twice
-        if kind is np.ndarray:
-            return value.shape, value.dtype, twice
-        if kind is torch.Tensor:
-            return value.shape, value.dtype, value.stride(), value.device, twice
-        raise Unsupported
-
-    if manner.get().counts or not is_stock(processor):
-        return None
-    try:
-        return form((vars(processor), args, options)), torch.get_default_dtype(), manner.get().dtype
-    except Unsupported:
-        return None

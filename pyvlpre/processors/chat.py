@@ -1,30 +1,35 @@
 """Video parts of a chat message that carry a range, a budget or a way of selecting frames."""
 
+import contextlib
 import copy
 import math
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from pyvlpre.media.video.index import VideoIndex, scan_index
+from pyvlpre.media.video.index import Request, VideoIndex, scan_index
 from pyvlpre.media.video.listed import is_listed
+from pyvlpre.media.video.reading import index_for
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.sampling import OPTIONS, Sampling
 from pyvlpre.pipeline.selection import selected
 from pyvlpre.pipeline.traced import Frames
-from pyvlpre.processors import detail
+from pyvlpre.processors import detail, omni
 from pyvlpre.processors.hosted import Hosted, Model
 from pyvlpre.processors.loading import pixel_ids
 from pyvlpre.processors.stand_ins import Sampled
-from pyvlpre.processors.videos import open_named
+from pyvlpre.processors.videos import source_named
 
 _OWN = ("start", "end", "max_tokens", "select")  # the other options count only beside these
 _SOURCES = ("video", "url", "path")
 _SIZES = ("size", "min_pixels", "max_pixels")
 
 
-def apply_chat_template(processor: Any, conversation: Any, *args: Any, **options: Any) -> Any:
-    stock = type(processor).apply_chat_template
+def apply_chat_template(
+    stock: Callable[..., Any], processor: Any, conversation: Any, args: Any, options: dict[str, Any]
+) -> Any:
     if not (options.get("tokenize") and any(map(_is_ours, _parts(conversation)))):
         return stock(processor, conversation, *args, **options)
     try:
@@ -44,9 +49,12 @@ def _parts(value: Any) -> Iterator[Any]:
             yield from it["content"]
 
 
+def _is_video(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") == "video"
+
+
 def _is_ours(part: Any) -> bool:
-    is_video = isinstance(part, Mapping) and part.get("type") == "video"
-    return is_video and any(part.get(it) is not None for it in _OWN)
+    return _is_video(part) and any(part.get(it) is not None for it in _OWN)
 
 
 def _applied(
@@ -55,6 +63,7 @@ def _applied(
     outer = options | (options.get("processor_kwargs") or {})
     outer |= outer.get("videos_kwargs") or {}
     limits: list[int] = []
+    rates: list[float | None] = []
 
     def replaced(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -62,16 +71,36 @@ def _applied(
         if _is_ours(value):
             planned = _plan(processor, value, outer, scans)
             limits.append(planned.family.detail)
+            rates.append(omni.rate_of(planned))
+            path = Path(sounds, str(len(rates))) if sounds else None
+            name = omni.sound_file(planned, processor, outer, path) if path else "video"
             rest = {key: it for key, it in value.items() if key not in _SOURCES}
-            return rest | {"video": _sampled(planned)}
+            return rest | {"video": _sampled(planned, name)}
+        if _is_video(value):
+            rates.extend(None for it in _SOURCES if it in value)
         has_parts = isinstance(value, Mapping) and isinstance(value.get("content"), list)
         return {**value, "content": replaced(value["content"])} if has_parts else value
 
-    conversation = replaced(conversation)
-    if min(limits) < detail.of(processor.video_processor):  # one setting serves all of the videos
-        processor = copy.copy(processor)
-        vars(processor)["video_processor"] = detail.limited(processor.video_processor, min(limits))
-    return stock(processor, conversation, *args, **options)
+    is_heard = omni.loads_sound(processor, outer)
+    with tempfile.TemporaryDirectory() if is_heard else contextlib.nullcontext() as sounds:
+        conversation = replaced(conversation)
+        if rate := omni.shared_rate(processor, outer, rates):
+            options = _with_rate(options, rate)
+        if min(limits) < detail.of(videos := processor.video_processor):  # one serves them all
+            processor = copy.copy(processor)
+            vars(processor)["video_processor"] = detail.limited(videos, min(limits))
+        result = stock(processor, conversation, *args, **options)
+    omni.correct_intervals(result, processor, rates)
+    return result
+
+
+def _with_rate(options: Mapping[str, Any], fps: float) -> dict[str, Any]:
+    """In the innermost group of options that the call has."""
+    for group in ("processor_kwargs", "videos_kwargs"):
+        if options.get(group):
+            rest = {key: it for key, it in options.items() if key != "fps"}
+            return rest | {group: _with_rate(options[group], fps)}
+    return {**options, "fps": fps}
 
 
 def _plan(processor: Any, part: Mapping[str, Any], outer: dict[str, Any], scans: bool) -> Planned:
@@ -90,7 +119,7 @@ def _plan(processor: Any, part: Mapping[str, Any], outer: dict[str, Any], scans:
     recipe = Recipe.checked(_family(processor), "float32", None, part.get("max_tokens"), sampling)
     if is_listed(names[0]):
         return selected(recipe.plan_listed(names[0], None))
-    index = open_named(names[0])
+    index = index_for(Request(source_named(names[0]), as_shown=False))
     return selected(recipe.plan(scan_index(index.request) if scans else index))
 
 
@@ -103,7 +132,7 @@ def _family(processor: Any) -> Hosted:
     )
 
 
-def _sampled(planned: Planned) -> Sampled:
+def _sampled(planned: Planned, name: str) -> Sampled:
     """Processors take a frame's time from its number over the rate, and the rate of the samples
     from their share of all frames. So these are the numbers that give the true values."""
     from transformers.video_utils import VideoMetadata
@@ -121,4 +150,4 @@ def _sampled(planned: Planned) -> Sampled:
         video_backend="pyav",
         frames_indices=[n if math.isclose(n, it, abs_tol=0.05) else it for n, it in pairs],
     )
-    return Sampled.of(Frames(index, frames), metadata)
+    return Sampled.of(Frames(index, frames), metadata, name)

@@ -38,7 +38,7 @@ def of(processor: Any) -> int:
 
 def limited(processor: Any, detail: int | None) -> Any:
     """Returns a copy."""
-    result = copy.deepcopy(processor)
+    result = copy.copy(processor)
     if detail is None or detail == of(processor):
         return result
     if name := _tiles(processor):

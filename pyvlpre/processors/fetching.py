@@ -1,6 +1,7 @@
 """Image files that a processor is given by name. transformers' own loader decides what they are."""
 
 import functools
+import io
 import os
 import tempfile
 from collections.abc import Callable
@@ -8,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+from PIL import Image
 
-from pyvlpre.errors import MediaError
-from pyvlpre.media.image import internals
+from pyvlpre.errors import LimitError, MediaError
+from pyvlpre.media.download import is_url
+from pyvlpre.media.image import formats, internals, pillow
 from pyvlpre.media.image.pictures import AS_STORED, open_image, plain_rgb
-from pyvlpre.media.source import path_source
+from pyvlpre.media.source import Source, as_source, path_source
 from pyvlpre.processors.calls import is_on_torch, is_stock, manner
 from pyvlpre.runtime.workers import in_parallel
 
@@ -21,7 +23,6 @@ Stock = functools.partial[Any]  # the method that a hook stands in front of
 
 _PROBE = Image.fromarray(np.random.default_rng(0).integers(256, size=(7, 5, 3), dtype=np.uint8))
 _agreeing: dict[Callable[..., Any], bool] = {}
-_turning: dict[Callable[..., Any], bool] = {}
 
 
 def fetch_images(stock: Stock, images: Any) -> Any:
@@ -49,7 +50,22 @@ def _loaded(stock: Stock, name: str) -> Any:
     if stock.func not in _agreeing:
         _agreeing[stock.func] = all(_agrees(stock, it) for it in (".jpg", ".png"))
     ours = _tensor(name) if _agreeing[stock.func] else None
+    if ours is None:
+        _check_size(name)
     return stock(name) if ours is None else ours
+
+
+def _check_size(name: str) -> None:
+    """Before the stock loader decodes it. Any other fault is for that to report."""
+    try:
+        is_text = not (is_url(name) or name.startswith("data:") or os.path.isfile(name))  # noqa: PTH113
+        source = as_source(f"data:;base64,{name}" if is_text else name, "the image")
+        with source.open() as file, pillow.reporting(source.name):
+            formats.open_header(file, source)
+    except LimitError:
+        raise
+    except MediaError:
+        pass
 
 
 def _tensor(name: str) -> torch.Tensor | None:
@@ -82,22 +98,27 @@ def _unread(stock: Stock, name: str) -> Any:
 
     try:
         shown, stored = open_image(name), open_image(name, style=AS_STORED)
+    except LimitError:
+        raise
     except MediaError:  # a URL, say
         return stock(name)
-    is_turned = shown.size != stored.size
-    if is_turned and not shown.jpeg:
+    if not stored.jpeg and shown.size != stored.size:
         return stock(name)
-    size = (shown if is_turned and _turns_photos(stock) else stored).size
+    is_turned = stored.jpeg and _turns(stock, stored.jpeg[0])
+    size = (stored.size[1], stored.size[0]) if is_turned else stored.size
     return internals.Deferred(size, load)
 
 
-def _turns_photos(stock: Stock) -> bool:
-    """Some versions' loaders follow a JPEG's orientation, and some do not."""
-    if stock.func not in _turning:
-        (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
-        with tempfile.NamedTemporaryFile(suffix=".jpg") as file:
-            _PROBE.copy().save(file.name, exif=exif)
-            it = stock(file.name)
-            width = it.width if isinstance(it, Image.Image) else it.shape[-1]
-        _turning[stock.func] = width != _PROBE.width
-    return _turning[stock.func]
+def _turns(stock: Stock, jpeg: Source) -> bool:
+    """Loaders differ in where they look for an orientation. So this one is given a tiny picture
+    with the file's own EXIF and XMP."""
+    with jpeg.open() as file, pillow.reporting(jpeg.name):
+        segments = formats.open_header(file, jpeg).applist
+    if not (metadata := [data for marker, data in segments if marker == "APP1"]):
+        return False
+    extra = b"".join(b"\xff\xe1" + (len(it) + 2).to_bytes(2, "big") + it for it in metadata)
+    _PROBE.copy().save(probe := io.BytesIO(), "JPEG", extra=extra)
+    with tempfile.NamedTemporaryFile(suffix=".jpg", buffering=0) as temporary:
+        temporary.write(probe.getvalue())
+        it = stock(temporary.name)
+    return (it.width if isinstance(it, Image.Image) else it.shape[-1]) != _PROBE.width

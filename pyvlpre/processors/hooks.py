@@ -12,12 +12,13 @@ from PIL import Image
 from pyvlpre.backends.floats import as_levels
 from pyvlpre.backends.tensors import empty
 from pyvlpre.errors import Unsupported
-from pyvlpre.media.arrays import array_pixels
-from pyvlpre.media.image.pictures import Picture, open_images
+from pyvlpre.media.arrays import array_pixels, copied
+from pyvlpre.media.image.pictures import Picture, detached, open_images
 from pyvlpre.processors.calls import Call, current
 from pyvlpre.processors.fetching import Stock, fetch_images
-from pyvlpre.processors.stand_ins import plain_picture
+from pyvlpre.processors.stand_ins import is_unread, plain_picture
 from pyvlpre.processors.videos import fetch_videos
+from pyvlpre.runtime import limits
 from pyvlpre.tracing.arithmetic import through_table
 from pyvlpre.tracing.lazy import Lazy
 
@@ -43,18 +44,45 @@ def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
         call.refusals.append("arrays must be uint8 with three channels")
         return value
     layout = "HWC" if shape[-3] != 3 or (stated == "channels_last" and shape[-1] == 3) else "CHW"
+    if call.copies_inputs and layout == "CHW" and (not is_tensor or value.is_cpu):
+        return _borrowed(call, value)
+    return _lazy_copy(call, value, layout)
+
+
+def _lazy_copy(call: Call, value: Any, layout: str) -> Any:
+    shape, in_floats = tuple(value.shape), _is_plain_float(value)
     meta = (
         torch.empty_strided(shape, value.stride(), dtype=torch.uint8, device="meta").clone()
-        if is_tensor
+        if type(value) is torch.Tensor
         else torch.empty(shape, dtype=torch.uint8, device="meta")
     )
     open = functools.partial(_open_levels if in_floats else open_images, layout=layout)
+    own = copied(value) if call.copies_inputs and not in_floats else value  # as_levels copies
     try:
-        lazy = call.stand_in(value, open, meta, "T" * (ndim - 3) + layout)
+        lazy = call.stand_in(own, open, meta, "T" * (len(shape) - 3) + layout)
     except Unsupported as error:
         call.refusals.append(str(error))
         return value
     return lazy.float() if in_floats else lazy
+
+
+def _borrowed(call: Call, value: Any) -> Any:
+    """With its channels first, the stock code goes on in the caller's own memory. So it stays real
+    up to the first operation that copies it. See Note [Inputs are values]."""
+    call.borrowed.append(value)
+    call.trace.copy_of = _copy_if_borrowed
+    return value
+
+
+def _copy_if_borrowed(value: Any) -> Any:
+    call = current.get()
+    if not call or type(value) is not torch.Tensor or value.requires_grad:
+        return value
+    is_picture = value.ndim in (3, 4) and value.shape[-3] == 3 and value.numel()
+    if not (is_picture and value.is_cpu and value.dtype in (torch.uint8, torch.float32)):
+        return value
+    is_input = any(np.may_share_memory(value.numpy(), np.asarray(it)) for it in call.borrowed)
+    return _lazy_copy(call, value, "CHW") if is_input else value
 
 
 def _is_plain_float(value: Any) -> bool:
@@ -94,6 +122,13 @@ def _open_plain(image: Image.Image) -> list[Picture]:
     return [plain_picture(image)]
 
 
+def _open_detached(image: Image.Image) -> list[Picture]:
+    if is_unread(image):
+        return _open_plain(image)
+    image.load()  # with Pillow's own errors
+    return [detached(plain_picture(image))]
+
+
 def process_image(stock: Stock, image: Any, *args: Any, **options: Any) -> Any:
     def converted(image: Any) -> Any:
         return stock(image, *args, **options)
@@ -102,11 +137,14 @@ def process_image(stock: Stock, image: Any, *args: Any, **options: Any) -> Any:
         return converted(image)
     if not isinstance(image, Image.Image):
         return converted(_stand_in(call, image, 3, options.get("input_data_format")))
-    is_usual = image.mode in _MODES and min(image.size) > 4
-    if not (found := is_usual and _probed(stock, image.mode, args, options)):
-        return _stand_in(call, converted(image), 3)
-    is_own, is_planar = found
     name = str(getattr(image, "filename", "") or "the image")
+    limits.check_size(image.size, name)
+    is_usual = image.mode in _MODES and min(image.size) > 4
+    found = _probed(stock, image.mode, args, options) if is_usual else None
+    is_plain = bool(found and found[0]) and not image.has_transparency_data
+    if not found or (call.copies_inputs and not is_plain):
+        return _stand_in(call, converted(image), 3)
+    is_planar = found[1]
 
     def open_converted(image: Image.Image) -> list[Picture]:  # on our threads, by the stock code
         return [
@@ -116,9 +154,9 @@ def process_image(stock: Stock, image: Any, *args: Any, **options: Any) -> Any:
     width, height = image.size
     strides = (width * height, width, 1) if is_planar else (1, 3 * width, 3)
     meta = torch.empty_strided((3, height, width), strides, dtype=torch.uint8, device="meta")
-    is_plain = is_own and not image.has_transparency_data
     call.is_repeatable &= is_plain
-    return call.stand_in(image, _open_plain if is_plain else open_converted, meta, "CHW")
+    open_plain = _open_detached if call.copies_inputs else _open_plain
+    return call.stand_in(image, open_plain if is_plain else open_converted, meta, "CHW")
 
 
 def prepare_input_videos(stock: Stock, videos: Any, **options: Any) -> Any:
@@ -150,6 +188,8 @@ def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any)
     is_plain = _PLAIN.issuperset(map(type, settings)) and type(images) in (Lazy, torch.Tensor)
     if not is_plain or not _has_generic_arithmetic(stock.args[0].__class__):
         return stock(images, *args, **options)
+    if (call := current.get()) and call.borrowed and any(it is True for it in settings):
+        images = _copy_if_borrowed(images)  # one of the two steps is on, so it will be copied
     if type(images) is not Lazy:
         return _in_parts(images, lambda it: stock(it, *args, **options))
     key = stock.func, *options, repr(settings)

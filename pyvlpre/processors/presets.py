@@ -1,6 +1,5 @@
-"""A call of an image class that one of our families matches."""
+"""A call of a Pillow class that one of our families matches."""
 
-import contextlib
 import importlib
 import inspect
 import weakref
@@ -11,20 +10,18 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pyvlpre.backends import backend_for
+from pyvlpre.backends import backend_for, nearest_backend
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.running import Result, run
 from pyvlpre.plan.items import collate
-from pyvlpre.plan.resampling import torch_has_vectors
 from pyvlpre.processors import merging
-from pyvlpre.processors.calls import Manner, manner, setting, traced
+from pyvlpre.processors.calls import Manner, manner, setting
 from pyvlpre.processors.matching import ImageClass, adapter_for
 from pyvlpre.processors.stand_ins import Opened, plain_picture
 
 _NEWEST_KNOWN = (5, 27)  # of transformers
-_COMPARED = ("GotOcr2", "DeepseekVL", "Phi4Multimodal", "Qwen2VLImage", "SmolVLMImage", "Idefics3")
 _agrees: "weakref.WeakKeyDictionary[Any, bool]" = weakref.WeakKeyDictionary()
 
 
@@ -52,37 +49,18 @@ def _picture(image: Any, adapter: ImageClass, settings: dict[str, Any], name: st
     return open_image(image, style=AS_STORED._replace(flatten=flatten), label=name)
 
 
-def sparing_the_trace(cls: type) -> Callable[..., tuple[Any, list[str]]]:
-    """For a class on torch. Tracing a new size takes about as long as one photo's pixels do, so the
-    family plans the usual calls, but only in the versions with which it has been compared."""
-    adapter = adapter_for(cls)
-    if not adapter or not adapter.name.startswith(_COMPARED) or not _are_the_compared_versions():
-        return traced
-
-    def call(processor: Any, stock: Any, device: str | None, args: Any, options: Any) -> Any:
-        is_usual = options.get("return_tensors") == "pt" and manner.get() == Manner()
-        if is_usual and not any(map(callable, vars(processor).values())):
-            with contextlib.suppress(Unsupported):
-                return _preprocess(processor, adapter, device, *args, **options), []
-        return traced(processor, stock, device, args, options)
-
-    return call
-
-
-def _are_the_compared_versions() -> bool:
-    return (
-        _version("transformers") == _NEWEST_KNOWN
-        and _version("torchvision") >= (0, 29)
-        and torch_has_vectors()
-    )
-
-
 def caller_for(cls: type) -> Callable[..., tuple[Any, list[str]]]:
     adapter = adapter_for(cls)
 
     def call(processor: Any, stock: Any, device: str | None, args: Any, options: Any) -> Any:
         if not adapter:
             raise Unsupported("it computes with numpy, so at most its resizing is native")
+        if own := [
+            key for key, it in vars(processor).items() if callable(it) and hasattr(cls, key)
+        ]:
+            raise Unsupported(f"its method {own[0]} has been replaced")
+        if adapter.is_remote and torch.get_default_dtype() != torch.float32:
+            raise Unsupported("it computes in torch's default dtype, which is not float32")
         if processor not in _agrees:
             is_known = adapter.is_remote or _version("transformers") <= _NEWEST_KNOWN
             _agrees[processor] = is_known or _probe_agrees(processor, stock, adapter)
@@ -137,7 +115,10 @@ def _preprocess(
 
     wanted = settings.get("return_tensors")
     as_torch = wanted == "pt" or (not wanted and adapter.is_remote)
-    backend = backend_for(merging.target_device(settings, device, flat[0]) if as_torch else "cpu")
+    target = merging.target_device(settings, device, flat[0]) if as_torch else "cpu"
+    backend, obstacle = nearest_backend(target)
+    if obstacle:
+        raise Unsupported(obstacle)
     if manner.get().counts:
         blanks = [torch.zeros(()).expand(it) for it in planned.plan.shapes.values()]
         done = Result(planned, blanks, backend_for("cpu"), "")

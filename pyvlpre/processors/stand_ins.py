@@ -1,6 +1,6 @@
 """Media that pyvlpre has opened itself, in forms that a processor accepts."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from PIL import Image
@@ -18,15 +18,18 @@ class Opened(Deferred):
         self.picture = picture
 
 
-def plain_picture(image: Image.Image, label: str = "the image") -> Picture:
+def is_unread(image: Image.Image) -> TypeGuard[Opened]:
     """A stand-in whose pixels have been read may also have been drawn on."""
-    if isinstance(image, Opened) and image.is_unread:
-        return image.picture
-    return open_image(image, style=AS_STORED, label=label)
+    return isinstance(image, Opened) and image.is_unread
+
+
+def plain_picture(image: Image.Image, label: str = "the image") -> Picture:
+    return image.picture if is_unread(image) else open_image(image, style=AS_STORED, label=label)
 
 
 class Sampled(str):
-    """The frames that have been taken from a video. It passes for a path."""
+    """The frames that have been taken from a video. It passes for a path, which is that of their
+    sound if a processor is to load it."""
 
     frames: Media
     metadata: Any
@@ -35,8 +38,8 @@ class Sampled(str):
         return self
 
     @staticmethod
-    def of(frames: Media, metadata: Any) -> "Sampled":
-        self = Sampled("video")
+    def of(frames: Media, metadata: Any, path: str = "video") -> "Sampled":
+        self = Sampled(path)
         self.frames, self.metadata = frames, metadata
         return self
 

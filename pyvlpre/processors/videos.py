@@ -7,10 +7,12 @@ from urllib.parse import urlparse
 import numpy as np
 import torch
 
-from pyvlpre.media.source import Source
+from pyvlpre.media.download import download, is_url
+from pyvlpre.media.source import Source, as_source
+from pyvlpre.media.video.drop_in import open_as_stock
 from pyvlpre.media.video.index import VideoIndex, scan_index
-from pyvlpre.media.video.reading import open_video
 from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.media.video.stock import Header, Torchcodec, Torchvision
 from pyvlpre.pipeline.sampling import as_indices, check_indices
 from pyvlpre.pipeline.traced import Frames, Media
 from pyvlpre.processors.calls import Call, current
@@ -21,32 +23,15 @@ from pyvlpre.tracing.lazy import Lazy
 
 def _is_url(name: Any) -> bool:
     """transformers has another downloader for YouTube's pages."""
-    is_http = isinstance(name, str) and name.startswith(("http://", "https://"))
-    return is_http and urlparse(name).netloc not in ("www.youtube.com", "youtube.com")
+    return is_url(name) and urlparse(name).netloc not in ("www.youtube.com", "youtube.com")
 
 
-def open_named(name: Any) -> VideoIndex:
-    return open_video(_downloaded(name) if _is_url(name) else name, as_shown=False)
-
-
-def _downloaded(url: str) -> Source:
-    """With the client that this version of transformers uses, and so with its proxy settings."""
-    from transformers import video_utils
-
-    if client := getattr(video_utils, "httpx", None):
-        response = client.get(url, follow_redirects=True)
-    else:
-        response = video_utils.requests.get(url)
-    source = Source(url.partition("?")[0], response.content)  # a query may hold a key
-    if response.status_code >= 400:
-        raise source.error(f"the server answered with status {response.status_code}")
-    return source
+def source_named(name: Any) -> Source:
+    return download(name) if _is_url(name) else as_source(name, "the video")
 
 
 def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **options: Any) -> Any:
-    """Our decoder stands in for torchcodec. For a list, the stock method calls this on each."""
-    from transformers.video_utils import VideoMetadata
-
+    """Our decoder stands in for the stock one. For a list, the stock method calls this on each."""
     call = current.get()
     if call and isinstance(videos, Sampled):
         if call.scans:
@@ -55,20 +40,37 @@ def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **opt
     is_named = isinstance(videos, str) and (_is_url(videos) or os.path.isfile(videos))  # noqa: PTH113
     if not call or not is_named:
         return stock(videos, sample_indices_fn=sample_indices_fn, **options)
-    index = open_named(videos)
-    index = scan_index(index.request) if call.scans and index.packets else index
-    count, (width, height) = index.num_frames, index.geometry.size
-    metadata = VideoMetadata(
-        total_num_frames=count,
-        fps=count / index.duration,
-        duration=index.duration,
-        width=width,
-        height=height,
-        video_backend="pyav",
-    )
-    chosen = sample_indices_fn(metadata=metadata) if sample_indices_fn else np.arange(count)
+    source, refusals = source_named(videos), call.refusals
+    reader = (Torchcodec if Torchcodec.is_installed() else Torchvision)(source)
+    index = open_as_stock(source, [reader], lambda what: refusals.append(f"it left {what}"))
+    if call.scans and index.packets and not index.stock:
+        index = scan_index(index.request)
+    metadata = _metadata(index)
+    every = np.arange(index.num_frames)
+    chosen = sample_indices_fn(metadata=metadata) if sample_indices_fn else every
     metadata.frames_indices, numbers = chosen, check_indices(index, as_indices(chosen))
     return _clip(call, Frames(index, numbers)), metadata
+
+
+def _metadata(index: VideoIndex) -> Any:
+    from transformers.video_utils import VideoMetadata
+
+    if index.stock:
+        header, name = index.stock.reader.header, index.stock.reader.name
+    else:
+        header, name = (
+            Header(index.num_frames, index.num_frames / index.duration, index.duration),
+            "pyav",
+        )
+    width, height = index.geometry.size
+    return VideoMetadata(
+        total_num_frames=header.num_frames,
+        fps=header.fps,
+        duration=header.duration,
+        width=width,
+        height=height,
+        video_backend=name,
+    )
 
 
 def _clip(call: Call, frames: Media) -> Lazy:

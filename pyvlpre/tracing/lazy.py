@@ -1,12 +1,14 @@
 """The lazy tensor, and the trace that it belongs to."""
 
 import collections
+import contextlib
 import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import torch
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from pyvlpre.errors import Unsupported
@@ -24,10 +26,29 @@ _REFUSALS = (Unsupported, RuntimeError, IndexError, TypeError)
 _MOST_RENDERINGS = 4
 _LONG_RUN = 64  # of one operation. It foretells as many of every later one, so it costs more
 _SEQUENCES = (list, tuple)
+# These never return a view of their first argument.
+_COPYING = {torch.stack, torch.cat, torch.flip, torch.Tensor.flip, torch.Tensor.clone}
+_COPYING |= {functional.interpolate, functional.pad}
 
 
 class Exhausted(BaseException):
     """A trace has taken all the operations that it was allowed. No traced code may catch that."""
+
+
+class _Compiling(RuntimeError):
+    pass
+
+
+@torch._disable_dynamo  # type: ignore[attr-defined]
+def _refuse_the_compiler() -> None:
+    raise _Compiling("torch.compile cannot take pyvlpre's lazy tensors")
+
+
+def needs_real_tensors(error: BaseException) -> bool:
+    """Whether a lazy tensor has reached `torch.compile`, or native code that asks for the address
+    of its values, such as `to_dlpack`. torch has no hook there, so the error is all that comes."""
+    lacks_memory = isinstance(error, RuntimeError) and "Cannot access data pointer" in str(error)
+    return lacks_memory or isinstance(error, _Compiling)
 
 
 class Buffer:
@@ -37,6 +58,7 @@ class Buffer:
         self.trace, self.pieces, self.dtype, self.length = trace, pieces, meta.dtype, meta.numel()
         self.real: torch.Tensor | None = None
         self.may_be_padded, self._meta = False, meta
+        self.views: list[weakref.ref[Lazy]] = []  # if the trace is exposed
         trace.buffers.append(weakref.ref(self))
 
     def read(self) -> Sequence[Piece]:
@@ -51,6 +73,15 @@ class Buffer:
     @property
     def contents(self) -> Contents:
         return Contents(self.read(), self.length, self.dtype)
+
+    def become(self, real: torch.Tensor) -> None:
+        """Its views turn into plain tensors, unless compiled code holds them."""
+        self.real, self.pieces = real, ()
+        views = [it for ref in self.views if (it := ref()) is not None]
+        self.views.clear()
+        for view in views:
+            with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunction():
+                torch.utils.swap_tensors(view, real.as_strided(*view.place).detach())  # type: ignore[no-untyped-call]
 
 
 _views: dict[Hashable, tuple[torch.Tensor, View]] = {}
@@ -107,6 +138,9 @@ class Lazy(torch.Tensor):
             Lazy, *place, dtype=buffer.dtype, device=CPU
         )  # type: ignore[attr-defined,arg-type,assignment]
         self.buffer, self.shadow, self.place = buffer, meta, place
+        if buffer.trace.is_exposed:
+            torch._C._set_throw_on_mutable_data_ptr(self)  # type: ignore[attr-defined]
+            buffer.views.append(weakref.ref(self))
         return self
 
     # These are asked for so often that the way through torch would be half of a trace's time.
@@ -161,12 +195,22 @@ class Trace(TorchFunctionMode):
         self.buffers: list[weakref.ref[Buffer]] = []
         self.obstacles: list[str] = []  # each operation that needed pixels, and why
         self.allowance = math.inf  # of operations on lazy tensors
+        self.is_exposed = False  # to code that may do anything with them, and keep them
+        self.copy_of: Callable[[Any], Any] | None = None  # a lazy one, for real tensors of note
         self._run: tuple[Any, int] = None, 0  # the last of them, and how often it has come in a row
         self._renderings = collections.Counter[Root]()
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if self.is_exposed and torch.compiler.is_compiling():
+            _refuse_the_compiler()
+        if self.copy_of and function in _COPYING and args:
+            first = args[0]
+            first = (
+                [*map(self.copy_of, first)] if type(first) in _SEQUENCES else self.copy_of(first)
+            )
+            args, types = (first, *args[1:]), (*types, *map(type, _lazies([first])))
         if Lazy not in types and function not in FACTORIES:
             return function(*args, **kwargs) if kwargs else function(*args)
         if Lazy in types:
@@ -202,7 +246,7 @@ class Trace(TorchFunctionMode):
         for buffer, real in zip(
             buffers, self._compute([it.contents for it in buffers]), strict=True
         ):
-            buffer.real, buffer.pieces = real, ()
+            buffer.become(real)
 
 
 def handles(names: str, *others: Any, factory: bool = False) -> Callable[[F], F]:

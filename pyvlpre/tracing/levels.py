@@ -11,13 +11,16 @@ from pyvlpre.plan.tables import LEVELS, Table
 
 Formula = tuple[float, Any, Any]  # a guess at a table's range, mean and spread
 
+# One bound for all levels: random operands would grow a tree of results without end.
+_MOST_RESULTS = 1024
+_results: "dict[tuple[Levels, Hashable], Levels]" = {}
+
 
 class Levels:
     """What each of the 256 levels of each of a source's three channels has become."""
 
     def __init__(self, values: torch.Tensor, formula: Formula = (1, None, None)) -> None:
         self.values, self.dtype, self.formula = values, values.dtype, formula
-        self._results: dict[Hashable, Levels] = {}
 
     def after(
         self,
@@ -26,15 +29,15 @@ class Levels:
         guess: Callable[[Formula], Formula] = lambda it: it,
     ) -> "Levels":
         """`key` must determine what `apply` does."""
-        if (result := self._results.get(key)) is None:
+        if (result := _results.get((self, key))) is None:
             values = apply(self.values.clone())
             if self.values.is_floating_point() and not values.is_floating_point():
                 error = (self.values.double() - values.double()).abs().max()
                 if values.dtype != torch.bool and not error < 1:  # torch leaves that undefined
                     raise Unsupported("it might overflow an integer")
-            if len(self._results) > 256:
-                self._results.clear()
-            result = self._results[key] = Levels(values, guess(self.formula))
+            if len(_results) > _MOST_RESULTS:
+                _results.clear()
+            result = _results[self, key] = Levels(values, guess(self.formula))
         return result
 
     @functools.cached_property

@@ -11,7 +11,14 @@ from pyvlpre.integrations import internvl
 from tests.reference import internvl as recipe
 from tests.reference.hf import processor_class
 from tests.support.clips import decode_all, write_clip
-from tests.support.helpers import DTYPES, assert_same, noise, noise_image, random_sizes
+from tests.support.helpers import (
+    DTYPES,
+    assert_same,
+    default_dtype,
+    noise,
+    noise_image,
+    random_sizes,
+)
 
 
 def expected_tiles(image, max_tiles, dtype=torch.float32):
@@ -165,3 +172,9 @@ def test_load_video_equals_the_card_with_decord(tmp_path, options, clip):
     pixel_values, num_patches_list = internvl.load_video(str(path), **options)
     assert num_patches_list == counts
     assert_same(pixel_values, expected)
+
+
+def test_load_image_follows_torchs_default_dtype(tmp_path):
+    noise_image(200, 130).save(path := tmp_path / "a.png")
+    with default_dtype(torch.bfloat16):
+        assert_same(internvl.load_image(path, 56), recipe.load_image(path, 56))

@@ -17,7 +17,8 @@ from pyvlpre import MediaError, _cpu
 from pyvlpre.integrations import qwen_vl_utils as ours
 from pyvlpre.integrations.qwen_vl_utils import _sampling, _videos
 from pyvlpre.media.video.seeking import Misprediction
-from tests.support.clips import awkward_clips, write_clip
+from pyvlpre.media.video.stock import StockReader
+from tests.support.clips import write_clip
 from tests.support.helpers import assert_same, noise, noise_image, random_sizes, run_python
 from tests.support.qwen import assert_within_the_bound
 from tests.support.servers import data_url, user
@@ -82,7 +83,7 @@ def assert_same_result(actual, expected, context=None):
         assert_within_the_bound(actual, expected, context)
     elif isinstance(expected, dict):
         assert list(actual) == list(expected), context
-        for key in expected.keys() - {"video_backend"}:
+        for key in expected:
             assert_same_result(actual[key], expected[key], (context, key))
     elif isinstance(expected, list | tuple):
         assert (type(actual), len(actual)) == (type(expected), len(expected)), context
@@ -103,6 +104,7 @@ def check(original, monkeypatch):
         expected = getattr(original, name)(*arguments, **options)
         with monkeypatch.context() as patch:
             patch.setattr(Image.Image, "resize", forbidden)
+            patch.setattr(StockReader, "frames", forbidden)
             patch.setattr(torch._C._nn, "_upsample_bicubic2d_aa", forbidden)
             actual = getattr(ours, name)(*arguments, **options)
         assert_same_result(actual, expected, (arguments, options))
@@ -256,18 +258,6 @@ def test_the_context_length_comes_from_the_environment(check, original, monkeypa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("reader", ["torchcodec", "decord"])
-def test_awkward_clips_with_each_reader(check, original, reader, tmp_path, monkeypatch):
-    monkeypatch.setattr(original, "get_video_reader_backend", lambda: reader)
-    monkeypatch.setenv("FORCE_QWENVL_VIDEO_READER", reader)
-    for name, path in awkward_clips(tmp_path).items():
-        if name.startswith("odd"):  # the decoders disagree among themselves
-            assert len(ours.fetch_video({"video": str(path), "nframes": 6})) == 6
-        else:
-            check("fetch_video", {"video": str(path), "fps": 5}, 14, True, True)
-
-
-@pytest.mark.slow
 def test_a_full_size_clip_with_each_instruction_set(check, tmp_path, monkeypatch):
     path = write_clip(tmp_path / "portrait.mp4", size=(1080, 1920), ticks=range(9))
     for name in _cpu.instruction_sets():
@@ -275,14 +265,16 @@ def test_a_full_size_clip_with_each_instruction_set(check, tmp_path, monkeypatch
         assert check("fetch_video", {"video": str(path)}).shape == (4, 3, 1008, 560)
 
 
-def test_wrong_timestamps_are_answered_by_counting(check, monkeypatch):
+def test_without_a_stock_decoder_wrong_timestamps_are_answered_by_counting(original, monkeypatch):
     def decode(index, *more, real=_videos.decode):
         if index.packets:
             raise Misprediction
         return real(index, *more)
 
     monkeypatch.setattr(_videos, "decode", decode)
-    check("fetch_video", {"video": "clip.mp4", **SMALL}, 14, True, True)
+    monkeypatch.setattr(StockReader, "is_installed", lambda _: False)
+    element = {"video": "clip.mp4", **SMALL}
+    assert_same_result(ours.fetch_video(element), original.fetch_video(element))
 
 
 @pytest.mark.parametrize(

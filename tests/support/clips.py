@@ -83,6 +83,30 @@ def _as_one_picture(frame):
     return graph.pull()
 
 
+def add_sound(seconds, codec="aac"):
+    """For `prepare`: a tone that rises, so that each part of it differs."""
+
+    def prepare(container, _):
+        stream, time = container.add_stream(codec, 48000, layout="mono"), np.arange(48000 * seconds)
+        tone = 0.5 * np.sin(2 * np.pi * (200 + time / 1000) * time / 48000, dtype=np.float32)
+        frame = av.AudioFrame.from_ndarray(tone[None], "flt", "mono")
+        frame.sample_rate, frame.pts = 48000, 0
+        return stream.encode(frame) + stream.encode()
+
+    return prepare
+
+
+def filtered(path, description):
+    """Passes a file's packets through one of FFmpeg's bitstream filters."""
+    with av.open(io.BytesIO(path.read_bytes())) as source, av.open(str(path), "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        change = av.bitstream.BitStreamFilterContext(description, source.streams.video[0], stream)
+        for packet in (it for read in source.demux() if read.size for it in change.filter(read)):
+            packet.stream = stream
+            target.mux(packet)
+    return path
+
+
 def decode_all(path, stream=0):
     """Every frame from the start, as PyAV's rgb24."""
     frames = []
@@ -98,10 +122,24 @@ def decode_all(path, stream=0):
 
 
 def awkward_clips(folder):
-    """By name. Those that begin with "odd" are not known to decode as they do in OpenCV."""
+    """By name. Those that begin with "odd" are left to some or all of the stock decoders."""
 
-    def turned(angle):
-        return lambda container, stream: stream.set_display_rotation(angle)
+    def turned(angle, **mirror):
+        return lambda container, stream: stream.set_display_rotation(angle, **mirror)
+
+    def tagged(primaries, transfer):
+        def prepare(container, stream):
+            stream.codec_context.color_primaries = primaries
+            stream.codec_context.color_trc = transfer
+
+        return {"matrix": "ITU709", "prepare": prepare}
+
+    def second_track(container, first):
+        first.disposition = 0
+        stream = container.add_stream("libx264", RATE, width=96, height=64)
+        stream.disposition = av.stream.Disposition.default.value
+        frames = [av.VideoFrame.from_ndarray(picture(99 + n, 96, 64), "rgb24") for n in range(40)]
+        return [it for frame in (*frames, None) for it in stream.encode(frame)]
 
     def stretched(container, stream):
         stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
@@ -119,12 +157,35 @@ def awkward_clips(folder):
         "hevc.mp4": {"codec": "libx265"},
         "vp9.webm": {"codec": "libvpx-vp9"},
         "h264.mkv": {},
+        "sound.webm": {"codec": "libvpx", "prepare": add_sound(1, "libopus")},
+        "av1.mp4": {"codec": "libsvtav1"},
+        "mpeg4.avi": {"codec": "mpeg4"},
+        "mjpeg.mov": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
+        "h264.flv": {"encoder": {"x264-params": "bframes=0"}},
+        "one group.ts": {"group": 99},
+        "message.mp4": {},
+        "message and turn.mp4": {"prepare": turned(90)},
+        **{f"colours {it}.mp4": tagged(*it) for it in zip((4, 5, 6, 7), (4, 5, 6, 7), strict=True)},
+        **{f"transfer {it}.mp4": tagged(1, it) for it in (13, 14, 15)},
+        "odd P3.mp4": tagged(12, 13),
+        "odd BT.2020.mp4": tagged(9, 14),
+        "odd PQ.mp4": tagged(9, 16),
+        "odd HLG.mp4": tagged(1, 18),
+        "odd tracks.mkv": {"prepare": second_track},
+        "odd mirror.mp4": {"prepare": turned(0, hflip=True)},
+        "odd slant.mp4": {"prepare": turned(60)},
+        "odd turn.mkv": {"prepare": turned(180)},
+        "odd end.mkv": {"muxer": {"live": "1"}},
         "odd depth.mp4": {"pix_fmt": "yuv420p10le"},
         "odd size.webm": {"codec": "libvpx-vp9", "size": (97, 65)},
         "odd cut.mp4": {"ticks": range(-5, 35)},
         "odd count.mkv": {"ticks": [*range(30), *range(30, 70, 4)]},
     }
     clips = {name: write_clip(folder / name, **it) for name, it in kinds.items()}
+    for name in ("message.mp4", "message and turn.mp4"):
+        filtered(clips[name], "h264_metadata=display_orientation=insert:rotate=180")
+    whole = clips["odd end.mkv"].read_bytes()
+    clips["odd end.mkv"].write_bytes(whole[: len(whole) * 3 // 4])
     parts = [
         write_clip(
             folder / f"{it}.h264",

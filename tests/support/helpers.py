@@ -1,5 +1,6 @@
 """Seeded pictures, comparisons, and other versions of libraries."""
 
+import contextlib
 import fcntl
 import importlib.util
 import io
@@ -48,6 +49,15 @@ def assert_same(actual, expected, context=None):
     )
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), context
     assert torch.equal(actual, expected), (context, f"{(actual != expected).sum()} values differ")
+
+
+@contextlib.contextmanager
+def default_dtype(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def is_installed(module):

@@ -70,7 +70,7 @@ def assert_same_output(actual, expected, path="output"):
     assert kind is type(expected), (path, type(actual), type(expected))
     if hasattr(expected, "keys"):
         assert list(actual.keys()) == list(expected.keys()), path
-        for key in expected.keys() - {"video_backend"}:
+        for key in expected:
             assert_same_output(actual[key], expected[key], f"{path}.{key}")
     elif isinstance(expected, list | tuple):
         assert len(actual) == len(expected), path
@@ -95,6 +95,7 @@ def natively(call, *arguments, **options):
 
 def forbid_the_stock_decoder(monkeypatch):
     monkeypatch.setattr("transformers.video_processing_utils.load_video", None)
+    monkeypatch.setattr("pyvlpre.media.video.stock.StockReader.frames", None)
 
 
 def check(stock, *arguments, device=None, **options):

@@ -2,8 +2,8 @@
 
 import torch
 
-from pyvlpre.backends import check_device
-from pyvlpre.errors import positive_int
+from pyvlpre.backends import check_device, cuda
+from pyvlpre.errors import positive_int, warn_of_fallback
 from pyvlpre.integrations._compatibility import check
 
 __all__ = ["install"]
@@ -38,7 +38,11 @@ def install(device: str | torch.device = "cpu", cache_bytes: int = 1 << 30) -> N
         device: Where the pixels are computed.
         cache_bytes: How much to keep of recent results. 0 keeps nothing.
     """
-    checked = check_device(device)
+    try:
+        checked = check_device(device)
+    except cuda.NoKernelsError as error:
+        warn_of_fallback(f"computes on the CPU: {error}")
+        checked = torch.device("cpu")
     if cache_bytes != 0:
         positive_int("cache_bytes", cache_bytes)
     check("lmdeploy", "0.18", _NEEDED)

@@ -11,6 +11,7 @@ from lmdeploy.vl.media.video import VideoMediaIO
 from pyvlpre.errors import MediaError
 from pyvlpre.integrations.lmdeploy._messages import Wanted
 from pyvlpre.media.source import Source
+from pyvlpre.media.urls import without_secrets
 from pyvlpre.serving.media import Content
 
 
@@ -47,7 +48,7 @@ def fetch(wanted: Wanted, allowed_domains: Any) -> Content:
     try:
         return load_from_url(given, (_Video if wanted.is_video else _Image)(name), allowed_domains)
     except (OSError, ValueError, NotImplementedError) as error:
-        raise MediaError(f"{name}: {error}") from error
+        raise MediaError(f"{name}: {without_secrets(error)}") from None
 
 
 def decoded_by_stock(content: Any, wanted: Wanted) -> dict[str, Any]:

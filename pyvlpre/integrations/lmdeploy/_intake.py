@@ -9,7 +9,7 @@ from typing import Any
 from PIL import Image
 
 from pyvlpre.backends.cpu import CpuBackend
-from pyvlpre.errors import LimitError, Unsupported
+from pyvlpre.errors import DamageError, LimitError, Unsupported
 from pyvlpre.functions import Plain
 from pyvlpre.integrations.lmdeploy._fetching import decoded_by_stock, fetch
 from pyvlpre.integrations.lmdeploy._messages import Wanted
@@ -61,6 +61,7 @@ class Intake:
     def leave(self, error: Exception, may_decode: bool = False) -> None:
         """Has lmdeploy make the pieces. Where that cannot serve either, `error` is raised."""
         wanted = self._wanted
+        error = error.without_advice() if isinstance(error, DamageError) else error
         has_no_stock = wanted.is_video and not self._model.takes_clips
         if has_no_stock or isinstance(error, LimitError) or self._has(_OWN_DETAIL):
             raise error

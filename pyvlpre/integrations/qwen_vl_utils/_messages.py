@@ -19,7 +19,8 @@ def extract_vision_info(conversations: Sequence[Any]) -> list[dict[str, Any]]:
 
 def _is_visual(element: Any) -> bool:
     if not isinstance(element, Mapping):
-        raise TypeError(f"a message's content must be a text or a list of dicts: {element!r:.80}")
+        kind = type(element).__name__
+        raise TypeError(f"a message's content must be a text or a list of dicts, not of {kind}")
     return element.get("type") in _KINDS or any(it in element for it in _KINDS)
 
 
@@ -42,7 +43,9 @@ def process_vision_info(
         elif "video" in element:
             clips.append(element)
         else:
-            raise ValueError(f"{element!r:.200} has none of the keys image, image_url and video")
+            raise ValueError(
+                f"an element with {list(element)} has none of the keys image, image_url and video"
+            )
     images = fetch_images(stills, image_patch_size)
     videos = [fetch_video(it, image_patch_size, True, return_video_metadata) for it in clips]
     results = images or None, [video for video, _ in videos] or None

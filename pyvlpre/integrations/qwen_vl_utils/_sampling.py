@@ -8,7 +8,9 @@ from typing import NamedTuple
 import torch
 
 from pyvlpre.integrations.qwen_vl_utils._options import Element, number
+from pyvlpre.media.source import Source
 from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.media.video.stock import Decord, StockReader, Torchcodec, Torchvision
 from pyvlpre.runtime import logger
 
 _FPS, _MIN_FRAMES, _MAX_FRAMES = 2.0, 4, 768
@@ -19,22 +21,38 @@ class Sample(NamedTuple):
     fps: float  # of the video
     length: float  # in its frames, of the part that was sampled
     rate: float  # of the sampled frames
+    reader: str = ""  # of a file
+
+
+def readers(element: Element, source: Source) -> list[StockReader]:
+    """The original's first choice, and the one that it tries if that fails."""
+    kinds = {it.name: it for it in (Torchcodec, Decord)}
+    start, end = number(element, "video_start", 0.0), number(element, "video_end")
+    first = [kinds[name](source)] if (name := _chosen_reader()) in kinds else []
+    return [*first, Torchvision(source, start, end)]
+
+
+def _chosen_reader() -> str:
+    found = next(filter(importlib.util.find_spec, ("torchcodec", "decord")), "torchvision")
+    return os.environ.get("FORCE_QWENVL_VIDEO_READER", found)
 
 
 def sampled(element: Element, index: VideoIndex) -> Sample:
     fps = _fps(index)
-    first, last = _ends(element, index.num_frames, fps)
+    is_cut = index.stock and isinstance(index.stock.reader, Torchvision)  # by that reader
+    first, last = _ends({} if is_cut else element, index.num_frames, fps)
     count = _count(element, length := last - first + 1, fps)
     # A step that lands near a half is decided by torch's own float32 arithmetic.
     steps = torch.linspace(first, last, count, device="cpu")
-    return Sample(steps.round().long().tolist(), fps, length, count / length * fps)
+    reader = index.stock.reader.name if index.stock else "pyav"
+    return Sample(steps.round().long().tolist(), fps, length, count / length * fps, reader)
 
 
 def _fps(index: VideoIndex) -> float:
-    """decord believes the header, where torchcodec measures. The original prefers torchcodec."""
-    if (reader := os.environ.get("FORCE_QWENVL_VIDEO_READER")) is None:
-        reader = next(filter(importlib.util.find_spec, ("torchcodec", "decord")), None)
-    if reader in ("decord", "torchvision") and index.stated_fps:
+    """decord and torchvision believe the header, where torchcodec measures."""
+    if index.stock:
+        return index.stock.reader.header.fps
+    if _chosen_reader() != "torchcodec" and index.stated_fps:
         return index.stated_fps
     return index.num_frames / index.duration
 

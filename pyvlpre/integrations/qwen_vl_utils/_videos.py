@@ -11,15 +11,16 @@ from pyvlpre.backends.floats import resized_in_floats
 from pyvlpre.errors import MediaError, positive_int
 from pyvlpre.integrations.qwen_vl_utils._images import Resizing, resizings
 from pyvlpre.integrations.qwen_vl_utils._options import Element, naming, number
-from pyvlpre.integrations.qwen_vl_utils._sampling import Sample, sampled
+from pyvlpre.integrations.qwen_vl_utils._sampling import Sample, readers, sampled
 from pyvlpre.integrations.qwen_vl_utils._sizes import MERGE, frame_size
 from pyvlpre.integrations.qwen_vl_utils._sources import fetched
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.decoders import decode
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.pixels import Pixels
+from pyvlpre.media.source import as_source
+from pyvlpre.media.video.drop_in import open_as_stock
 from pyvlpre.media.video.index import VideoIndex, scan_index
-from pyvlpre.media.video.reading import open_video
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.runtime import limits
 
@@ -40,11 +41,12 @@ def fetch_video(
     factor = MERGE * positive_int("image_patch_size", image_patch_size)
     is_list = isinstance(ele["video"], list | tuple)
     frames, sample = (_from_list if is_list else _from_file)(ele, factor)
+    is_torchvisions = sample.reader == "torchvision"
     metadata = {
         "fps": sample.fps,
-        "frames_indices": sample.frames,
+        "frames_indices": torch.tensor(sample.frames) if is_torchvisions else sample.frames,
         "total_num_frames": sample.length,
-        **({} if is_list else {"video_backend": "pyav"}),
+        **({} if is_list else {"video_backend": sample.reader}),
     }
     video = (frames, metadata) if return_video_metadata else frames
     return (video, sample.rate) if return_video_sample_fps else video
@@ -59,7 +61,10 @@ def _from_file(element: Element, factor: int) -> tuple[torch.Tensor, Sample]:
         arrivals, _ = decode(index, sample.frames, "auto", _CPU)
         return resized_in_floats(arrivals, count, size, name), sample
 
-    index = open_video(fetched([element["video"]])[0], as_shown=False)
+    source = as_source(fetched([element["video"]])[0], "the video")
+    with naming(source.name):
+        stock_readers = readers(element, source)
+    index = open_as_stock(source, stock_readers)
     with contextlib.suppress(Misprediction):
         return read(index)
     return read(scan_index(index.request))

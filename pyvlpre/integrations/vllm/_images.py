@@ -14,7 +14,7 @@ from pyvlpre.media.image import internals, native, pillow
 from pyvlpre.media.image.pictures import Picture, plain_rgb
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.media.source import Source
-from pyvlpre.processors.stand_ins import Opened
+from pyvlpre.processors.stand_ins import Opened, is_unread
 from pyvlpre.processors.twins import twin_of
 from pyvlpre.runtime import logger
 
@@ -38,8 +38,7 @@ def install() -> None:
 
 def _upright_again(image: Image.Image) -> Image.Image:
     """The parser would copy each image in order to turn it, but ours have no orientation left."""
-    is_ours = isinstance(image, Opened) and image.is_unread
-    return image if is_ours else stock_module.normalize_image(image)
+    return image if is_unread(image) else stock_module.normalize_image(image)
 
 
 def _upright(normalize: Callable[[Any], Image.Image], image: Image.Image) -> Image.Image:

@@ -9,6 +9,7 @@ from vllm.transformers_utils.processors import internvl
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.errors import Unsupported
 from pyvlpre.families.internvl import InternVL
+from pyvlpre.integrations._default_dtype import as_torchvision, element_for_torchvision
 from pyvlpre.media.arrays import is_array
 from pyvlpre.media.image.pictures import Picture, open_images
 from pyvlpre.pipeline.recipe import Recipe
@@ -26,13 +27,22 @@ def install() -> None:
 
 
 def _tiles(
-    pictures: list[Picture], *, input_size: int, min_num: int, max_num: int, use_thumbnail: bool
+    pictures: list[Picture],
+    *,
+    input_size: int,
+    min_num: int,
+    max_num: int,
+    use_thumbnail: bool,
+    do_normalize: bool = True,
 ) -> torch.Tensor:
     if not 1 <= min_num <= max_num:
         raise Unsupported("no grid has such a number of tiles")
     family = InternVL("pillow", (input_size, input_size), min_num, max_num, bool(use_thumbnail))
-    recipe = Recipe.checked(family, "float32", None, None)
-    return run(recipe.plan(pictures), CpuBackend()).tensors[0]
+    recipe = Recipe.checked(
+        family, element_for_torchvision() if do_normalize else "uint8", None, None
+    )
+    tiles = run(recipe.plan(pictures), CpuBackend()).tensors[0]
+    return as_torchvision(tiles) if do_normalize else tiles
 
 
 def _image(image: Image.Image, **tiling: Any) -> torch.Tensor:

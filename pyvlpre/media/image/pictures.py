@@ -88,13 +88,17 @@ def _taken(value: Any, layout: str | None, style: Style, label: str, sizes_only:
         ):
             return open_image(twin, layout, style, label)
         picture = open_image(value, layout, style, label)
-        if sizes_only or not isinstance(value, Image.Image):
-            return picture
-        memory = (pixels := picture.load()).planes[0].memory
-        own = pixels.moved({id(memory): bytes(memory)})
-        return picture._replace(load=lambda: own, in_memory=True)
+        return picture if sizes_only or not isinstance(value, Image.Image) else detached(picture)
     except MediaError as error:
         return error
+
+
+def detached(picture: Picture) -> Picture:
+    """A PIL image's pixels as they are now, whatever becomes of the image."""
+    pixels = picture.load()
+    if isinstance(shared := pixels.planes[0].memory, memoryview):  # otherwise they are a copy
+        pixels = pixels.moved({id(shared): copied(np.asarray(shared))})
+    return picture._replace(load=lambda: pixels, in_memory=True)
 
 
 def open_images(

@@ -84,7 +84,7 @@ def index_of(request: Request) -> VideoIndex | None:
 
 
 def load_frames(index: VideoIndex, wanted: Sequence[int]) -> Iterator[tuple[int, Pixels]]:
-    source, (size, orientation, on_white, _), remaining = index.source, index.geometry, set(wanted)
+    source, (size, orientation, on_white), remaining = index.source, index.geometry, set(wanted)
     with source.open() as file, contextlib.suppress(StopIteration):
         frames = enumerate(_frames(formats.open_header(file, source), source))
         while remaining:

@@ -100,6 +100,7 @@ class Container:
             raise self.source.error("there is no video stream")
         if {"avif", "heic", "mif1"} & {self._input.metadata.get("major_brand")}:
             raise self.source.error("this is a still image, not a video")  # its streams are tiles
+        self.has_one_film = len(streams) == 1 and streams[0] is self._input.streams.video[0]
         chosen = streams[0] if len(streams) == 1 else _film_among(streams, self.source)
         if chosen.codec_context is None:
             raise self.source.error("there is no decoder for the video's codec")
@@ -107,6 +108,14 @@ class Container:
             if stream is not chosen:
                 stream.discard = av.stream.Discard.all
         return chosen
+
+    @property
+    def format(self) -> str:
+        return self._input.format.name
+
+    @property
+    def codec(self) -> str:
+        return self.stream.codec_context.codec.canonical_name
 
     @property
     def tick(self) -> Fraction:
@@ -156,7 +165,7 @@ class Container:
 
     def is_incomplete(self, packet: Packet) -> bool:
         # A transport stream also flags the whole packets at the joint of two recordings.
-        return (packet.is_corrupt and self._input.format.name != "mpegts") or self.has_hole(packet)
+        return (packet.is_corrupt and self.format != "mpegts") or self.has_hole(packet)
 
     def has_hole(self, packet: Packet) -> bool:
         context, data = self.stream.codec_context, memoryview(packet)
@@ -165,7 +174,7 @@ class Container:
     def lost_before(self, packet: Packet | None) -> bool:
         """Whether the demuxer has silently passed over missing data since the packet last asked
         about. None stands for the end."""
-        if packet is None and "mp4" in self._input.format.name:
+        if packet is None and "mp4" in self.format:
             entries = self.stream.index_entries
             return len(entries) > 0 and entries[-1].pos + entries[-1].size > self._length
         if self._losses is None:
@@ -176,7 +185,7 @@ class Container:
         return len(losses) < before
 
     def _find_losses(self) -> list[int]:
-        if not (find := _LOSSES.get(self._input.format.name)):
+        if not (find := _LOSSES.get(self.format)):
             return []
         with self.source.open() as file:
             return find(file)

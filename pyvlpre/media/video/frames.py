@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyvlpre.errors import Unsupported
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, Plane, YuvMatrix
 from pyvlpre.media.video import ten_bits
@@ -41,7 +40,6 @@ class Geometry(NamedTuple):
     upright_size: Size  # with square pixels, before it is turned
     orientation: Orientation
     on_white: bool = False  # otherwise transparency is dropped
-    only_plain: bool = False  # irregular frames or timestamps are `Unsupported`
 
     @property
     def size(self) -> Size:
@@ -84,8 +82,6 @@ def frame_pixels(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
     if stored.size == size and stored.matrix and all(it.line_size > 0 for it in frame.planes):
         planes = tuple(Plane(plane, 0, 1, plane.line_size) for plane in frame.planes)
         return Pixels(size, planes, stored.matrix).oriented(geometry.orientation)
-    if geometry.only_plain:
-        raise Unsupported("its frames change in size or format")
     if stored.size == size and (pixels := ten_bits.converted(frame)):
         return pixels.oriented(geometry.orientation)
     frame = _as_progressive(frame) if stored.interlaced else frame

@@ -11,7 +11,7 @@ to count the frames and again to fetch them.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,11 +20,19 @@ from numpy.typing import NDArray
 from pyvlpre.errors import DamageError
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.source import Source
+from pyvlpre.media.video import known
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.frames import FrameFormat, Geometry, geometry_of
-from pyvlpre.media.video.packets import DEEPEST_REORDERING, Integers, PacketMap, predict
+from pyvlpre.media.video.packets import (
+    DEEPEST_REORDERING,
+    Integers,
+    PacketMap,
+    frame_without_messages,
+    predict,
+)
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.sequential import Salvage, sequential_frames
+from pyvlpre.media.video.stock import StockReader
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.workers import threads_per_task
 
@@ -34,6 +42,16 @@ class Request:
     source: Source
     as_shown: bool = True  # see geometry_of
     salvage: bool = False  # damage makes frames unreadable, instead of the whole video
+    only_known: bool = False  # any other is `Unsupported`; see Note [Known videos]
+
+
+@dataclass(frozen=True)
+class Stock:
+    """The decoder that a drop-in replaces. It gives the frames whenever ours may not."""
+
+    reader: StockReader
+    report: Callable[[str], None]  # is told why it does
+    obstacle: str = ""  # which is known before any frame is decoded
 
 
 @dataclass(frozen=True)
@@ -51,10 +69,13 @@ class VideoIndex:
     threads: int = 1  # that counted the frames. More might conceal a small fault in another way
     is_animation: bool = False  # an animated image, which Pillow decodes
     pictures: Mapping[int, Picture] = field(default_factory=dict)  # frames that need no seeking
+    stock: Stock | None = None
 
     @property
     def decoder(self) -> str:
         """The name of the one that reads it on the CPU."""
+        if self.stock and self.stock.obstacle:
+            return self.stock.reader.name
         if self.is_animation or not self.codec:
             return "pillow"
         return "pyav" if self.packets else "pyav-sequential"
@@ -82,6 +103,8 @@ class VideoIndex:
 def predict_index(request: Request) -> VideoIndex | None:
     """From timestamps, if they can be believed. See Note [Frame numbers]."""
     with contextlib.closing(Container(request.source, quick=True)) as container:
+        if request.only_known:
+            known.check_file(container)
         if not (prediction := predict(container)):
             return None
         packets, first, last_duration = prediction
@@ -98,30 +121,57 @@ def scan_index(request: Request) -> VideoIndex:
             with contextlib.closing(Container(request.source, quick=False)) as container:
                 index = _scan(request, container, sequential_frames(container, threads))
                 return replace(index, threads=threads)
-        except DamageError:
-            if threads == 1 and not request.salvage:
+        except DamageError as error:
+            if threads > 1 or request.salvage:
+                continue
+            if request.as_shown:
                 raise
-    with contextlib.closing(Container(request.source, quick=False)) as container:
-        salvage = Salvage(container)
-        index = _scan(request, container, salvage.frames())
-        whole = salvage.whole_frames()
+            if request.only_known or not (index_to_the_cut := _stopped_recording(request)):
+                raise error.without_advice() from error.__cause__
+            return index_to_the_cut
+    index, whole, _ = _salvaged(request)
     if not whole:
         raise request.source.error("the video is damaged, and none of its frames is whole")
     return replace(index, readable=np.array(whole, np.int64))
+
+
+def _salvaged(request: Request) -> tuple[VideoIndex, list[int], bool]:
+    """With the whole frames, and whether only the file's end is damaged."""
+    with contextlib.closing(Container(request.source, quick=False)) as container:
+        salvage = Salvage(container)
+        index = _scan(request, container, salvage.frames())
+        return index, salvage.whole_frames(), salvage.is_only_cut()
+
+
+def _stopped_recording(request: Request) -> VideoIndex | None:
+    """Other decoders read such a file as a shorter video, and so do the drop-ins."""
+    index, whole, is_only_cut = _salvaged(request)
+    count = next((n for n, frame in enumerate(whole) if n != frame), len(whole))
+    if not (count and is_only_cut):
+        return None
+    return replace(
+        index,
+        times=index.times[:count],
+        duration=float(np.append(index.times, index.duration)[count]),
+        keyframes=index.keyframes[index.keyframes < count],
+        readable=np.arange(count),
+    )
 
 
 def _scan(request: Request, container: Container, frames: Iterator[av.VideoFrame]) -> VideoIndex:
     first = last = next(frames, None)
     if first is None or last is None:
         raise request.source.error("the video has no frames that can be decoded")
+    if request.only_known:  # before the rest is decoded in vain
+        known.check_frame(first, FrameFormat.of(first))
     stamps, keyframes = [first.pts], []
     for last in frames:
         limits.check_size((last.width, last.height), request.source.name, "the frame size")
         if last.key_frame:
             keyframes.append(len(stamps))
         stamps.append(last.pts)
-    known = None if None in stamps else np.array(stamps, np.int64)
-    ticks = _in_showing_order(known, len(stamps), container)
+    given = None if None in stamps else np.array(stamps, np.int64)
+    ticks = _in_showing_order(given, len(stamps), container)
     return _index(request, container, first, ticks, last.duration, np.array(keyframes, np.int64))
 
 
@@ -158,11 +208,17 @@ def _index(
         mean = elapsed[-1] / (len(ticks) - 1) if elapsed[-1] else _nominal_ticks(container)
         last_duration = max(1, round(mean))
     pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
-    geometry = geometry_of(first, pixel_aspect, request.as_shown)
+    tagged = first
+    if not request.as_shown and first.side_data.get("DISPLAYMATRIX") is not None:
+        tagged = frame_without_messages(request.source) or first  # other decoders ignore an SEI
+    if request.only_known:
+        known.check_frame(first, FrameFormat.of(first))
+        known.check_turn(container, tagged)
+    geometry = geometry_of(tagged, pixel_aspect, request.as_shown)
     limits.check_size(geometry.size, request.source.name, "the frame size")
     return VideoIndex(
         request=request,
-        codec=stream.codec_context.codec.canonical_name,
+        codec=container.codec,
         first=FrameFormat.of(first),
         geometry=geometry,
         times=elapsed * tick.numerator / tick.denominator,

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pyvlpre.media.source import Source
 from pyvlpre.media.video.bitstream import READERS
 from pyvlpre.media.video.bitstream.base import UNREADABLE, Headers, Irregular, expect
 from pyvlpre.media.video.container import Container, Packet, showing_time
@@ -66,7 +67,7 @@ def predict(container: Container) -> Prediction | None:
     decoder = container.decoder(threads=1, strict=False)
     first_frame, rows = None, array.array("q")
     try:
-        codec = decoder.codec.canonical_name
+        codec = container.codec
         expect(codec in READERS, f"the headers of {codec} are not read")
         headers = READERS[codec](decoder.extradata or b"")
         for packet in container.packets():
@@ -98,18 +99,38 @@ def _changes_the_decoder(packet: Packet) -> bool:
 def _first_frame(decoder: av.VideoCodecContext, packet: Packet, headers: Headers) -> av.VideoFrame:
     """Decoding its pixels would be most of a short video's index."""
     expect(packet.is_keyframe, "it does not start with a keyframe")
-    if not _changes_the_decoder(packet) and (stub := headers.without_pixels(memoryview(packet))):
-        # The decoder takes it for damaged, and must neither repair it nor say so.
-        decoder.options = {**decoder.options, "ec": "0", "log_level_offset": "64"}
-        with contextlib.suppress(av.FFmpegError):
-            for frame in decoder.decode(packet_of(stub)) + decoder.decode(None):
-                return frame
-        decoder.flush_buffers()
+    stub = None if _changes_the_decoder(packet) else headers.without_pixels(memoryview(packet))
+    if stub and (frame := _frame_of_stub(decoder, stub)):
+        return frame
     if packet.is_discard:  # the decoder would swallow it
         packet = packet_of(bytes(packet))
     (frame,) = decoder.decode(packet) + decoder.decode(None)
     expect(not frame.is_corrupt)
     return frame
+
+
+def _frame_of_stub(decoder: av.VideoCodecContext, stub: bytes) -> av.VideoFrame | None:
+    """The decoder takes it for damaged, and must neither repair it nor say so."""
+    decoder.options = {**decoder.options, "ec": "0", "log_level_offset": "64"}
+    with contextlib.suppress(av.FFmpegError):
+        for frame in decoder.decode(packet_of(stub)) + decoder.decode(None):
+            return frame
+    decoder.flush_buffers()
+    return None
+
+
+def frame_without_messages(source: Source) -> av.VideoFrame | None:
+    """The first keyframe's tags, as the container and the parameter sets alone give them. None for
+    a codec that has no other source of them."""
+    with contextlib.closing(Container(source, quick=True)) as container:
+        decoder = container.decoder(threads=1, strict=False)
+        with contextlib.suppress(*UNREADABLE, StopIteration):
+            headers = READERS[container.codec](decoder.extradata or b"")
+            keyframe = next(it for it in container.packets() if it.is_keyframe)
+            if bare := headers.without_messages(memoryview(keyframe)):
+                stub = headers.without_pixels(memoryview(bare)) or bare
+                return _frame_of_stub(decoder, stub) or _frame_of_stub(decoder, bare)
+    return None
 
 
 def _map_packets(

@@ -9,17 +9,18 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from pyvlpre.errors import one_of
+from pyvlpre.errors import DamageError, Unsupported, one_of
+from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.image.pictures import load_all
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.source import Source, as_source
-from pyvlpre.media.video import animation
+from pyvlpre.media.video import animation, known
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.frames import frame_pixels
-from pyvlpre.media.video.index import Request, VideoIndex, predict_index, scan_index
+from pyvlpre.media.video.index import Request, Stock, VideoIndex, predict_index, scan_index
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.runs import runs_for
-from pyvlpre.media.video.seeking import RunDecoder
+from pyvlpre.media.video.seeking import Misprediction, RunDecoder
 from pyvlpre.media.video.sequential import Salvage, sequential_frames
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.workers import Task, arrivals, idle_threads, threads_per_task
@@ -39,8 +40,11 @@ def salvages(on_damage: str) -> bool:
     return one_of("on_damage", on_damage, ("raise", "skip")) == "skip"
 
 
-def open_video(source: Any, on_damage: str = "raise", as_shown: bool = True) -> VideoIndex:
-    request = Request(as_source(source, "the video"), as_shown, salvages(on_damage))
+def open_video(source: Any, on_damage: str = "raise") -> VideoIndex:
+    return index_for(Request(as_source(source, "the video"), salvage=salvages(on_damage)))
+
+
+def index_for(request: Request) -> VideoIndex:
     if version := _version(request.source):
         return _recent_index(request, version, limits.current())
     return _index(request)
@@ -68,8 +72,11 @@ def forget_indexes() -> None:
 
 
 def _index(request: Request) -> VideoIndex:
-    if animated := animation.index_of(request):
-        return animated
+    try:
+        if not request.only_known and (animated := animation.index_of(request)):
+            return animated
+    except DamageError as error:
+        raise (error if request.as_shown else error.without_advice()) from error.__cause__
     predicted = predict_index(request)
     if predicted and not request.salvage:
         return predicted
@@ -83,6 +90,31 @@ def load_frames(
     index: VideoIndex, wanted: Sequence[int], nvdec: Hardware | None = None, most: int | None = None
 ) -> Arrivals:
     """Yields (frame number, pixels) in groups, as they become ready. `wanted` ascends."""
+    if not index.stock:
+        return _our_frames(index, wanted, nvdec, most)
+    return _ours_or_stock(index, index.stock, wanted, most)
+
+
+def _ours_or_stock(
+    index: VideoIndex, stock: Stock, wanted: Sequence[int], most: int | None
+) -> Arrivals:
+    """If ours give up on the way, all the frames come again."""
+    if not stock.obstacle:
+        try:
+            return (yield from _our_frames(index, wanted, None, most))
+        except (Misprediction, DamageError):
+            stock.report("it is damaged, or its timestamps proved wrong")
+        except Unsupported as error:
+            stock.report(str(error))
+    for number, frame in zip(wanted, stock.reader.frames(wanted), strict=True):
+        if (pixels := array_pixels(frame, "HWC", index.source.name)).size != index.geometry.size:
+            raise index.source.error(f"{stock.reader.name} gave frame {number} another size")
+        yield [(number, pixels)]
+
+
+def _our_frames(
+    index: VideoIndex, wanted: Sequence[int], nvdec: Hardware | None, most: int | None
+) -> Arrivals:
     if not nvdec and (ready := [it for it in wanted if it in index.pictures]):
         with contextlib.closing(load_all([index.pictures[it] for it in ready])) as groups:
             yield from ([(ready[n], pixels) for n, pixels in group] for group in groups)
@@ -96,6 +128,8 @@ def load_frames(
     def load(decode: Task[Numbered]) -> Iterator[tuple[int, Pixels]]:
         for number, frame in decode():
             limits.check_size((frame.width, frame.height), index.source.name, "the frame size")
+            if index.request.only_known:
+                known.check_frame(frame, index.first)
             try:
                 yield number, nvdec.pixels(frame) if nvdec else frame_pixels(frame, index.geometry)
             except av.FFmpegError as error:

@@ -64,6 +64,7 @@ class Salvage:
         self._container = container
         self._damaged: set[int] = set()  # packet numbers
         self._ending_in_zeros: set[int] = set()
+        self._last = -1  # packet number
         self._spans: list[tuple[int, int]] = []  # by frame: its keyframe's packet, and its own
 
     def frames(self, strict: bool = False) -> Iterator[av.VideoFrame]:
@@ -74,6 +75,7 @@ class Salvage:
         for number, packet in enumerate(self._packets()):
             if packet is not None:
                 stamps.append(showing_time(packet))
+                self._last = number
                 packet.pts = number  # the frame will tell which packet it came from
                 if container.is_incomplete(packet):
                     damaged.add(number)
@@ -115,6 +117,10 @@ class Salvage:
             for frame, (first, last) in enumerate(self._spans)
             if bisect.bisect_left(damaged, first) == bisect.bisect_right(damaged, last)
         ]
+
+    def is_only_cut(self) -> bool:
+        """After `whole_frames`: whether all is sound before the last packet."""
+        return all(number >= self._last for number in self._damaged)
 
     def _packets(self) -> Iterator[Packet | None]:
         with contextlib.suppress(DamageError):

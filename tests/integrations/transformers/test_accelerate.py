@@ -11,10 +11,10 @@ import transformers
 from PIL import Image
 
 from pyvlpre import FallbackWarning, accelerate
-from pyvlpre.processors import accelerating, presets
+from pyvlpre.processors import presets
 from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
-from tests.support.helpers import noise, noise_image, random_sizes
+from tests.support.helpers import default_dtype, noise, noise_image, random_sizes
 from tests.support.processors import (
     IMAGE_CLASSES,
     VIDEO_SETTINGS,
@@ -325,15 +325,11 @@ def test_a_pillow_class_of_a_later_version_is_checked_before_it_is_trusted(monke
         assert_same_output(accelerate(stock)(IMAGES), stock(IMAGES))
 
 
-@pytest.mark.parametrize("name", [it[0] for it in IMAGE_CLASSES if it[1] == "torchvision"])
-def test_a_family_spares_the_trace_only_in_the_version_that_it_knows(name, monkeypatch):
-    stock, traces, traced = image_processor(name, "torchvision"), [], presets.traced
-    expected = stock(IMAGES, return_tensors="pt")
-    monkeypatch.setattr(presets, "traced", lambda *it: traces.append(1) or traced(*it))
-    monkeypatch.setattr(accelerating, "_subclass", accelerating._subclass.__wrapped__)
-    for is_known in {presets._are_the_compared_versions(), False}:
-        monkeypatch.setattr(presets, "_are_the_compared_versions", lambda it=is_known: it)
-        traces.clear()
-        result = outcome(accelerate(stock), IMAGES, return_tensors="pt")[0]
-        assert_same_output(result, expected)
-        assert bool(traces) != is_known
+@each_image_class
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_torchs_default_dtype_is_followed(name, kind, dtype):
+    stock = image_processor(name, kind)
+    (ours := accelerate(stock))(IMAGES, return_tensors="pt")
+    with default_dtype(dtype):
+        expected = stock(IMAGES, return_tensors="pt")
+        assert_same_output(outcome(ours, IMAGES, return_tensors="pt")[0], expected)

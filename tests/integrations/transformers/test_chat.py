@@ -105,7 +105,7 @@ def test_a_url_reaches_our_decoder(clip, monkeypatch):
         forbid_the_stock_decoder(monkeypatch)
         assert_same_output(chat(fast := accelerate(stock), parts), expected)
         assert times_in(fast, chat(fast, [parts[0] | {"start": 9, "num_frames": 2}])) == [9.5]
-        with pytest.raises(MediaError, match=r"gone\.mp4: the server answered with status 404"):
+        with pytest.raises(MediaError, match=r"gone\.mp4: cannot download it.*404"):
             chat(fast, [video(f"{address}/gone.mp4?key=secret")])
 
 

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torchvision
 from PIL import Image, ImageFile
 from transformers import image_utils
 
@@ -14,6 +15,7 @@ from tests.support.processors import forbid_the_stock_decoder
 
 def forbid_decoding(monkeypatch):
     """But for the tiny picture with which pyvlpre finds out what the loader does."""
+    import torchcodec
 
     def guarded(decode):
         def call(*args, **options):
@@ -23,8 +25,10 @@ def forbid_decoding(monkeypatch):
 
         return call
 
-    for owner, name in ((ImageFile.ImageFile, "load"), (image_utils, "decode_image")):
-        monkeypatch.setattr(owner, name, guarded(getattr(owner, name, None)), raising=False)
+    monkeypatch.setattr(ImageFile.ImageFile, "load", guarded(ImageFile.ImageFile.load))
+    for owner in (image_utils, torchcodec.decoders, torchvision.io):  # by transformers' version
+        if hasattr(owner, "decode_image"):
+            monkeypatch.setattr(owner, "decode_image", guarded(owner.decode_image))
     monkeypatch.setattr(traced, "decode", None)
     forbid_the_stock_decoder(monkeypatch)
 
@@ -41,6 +45,21 @@ def test_images(name, tmp_path, monkeypatch):
     expected = chat(stock, parts, add_generation_prompt=True)["input_ids"].shape[1]
     forbid_decoding(monkeypatch)
     assert count_tokens(stock, conversation(parts), add_generation_prompt=True) == expected
+
+
+@pytest.mark.parametrize("kind", ["torchvision", "pil"])
+@pytest.mark.parametrize(("in_exif", "in_xmp"), [(None, 6), (1, 6), (6, 1), (8, None)])
+def test_a_jpeg_is_turned_only_if_the_loader_turns_it(kind, in_exif, in_xmp, tmp_path, monkeypatch):
+    (exif := Image.Exif())[0x0112] = in_exif
+    metadata = {"exif": exif} if in_exif else {}
+    if in_xmp:
+        metadata["xmp"] = b'<rdf:Description tiff:Orientation="%d"/>' % in_xmp
+    noise_image(320, 80).save(path := tmp_path / "a.jpg", **metadata)
+    stock, parts = MODELS["pixtral"]()[0], [{"type": "image", "path": str(path)}]
+    stock.image_processor = processor_class("PixtralImageProcessor", kind)()
+    expected = chat(stock, parts)["input_ids"].shape[1]
+    forbid_decoding(monkeypatch)
+    assert count_tokens(stock, conversation(parts)) == expected
 
 
 @pytest.mark.parametrize("name", ["internvl", "qwen2.5", "qwen3", "llava-onevision"])

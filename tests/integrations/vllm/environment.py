@@ -15,7 +15,7 @@ import venv
 from tests.support.helpers import ROOT
 from tests.support.servers import serving
 
-VERSION = "0.35.0"
+VERSIONS = ("0.35.0", "0.36.0")
 FOR_GPUS = (
     "torch|numba|PyNvVideoCodec|flashinfer|apache-tvm|tilelang|nvidia|nvtx|fastsafetensors"
     "|instanttensor|quack|tokenspeed|humming|.*extra =="
@@ -47,10 +47,10 @@ ENGINE = {
 }
 
 
-def run(*arguments, ours):
+def run(*arguments, ours, version=VERSIONS[-1]):
     """Runs Python in that environment, and returns what it printed."""
     result = subprocess.run(
-        [python(), *arguments],
+        [python(version), *arguments],
         cwd=ROOT,
         env=variables(ours),
         capture_output=True,
@@ -75,25 +75,25 @@ def variables(ours):
     return {**os.environ, **VARIABLES, "PYTHONPATH": str(ROOT), "PYVLPRE_VLLM": str(int(ours))}
 
 
-def python():
-    folder = ROOT / "build" / "side" / f"vllm-{VERSION}"
+def python(version=VERSIONS[-1]):
+    folder = ROOT / "build" / "side" / f"vllm-{version}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (done := folder / "complete").exists():
-            _install(folder)
+            _install(folder, version)
             done.touch()
     return folder / "bin" / "python"
 
 
-def _install(folder):
+def _install(folder, version):
     venv.create(folder, symlinks=True)
     (site,) = folder.glob("lib/python*/site-packages")
     (site / "outer.pth").write_text(
         f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
     )
     pip = [folder / "bin" / "python", "-m", "pip", "install", "-q", "--no-compile"]
-    subprocess.run([*pip, "--no-deps", f"vllm=={VERSION}"], check=True)
+    subprocess.run([*pip, "--no-deps", f"vllm=={version}"], check=True)
     (vllm,) = importlib.metadata.distributions(name="vllm", path=[str(site)])
     needed = [it for it in vllm.requires if not re.match(FOR_GPUS, it)]
     subprocess.run([*pip, "--no-warn-conflicts", "uvloop", *needed], check=True)

@@ -1,6 +1,7 @@
 """The hooks, one by one. test_plugin.py runs this file in vLLM's environment."""
 
 import copy
+import inspect
 import logging
 import pickle
 from types import SimpleNamespace
@@ -23,6 +24,7 @@ from tests.support.clips import awkward_clips, write_clip
 from tests.support.helpers import assert_same, encoded, noise, noise_image
 from tests.support.processors import assert_same_output, natively
 
+HAS_BYTES = "do_normalize" in inspect.signature(internvl.build_transform).parameters
 PHOTO, ALPHA = noise_image(301, 140), Image.fromarray(noise(70, 45, channels=4))
 
 
@@ -67,7 +69,14 @@ def tiles():
     return [
         *(processor(stills, return_tensors="pt", max_dynamic_patch=it) for it in (None, 1, 12)),
         internvl.InternVLChatVideoProcessor(56)([frames, torch.from_numpy(frames)]),
+        *(as_bytes(stills, frames) if HAS_BYTES else ()),
     ]
+
+
+def as_bytes(stills, frames):
+    images = internvl.InternVLChatImageProcessor(56, 1, 6, True, True, False, False)
+    videos = internvl.InternVLChatVideoProcessor(56, do_normalize=False)
+    return images(stills, return_tensors="pt"), videos([frames])
 
 
 @pytest.fixture(scope="module")
@@ -153,7 +162,7 @@ def test_vllms_limits_come_before_any_decoding(clips, log, monkeypatch, limit):
 
 def test_vllms_own_internvl(stock, log):
     assert_same_output(tiles(), stock["tiles"])
-    assert log.text.count("computing with the") == 3 * 3 + 2
+    assert log.text.count("computing with the") == 3 * 3 + 2 + (3 + 1) * HAS_BYTES
 
 
 @pytest.mark.parametrize("name", ["qwen2.5", "qwen3"])
@@ -183,5 +192,15 @@ def test_a_processor_that_a_model_built_itself(log):
 def test_a_version_that_does_not_fit_is_refused(monkeypatch):
     monkeypatch.setenv("PYVLPRE_VLLM", "1")
     monkeypatch.delattr(loaders, "cached_get_video_processor")
-    with pytest.raises(RuntimeError, match=r"fit vllm 0\.35, but not .*cached_get_video_processor"):
+    with pytest.raises(RuntimeError, match=r"fit vllm 0\.35 .* not .*cached_get_video_processor"):
+        _register()
+
+
+def test_a_new_parameter_of_a_replaced_function_is_refused(monkeypatch):
+    def later(image, *, input_size, min_num, max_num, use_thumbnail, sharpen=False):
+        pass
+
+    monkeypatch.setenv("PYVLPRE_VLLM", "1")
+    monkeypatch.setattr(internvl, "image_to_pixel_values_internvl", later)
+    with pytest.raises(RuntimeError, match="internvl has a new parameter, sharpen"):
         _register()

@@ -16,6 +16,7 @@ from tests.support.servers import data_url, part, text, user
 pytestmark = pytest.mark.slow
 
 ANNOUNCEMENT = "decodes and preprocesses images and video"
+OLDEST, NEWEST = environment.VERSIONS
 
 
 @pytest.fixture(scope="module")
@@ -27,11 +28,17 @@ def files(tmp_path_factory):
     return sorted(folder.iterdir())
 
 
-@pytest.mark.parametrize("name", ["qwen2.5", "qwen3", "internvl", "llava-onevision"])
-def test_a_tiny_model_gives_the_stock_log_probabilities(tmp_path, files, name):
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [
+        *((it, NEWEST) for it in ("qwen2.5", "qwen3", "internvl", "llava-onevision")),
+        ("internvl", OLDEST),
+    ],
+)
+def test_a_tiny_model_gives_the_stock_log_probabilities(tmp_path, files, name, version):
     def results(ours):
         printed = environment.run(
-            "-m", "tests.integrations.vllm.engine", tmp_path, *files, ours=ours
+            "-m", "tests.integrations.vllm.engine", tmp_path, *files, ours=ours, version=version
         )
         assert printed.count(ANNOUNCEMENT) == ours
         return json.loads(re.search(r"^results: (.*)", printed, re.M)[1])

@@ -27,5 +27,7 @@ def test_a_switch_that_is_neither_on_nor_off(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_hooks():
-    environment.run("-m", "pytest", "-q", "tests/integrations/vllm/inside.py", ours=False)
+@pytest.mark.parametrize("version", environment.VERSIONS)
+def test_the_hooks(version):
+    inside = "tests/integrations/vllm/inside.py"
+    environment.run("-m", "pytest", "-q", inside, ours=False, version=version)

@@ -72,6 +72,10 @@ class Headers:
         """The packet cut down to little more than its headers, if a decoder accepts that."""
         return None
 
+    def without_messages(self, data: memoryview) -> bytes | None:
+        """The packet without its SEI, if the codec has such."""
+        return None
+
     def _read_extradata(self, extradata: bytes) -> None:
         pass
 

@@ -27,6 +27,9 @@ class H264(Headers):
     def without_pixels(self, data: memoryview) -> bytes:
         return nal.shortened(data, self._length_size, lambda it: it & 31 in (_SLICE, _IDR))
 
+    def without_messages(self, data: memoryview) -> bytes:
+        return nal.without(data, self._length_size, lambda it: it & 31 == _SEI)
+
     def _read_extradata(self, extradata: bytes) -> None:
         self._sequences: dict[int, _Sequence] = {}
         self._sequence_ids: dict[int, int] = {}  # by picture parameter set

@@ -31,6 +31,9 @@ class Hevc(Headers):
     def without_pixels(self, data: memoryview) -> bytes:
         return nal.shortened(data, self._length_size, lambda it: it >> 1 < _VPS)
 
+    def without_messages(self, data: memoryview) -> bytes:
+        return nal.without(data, self._length_size, lambda it: it >> 1 in _SEI)
+
     def _read_extradata(self, extradata: bytes) -> None:
         self.may_skip = True
         self._sequences: dict[int, _Sequence] = {}

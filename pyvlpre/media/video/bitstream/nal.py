@@ -33,6 +33,15 @@ def split(data: memoryview, length_size: int) -> list[memoryview]:
 def shortened(data: memoryview, length_size: int, is_slice: Callable[[int], bool]) -> bytes:
     """The packet with only the beginning of each slice, which is known by its first byte."""
     units = [it[:_SLICE_HEADER] if is_slice(it[0]) else it for it in split(data, length_size)]
+    return _joined(units, length_size)
+
+
+def without(data: memoryview, length_size: int, is_unwanted: Callable[[int], bool]) -> bytes:
+    """The packet without some units, which are known by their first bytes."""
+    return _joined([it for it in split(data, length_size) if not is_unwanted(it[0])], length_size)
+
+
+def _joined(units: list[memoryview], length_size: int) -> bytes:
     return b"".join(
         (len(it).to_bytes(length_size, "big") if length_size else b"\0\0\1") + it for it in units
     )

@@ -1,0 +1,105 @@
+"""A video as a drop-in opens it. See Note [Known videos]."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from pyvlpre.errors import LimitError, MediaError, Unsupported, warn_of_fallback
+from pyvlpre.media.pixels import UPRIGHT
+from pyvlpre.media.source import Source
+from pyvlpre.media.video.container import Container
+from pyvlpre.media.video.frames import FrameFormat, Geometry
+from pyvlpre.media.video.index import Request, Stock, VideoIndex
+from pyvlpre.media.video.reading import index_for
+from pyvlpre.media.video.stock import Header, StockReader
+from pyvlpre.runtime import limits, logger
+
+
+def open_as_stock(
+    source: Source, readers: Iterable[StockReader], report: Callable[[str], None] | None = None
+) -> VideoIndex:
+    """`readers` are those that the stock code would try, in order. If none is installed or can open
+    the file, there is no stock result to keep, and our decoder serves whatever the video is.
+
+    `report` is told each video that is left to one of them. By default that is a warning.
+    """
+    for reader in readers:
+        if reader.is_installed() and (index := _beside(reader, report or _warn)):
+            return index
+    return index_for(Request(source, as_shown=False))
+
+
+def known_index(source: Source) -> VideoIndex:
+    return index_for(Request(source, as_shown=False, only_known=True))
+
+
+def check_header(index: VideoIndex, header: Header) -> None:
+    if header.num_frames != index.num_frames or header.size not in (None, index.geometry.size):
+        raise Unsupported("its header does not describe its frames")
+    if not header.turns and index.geometry.orientation != UPRIGHT:
+        raise Unsupported("it is to be turned")
+
+
+def _warn(what: str) -> None:
+    logger.debug("left %s", what)
+    warn_of_fallback(f"left {what}")
+
+
+def _beside(reader: StockReader, report: Callable[[str], None]) -> VideoIndex | None:
+    """None if the reader cannot open the file."""
+    source = reader.source
+
+    def leave(cause: str) -> None:
+        report(f"the decoding of {source.name} to {reader.name}, since {cause}")
+
+    try:
+        index = known_index(source)
+        reader.expect(index.num_frames, index.stated_fps)
+        check_header(index, reader.header)
+        return replace(index, stock=Stock(reader, leave))
+    except LimitError:
+        raise
+    except Unsupported as error:
+        obstacle = str(error)
+    except MediaError as error:
+        if not _is_a_video_file(source):
+            return None
+        obstacle = str(error).removeprefix(f"{source.name}: ")
+    try:
+        index = _by_its_header(Stock(reader, leave, obstacle))
+    except LimitError:
+        raise
+    except MediaError as error:
+        logger.debug("%s", error)
+        return None
+    leave(obstacle)
+    return index
+
+
+def _is_a_video_file(source: Source) -> bool:
+    """A stock decoder would fetch a name that is no file here, and all that a playlist names."""
+    try:
+        Container(source, quick=True).close()
+    except MediaError:
+        return False
+    return True
+
+
+def _by_its_header(stock: Stock) -> VideoIndex:
+    source, header = stock.reader.source, stock.reader.header
+    if not (size := header.size):
+        _, height, width, _ = stock.reader.frames([0]).shape
+        size = width, height
+    limits.check_size(size, source.name, "the frame size")
+    return VideoIndex(
+        Request(source, as_shown=False),
+        "",
+        FrameFormat(size),
+        Geometry(size, UPRIGHT),
+        times=np.arange(header.num_frames) / header.fps,
+        duration=header.duration,
+        stated_fps=header.fps,
+        keyframes=np.zeros(1, np.int64),
+        stock=stock,
+    )

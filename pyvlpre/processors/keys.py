@@ -1,0 +1,54 @@
+"""All that a call depends on but its pixels, as a key under which to remember its trace."""
+
+import enum
+import types
+from collections.abc import Hashable
+from dataclasses import is_dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from pyvlpre.errors import Unsupported
+
+_PLAIN = frozenset([bool, int, float, str, type(None)])
+
+
+def key_of(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, Any]) -> Hashable:
+    """None unless all its values are of known kinds. `leaves` gets its pictures, by their ids."""
+
+    def form(value: Any) -> Any:
+        kind = type(value)
+        if kind in _PLAIN or isinstance(value, enum.Enum):
+            return kind, value
+        if kind in (list, tuple):
+            if _PLAIN.issuperset(kinds := tuple(map(type, value))):
+                return kind, kinds, *value
+            return kind, *map(form, value)
+        if kind is dict or (kind.__name__ == "SizeDict" and is_dataclass(value)):
+            items = value if kind is dict else vars(value)
+            values = [it if type(it) in _PLAIN else form(it) for it in items.values()]
+            return kind, *items, *map(type, items.values()), *values
+        twice = list(leaves).index(id(value)) if id(value) in leaves else None
+        leaves[id(value)] = value
+        if isinstance(value, Image.Image):
+            return value.size, value.mode, "transparency" in value.info, twice
+        if kind is np.ndarray:
+            return value.shape, value.dtype, twice
+        if kind is torch.Tensor:
+            return value.shape, value.dtype, value.stride(), value.device, twice
+        raise Unsupported
+
+    try:
+        return form((vars(processor), args, options)), _state_of_the_process(type(processor))
+    except Unsupported:
+        return None
+
+
+def _state_of_the_process(cls: type) -> Hashable:
+    """A program may replace a class's method between two calls."""
+    members = (it for base in cls.__mro__ for it in vars(base).values())
+    methods = tuple([it for it in members if type(it) is types.FunctionType])
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    return methods, torch.get_default_dtype(), autocast
