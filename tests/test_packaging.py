@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from tests.support.clips import write_clip
-from tests.support.helpers import ROOT
+from tests.support.helpers import ROOT, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,6 @@ print(pyvlpre._cpu.__file__, len(batch.pixel_values), "transformers" in sys.modu
     assert (tiles, imported_transformers) == ("18", "False")
 
 
-@pytest.mark.slow
 def test_the_gpu_checks_tests_are_found_with_only_the_packages_that_it_names():
     absent = (
         "anyio cv2 decord dill lmdeploy matplotlib nvidia.dali openai pillow_heif pypdfium2 "
