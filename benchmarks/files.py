@@ -52,6 +52,22 @@ def ten_bits(title: str, clip: Path, rounds: int) -> dict[str, Any]:
     return summarise(title, times, {"fast peer": "pyvlpre", "floor": "pyvlpre"})
 
 
+def profiled(title: str, plain: Path, wide: Path, rounds: int) -> dict[str, Any]:
+    """The files differ only in the profile."""
+    contenders = {
+        "pyvlpre": lambda: OURS.images(wide).pixel_values,
+        "without the profile": lambda: OURS.images(plain).pixel_values,
+    }
+    expected = OURS.images(pyvlpre.read_image(wide)).pixel_values.numpy()
+
+    def check(name: str, result: Any) -> None:
+        require((result.numpy() == expected).all() == (name == "pyvlpre"), f"{name} in {title}")
+
+    return summarise(
+        title, interleaved(contenders, check, rounds), {"without the profile": "pyvlpre"}
+    )
+
+
 def draft(title: str, path: Path, max_tiles: int, rounds: int) -> dict[str, Any]:
     contenders = {
         "exact": lambda: OURS.images(path, max_tiles=max_tiles).pixel_values,
@@ -102,7 +118,7 @@ def start_up(title: str, photo: Path, clip: Path, rounds: int) -> dict[str, Any]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     media.add_arguments(parser, "clip", "photo")
-    parser.add_argument("--rows", default="GHIJKLMNO", help="which rows to run, such as GI")
+    parser.add_argument("--rows", default="GHIJKLMNOPQ", help="which rows to run, such as GI")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--json", type=Path, default=Path("build/files.json"))
     arguments = parser.parse_args()
@@ -122,6 +138,10 @@ def main() -> None:
             "M": lambda: draft("A draft for 13 tiles", plain, 12, many),
             "N": lambda: draft("A draft for 1 tile", plain, 1, many),
             "O": lambda: start_up("Start-up", photo, clip, few),
+            "P": lambda: profiled("12 MP JPEG in Display P3", plain, media.in_p3(photo, at), many),
+            "Q": lambda: ten_bits(
+                "10-bit HLG", media.ten_bit_clip(clip, at / "hlg.mp4", True), few
+            ),
         }
         results = {name: row() for name, row in rows.items() if name in arguments.rows.upper()}
     write_report(arguments.json, PACKAGES, {"rows": results})

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from examples.sample_media import scenery, write_clip
+from tests.support import colours
 
 _FOLDER = Path(__file__).parent.parent / "build" / "benchmark-media"
 _SAMPLES = {
@@ -43,6 +44,11 @@ def camera_photo(photo: Path, path: Path, **options: Any) -> Path:
     return path
 
 
+def in_p3(photo: Path, folder: Path) -> Path:
+    """The camera's photo, with the profile that an iPhone gives it."""
+    return camera_photo(photo, folder / "p3.jpg", icc_profile=colours.rgb_profile(colours.P3))
+
+
 def page(photo: Path, path: Path) -> Path:
     """A letter-size page at 200 dpi: thirty lines of text, and the photo."""
     image, random = Image.new("RGB", (1700, 2200), "white"), np.random.default_rng(0)
@@ -64,8 +70,9 @@ def small_photos(photo: Path, folder: Path, count: int) -> list[Path]:
     return paths
 
 
-def ten_bit_clip(clip: Path, path: Path) -> Path:
-    """The clip as a phone records HDR: 10-bit HEVC, with a keyframe every second."""
+def ten_bit_clip(clip: Path, path: Path, is_hlg: bool = False) -> Path:
+    """The clip as a phone records HDR: 10-bit HEVC, with a keyframe every second. Only with a
+    phone's tags is it tone-mapped."""
     import av
 
     with av.open(str(clip)) as source, av.open(str(path), "w") as target:
@@ -73,6 +80,9 @@ def ten_bit_clip(clip: Path, path: Path) -> Path:
         stream: Any = target.add_stream("libx265", 30, settings)
         video = source.streams.video[0]
         stream.width, stream.height, stream.pix_fmt = video.width, video.height, "yuv420p10le"
+        if is_hlg:
+            tags = stream.codec_context
+            tags.color_primaries, tags.color_trc, tags.colorspace = 9, colours.HLG, 9
         for frame in source.decode(video):
             pixels = frame.to_ndarray(
                 format="rgb24"

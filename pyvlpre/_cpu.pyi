@@ -36,6 +36,25 @@ def convert_ten_bits(
     instruction_set: str,
     /,
 ) -> bool: ...
+def convert_colours(
+    pixels: Pixels,
+    tables: Sequence[NDArray[Any]],
+    rgb: NDArray[Any],
+    instruction_set: str,
+    threads: int,
+    /,
+) -> None: ...
+def convert_ten_bit_colours(
+    planes: Sequence[tuple[Any, int]],
+    size: tuple[int, int],
+    is_halved: bool,
+    matrix: Sequence[Sequence[int]],
+    tables: Sequence[NDArray[Any]],
+    rgb: NDArray[Any],
+    instruction_set: str,
+    threads: int,
+    /,
+) -> None: ...
 def pack(
     sources: Sequence[tuple[NDArray[Any], int]], target: NDArray[Any], threads: int, /
 ) -> None: ...

@@ -9,7 +9,7 @@ from pyvlpre.backends import backend_for
 from pyvlpre.errors import one_of, positive_int
 from pyvlpre.families.base import Family
 from pyvlpre.media.decoders import check_decoder
-from pyvlpre.media.image.pictures import ImageLike, open_image
+from pyvlpre.media.image.pictures import AS_SHOWN, ImageLike, Style, open_image, own_style
 from pyvlpre.media.source import SourceLike
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.reading import open_video
@@ -43,14 +43,14 @@ class Plain(Family):
         starts = range(0, num_frames * each, each)
         return [Item([Plan(size, (stage,))] * num_frames, shapes, (), unit="token", starts=starts)]
 
-    def read(self, image: ImageLike, layout: str | None) -> torch.Tensor:
-        planned = Recipe(self, "uint8").plan([open_image(image, layout)])
+    def read(self, image: ImageLike, layout: str | None, style: Style = AS_SHOWN) -> torch.Tensor:
+        planned = Recipe(self, "uint8").plan([open_image(image, layout, style)])
         return run(planned, backend_for("cpu")).tensors[0][0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class VideoInfo:
-    """A video as it is shown: turned upright, with square pixels."""
+    """A video as it is shown: cropped and turned upright, with square pixels."""
 
     width: int
     height: int
@@ -58,6 +58,8 @@ class VideoInfo:
     fps: float
     duration: float
     codec: str
+    is_hdr: bool = False
+    has_audio: bool = False
 
 
 def probe(source: SourceLike, *, on_damage: str = "raise") -> VideoInfo:
@@ -71,12 +73,19 @@ def probe(source: SourceLike, *, on_damage: str = "raise") -> VideoInfo:
         fps=index.fps,
         duration=index.duration,
         codec=index.codec,
+        is_hdr=index.is_hdr,
+        has_audio=index.has_audio,
     )
 
 
-def read_image(source: ImageLike, *, layout: str | None = None) -> torch.Tensor:
-    """The image as a viewer shows it: a uint8 tensor [height, width, 3]."""
-    return Plain().read(source, layout)
+def read_image(
+    source: ImageLike, *, layout: str | None = None, color: str = "shown"
+) -> torch.Tensor:
+    """The image as a viewer shows it: a uint8 tensor [height, width, 3].
+
+    With `color="stored"`, its colours are not converted to sRGB.
+    """
+    return Plain().read(source, layout, own_style(color))
 
 
 def resize(
@@ -95,7 +104,8 @@ def resize(
         raise TypeError(f"size must be (width, height), not {size!r}") from None
     target = positive_int("the width", width), positive_int("the height", height)
     filter, like = one_of("filter", filter, FILTERS), one_of("like", like, LIKES)
-    return Plain(target, filter, like, bool(antialias)).read(image, layout)
+    style = AS_SHOWN._replace(converts=False, squares=False)  # which `like` would not do
+    return Plain(target, filter, like, bool(antialias)).read(image, layout, style)
 
 
 def read_frames(
@@ -105,10 +115,12 @@ def read_frames(
     decoder: str = "auto",
     *,
     on_damage: str = "raise",
+    color: str = "shown",
 ) -> torch.Tensor:
     """The given frames, in the given order: a uint8 tensor [frames, height, width, 3].
 
-    With `on_damage="skip"`, damage is an error only if one of these frames is affected.
+    With `on_damage="skip"`, damage is an error only if one of these frames is affected. With
+    `color="stored"`, colours are neither converted to sRGB nor tone-mapped.
     """
     wanted = as_indices(indices)
     backend = backend_for(device)
@@ -121,4 +133,4 @@ def read_frames(
         return wanted
 
     recipe = Recipe(Plain(), "uint8", sampling=Sampling(pick=pick))
-    return run(recipe.plan(open_video(source, on_damage)), backend, decoder).tensors[0]
+    return run(recipe.plan(open_video(source, on_damage, color)), backend, decoder).tensors[0]

@@ -15,6 +15,7 @@ from pyvlpre.errors import MediaError, one_of, positive_int
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
 from pyvlpre.media.arrays import Array
+from pyvlpre.media.colour import COLORS
 from pyvlpre.media.decoders import check_decoder
 from pyvlpre.media.image.pictures import ImageLike, list_images, open_images
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
@@ -47,7 +48,11 @@ class Preprocessor:
         like: Whose arithmetic to match. The default is that of the model's own code.
         decoder: "auto" and "pyav" decode on the CPU, "nvdec" decodes video on the
             GPU, and "dali" with NVIDIA DALI, which is not exact. Each call can override it.
+        color: "shown" converts other colour spaces and HDR to sRGB, as a viewer does. "stored"
+            leaves the values as they are, as the models' own code does.
     """
+
+    _color = "shown"
 
     def __init__(
         self,
@@ -57,8 +62,10 @@ class Preprocessor:
         like: str | None = None,
         *,
         decoder: str = "auto",
+        color: str = "shown",
     ) -> None:
-        self._configure(PRESETS[one_of("model", model, PRESETS)], device, dtype, like, decoder)
+        family = PRESETS[one_of("model", model, PRESETS)]
+        self._configure(family, device, dtype, like, decoder, color)
 
     @classmethod
     def from_pretrained(
@@ -69,6 +76,7 @@ class Preprocessor:
         like: str | None = None,
         *,
         decoder: str = "auto",
+        color: str = "shown",
         revision: str | None = None,
         trust_remote_code: bool = False,
     ) -> "Preprocessor":
@@ -79,7 +87,7 @@ class Preprocessor:
             trust_remote_code: Lets transformers run code that comes with the checkpoint.
         """
         family = load_family(folder_or_hub_id, revision, like, trust_remote_code)
-        return cls._of(family, device, dtype, like, decoder)
+        return cls._of(family, device, dtype, like, decoder, color)
 
     @classmethod
     def _of(cls, family: Family, *settings: Any) -> "Preprocessor":
@@ -94,13 +102,14 @@ class Preprocessor:
         dtype: torch.dtype,
         like: str | None = None,
         decoder: str = "auto",
+        color: str = "shown",
     ) -> None:
         if dtype not in DTYPES:
             raise ValueError(f"dtype must be one of {', '.join(map(str, DTYPES))}, not {dtype!r}")
         self._family: Family = family.matching(like)
         self._device = check_device(device)
         self._decoder = check_decoder(decoder, self._device)
-        self._dtype = dtype
+        self._dtype, self._color = dtype, one_of("color", color, COLORS)
 
     def __repr__(self) -> str:
         family = self._family
@@ -137,10 +146,10 @@ class Preprocessor:
         recipe = recipe._replace(draft=True) if draft else recipe
         backend, chosen = backend_for(self._device), self._choose(decoder)
         if reports_errors(on_error):
-            given = list_images(sources, layout)
+            given = list_images(sources, layout, recipe.style)
             result, errors = run_readable(given, layout, recipe, backend, chosen, out)
             return Batch(**contents_of(result), errors=errors)
-        planned = recipe.plan(open_images(sources, layout))
+        planned = recipe.plan(open_images(sources, layout, recipe.style))
         return Batch(**contents_of(run(planned, backend, chosen, out)))
 
     def estimate_images(
@@ -155,7 +164,8 @@ class Preprocessor:
     ) -> Estimate:
         """The counts that `images` would give, from the headers alone."""
         recipe = self._recipe(locals())
-        return Estimate(**counts_of(recipe.plan(open_images(sources, layout, sizes_only=True))))
+        pictures = open_images(sources, layout, recipe.style, sizes_only=True)
+        return Estimate(**counts_of(recipe.plan(pictures)))
 
     def video(
         self,
@@ -347,7 +357,7 @@ class Preprocessor:
             return outcome(bound, name) if reports else bound()
 
         def measure(source: Source) -> Prepared[Callable[[], Batch] | MediaError]:
-            planned = recipe.plan(open_video(source, on_damage))
+            planned = recipe.plan(open_video(source, on_damage, recipe.color))
             return planned.nbytes, lambda: guarded(source.name, make, planned)
 
         def prepare(source: Source | MediaError) -> Prepared[Callable[[], Batch] | MediaError]:
@@ -366,7 +376,8 @@ class Preprocessor:
         """From those of a public method."""
         get, sampling = arguments.get, Sampling.among(arguments) if is_video else None
         settings = self._family, self._dtype, get("max_tiles"), get("max_tokens"), sampling
-        return Recipe.checked(*settings, min_pixels=get("min_pixels"), max_pixels=get("max_pixels"))
+        least, most = get("min_pixels"), get("max_pixels")
+        return Recipe.checked(*settings, min_pixels=least, max_pixels=most, color=self._color)
 
     def _choose(self, decoder: str | None) -> str:
         return self._decoder if decoder is None else check_decoder(decoder, self._device)
@@ -375,4 +386,4 @@ class Preprocessor:
 def _plan_video(recipe: Recipe, source: Any, on_damage: str, layout: str | None) -> Planned:
     if is_listed(source):
         return recipe.plan_listed(source, layout)
-    return recipe.plan(open_video(source, on_damage))
+    return recipe.plan(open_video(source, on_damage, recipe.color))

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "bindings/convert.h"
+#include "cpu/colour.h"
 #include "cpu/executor.h"
 #include "cpu/floats.h"
 #include "cpu/pool.h"
@@ -74,21 +75,57 @@ bool to_levels(py::handle floats, py::handle levels, const std::string& instruct
   return cpu::to_levels(from, to, kernels, threads);
 }
 
-bool convert_ten_bits(const std::array<std::pair<py::object, int64_t>, 3>& planes,
-                      std::pair<int, int> size, py::handle colours, py::handle rgb,
-                      const std::string& instruction_set) {
-  const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
-  Buffers buffers;
+using WordPlanes = std::array<std::pair<py::object, int64_t>, 3>;  // each with its stride
+
+cpu::TenBitFrame to_frame(const WordPlanes& planes, std::pair<int, int> size, Buffers& buffers) {
   cpu::TenBitFrame frame{size.first, size.second, {}, {}};
   for (int p = 0; p < 3; ++p) {
     frame.planes[p] = buffers.span(planes[p].first, false);
     frame.strides[p] = planes[p].second;
   }
+  return frame;
+}
+
+bool convert_ten_bits(const WordPlanes& planes, std::pair<int, int> size, py::handle colours,
+                      py::handle rgb, const std::string& instruction_set) {
+  const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
+  Buffers buffers;
+  const cpu::TenBitFrame frame = to_frame(planes, size, buffers);
   const auto it = colours.cast<std::array<int, 7>>();
   const Span target = buffers.span(rgb, true);
   py::gil_scoped_release unlocked;
   return cpu::convert_ten_bits(
       frame, {it[0], it[1], it[2], it[3], it[4] != 0, it[5] != 0, it[6] != 0}, target, kernels);
+}
+
+cpu::ColourTables to_tables(const std::array<py::object, 3>& tables, Buffers& buffers) {
+  return {buffers.span(tables[0], false), buffers.span(tables[1], false),
+          buffers.span(tables[2], false)};
+}
+
+void convert_colours(const Pixels& pixels, const std::array<py::object, 3>& tables, py::handle rgb,
+                     const std::string& instruction_set, int threads) {
+  const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
+  Buffers buffers;
+  const auto images = to_images(pixels, [&](py::handle it) { return buffers.span(it, false); });
+  require(images.size() == 1, "an image cannot be a stack of pictures");
+  const cpu::ColourTables checked = to_tables(tables, buffers);
+  const Span target = buffers.span(rgb, true);
+  py::gil_scoped_release unlocked;
+  cpu::convert_colours(images[0], checked, target, kernels, threads);
+}
+
+void convert_ten_bit_colours(const WordPlanes& planes, std::pair<int, int> size, bool is_halved,
+                             const cpu::TenBitMatrix& matrix,
+                             const std::array<py::object, 3>& tables, py::handle rgb,
+                             const std::string& instruction_set, int threads) {
+  const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
+  Buffers buffers;
+  const cpu::TenBitFrame frame = to_frame(planes, size, buffers);
+  const cpu::ColourTables checked = to_tables(tables, buffers);
+  const Span target = buffers.span(rgb, true);
+  py::gil_scoped_release unlocked;
+  cpu::convert_colours(frame, is_halved, matrix, checked, target, kernels, threads);
 }
 
 // Copies each source to its offset in the target, in pieces that the pool's threads share.
@@ -148,6 +185,8 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("resize_in_floats", resize_in_floats);
   module.def("to_levels", to_levels);
   module.def("convert_ten_bits", convert_ten_bits);
+  module.def("convert_colours", convert_colours);
+  module.def("convert_ten_bit_colours", convert_ten_bit_colours);
   module.def("pack", pack);
   module.def("exported", exported);
   py::class_<Exported>(module, "Exported", py::buffer_protocol()).def_buffer([](Exported& it) {

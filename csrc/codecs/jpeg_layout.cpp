@@ -60,7 +60,9 @@ std::optional<JpegLayout> read_layout(std::string_view file) {
       layout.scan_at = at + 2 + length;
       return layout;
     } else if (marker >= kApplication0 && marker <= kApplication15) {
-      layout.has_metadata |= marker == kApplication0 + 1;
+      const bool has_densities = body.size() >= 12 && body.substr(0, 4) == "JFIF";
+      layout.has_metadata |= marker == kApplication0 + 1 || marker == kApplication0 + 2 ||
+                             (has_densities && word_at(body, 8) != word_at(body, 10));
     } else if (marker != kHuffmanTables && marker != kQuantisers && marker != kComment) {
       return {};
     }

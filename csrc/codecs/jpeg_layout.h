@@ -12,7 +12,7 @@ struct JpegLayout {
   int width = 0;
   int height = 0;
   int channels = 0;
-  bool has_metadata = false;  // of a kind that can hold an orientation
+  bool has_metadata = false;  // that can hold an orientation, a profile or a shape of pixels
   int unit_width = 0;         // of the blocks that are coded together, in pixels
   int unit_height = 0;
   int restart_interval = 0;  // in such units

@@ -105,18 +105,24 @@ bool convert_in_vectors(const TenBitFrame& frame, const TenBitColours& colours, 
 
 }  // namespace
 
-bool convert_ten_bits(const TenBitFrame& frame, const TenBitColours& colours, Span rgb,
-                      const Kernels& kernels) {
-  const int width = frame.width, height = frame.height;
-  require(is_side(width) && is_side(height) && width % 2 == 0 && height % 2 == 0,
-          "a 4:2:0 frame must have even sides");
-  require(rgb.size == int64_t{3} * width * height, "the target must hold three planes");
+void check_planes(const TenBitFrame& frame, bool is_halved) {
+  require(is_side(frame.width) && is_side(frame.height), "a frame's side is out of range");
   for (int p = 0; p < 3; ++p) {
-    const int row_bytes = p ? width : 2 * width, rows = p ? height / 2 : height;
+    const int shift = p && is_halved;
+    const int row_bytes = 2 * ((frame.width + shift) >> shift),
+              rows = (frame.height + shift) >> shift;
     require(frame.strides[p] >= 0 &&
                 checked_mul(frame.strides[p], rows - 1) <= frame.planes[p].size - row_bytes,
             "a plane reaches outside its memory");
   }
+}
+
+bool convert_ten_bits(const TenBitFrame& frame, const TenBitColours& colours, Span rgb,
+                      const Kernels& kernels) {
+  const int width = frame.width, height = frame.height;
+  check_planes(frame, true);
+  require(width % 2 == 0 && height % 2 == 0, "a 4:2:0 frame must have even sides");
+  require(rgb.size == int64_t{3} * width * height, "the target must hold three planes");
   std::vector<uint16_t> u(width / 2 + 1), v(u.size());
   if (&kernels == &kScalarKernels) return convert(frame, colours, rgb.data, u.data(), v.data());
   return convert_in_vectors(frame, colours, rgb.data, u.data(), v.data());

@@ -23,6 +23,9 @@ struct TenBitFrame {
   std::array<int64_t, 3> strides;  // in bytes
 };
 
+// With `is_halved`, the second and third planes have half the width and height, rounded up.
+void check_planes(const TenBitFrame& frame, bool is_halved);
+
 // Into three planes of bytes. Returns whether every sample had only ten bits. If not, `rgb` means
 // nothing.
 bool convert_ten_bits(const TenBitFrame& frame, const TenBitColours& colours, Span rgb,

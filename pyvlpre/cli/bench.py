@@ -23,6 +23,9 @@ def bench(job: Job, file: str, rounds: int) -> None:
     if (kind := kind_of(source := source_of(file))) == "pdf":
         raise source.error("this is a PDF document, for which there is no stock code to time")
     kind = "image" if kind == "tiff" else kind  # the stock code reads the first page
+    if is_given("color") and job.color == "shown":
+        notices.no_effect("color", "on bench, since the stock code takes the stored colours")
+    job = dataclasses.replace(job, color="stored")
     planned = job.run(job.plan(source, kind)).planned
     notices.Notices(job).about(kind, file)
     if is_given("like") and not isinstance(job.family, Delegated):
@@ -50,8 +53,9 @@ def bench(job: Job, file: str, rounds: int) -> None:
     click.echo(f"outputs  {difference}")
     if difference.startswith("differ"):
         click.echo(
-            "Stock code ignores orientation tags, transparency and the shape of pixels, and its "
-            "decoders can return other frames than were asked for. Look with `pyvlpre preview`."
+            "Stock code ignores orientation tags, transparency, crops and the shape of pixels. Its "
+            "decoders disagree about 10-bit video, and can return other frames than were asked "
+            "for. Look with `pyvlpre preview`."
         )
         raise SystemExit(1)
 

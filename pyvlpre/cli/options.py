@@ -10,6 +10,7 @@ from pyvlpre.cli import notices
 from pyvlpre.cli.importing import exiting_at_once
 from pyvlpre.datasets.job import Job
 from pyvlpre.families import PRESETS
+from pyvlpre.media.colour import COLORS
 from pyvlpre.media.document.selection import Ranges
 from pyvlpre.media.source import Source, local_path, path_source
 from pyvlpre.plan.resampling import LIKES
@@ -69,6 +70,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "default": "float32",
     },
     "--like": {"type": click.Choice(LIKES), "help": "Whose arithmetic to match."},
+    "--color": {
+        "type": click.Choice(COLORS),
+        "default": "shown",
+        "help": "stored leaves other colour spaces and HDR unconverted.",
+    },
     "--snap": {"type": click.Choice(["keyframe"]), "help": "Move samples to the nearest keyframe."},
     "--on-damage": {"type": click.Choice(["raise", "skip"]), "help": "skip uses the whole frames."},
 }

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import functools
 import hashlib
+import itertools
 import os
 import re
 import shutil
@@ -41,13 +42,18 @@ def output_name(path: str) -> str:
 
 
 def resuming(job: Job, folder: Path) -> Job:
-    """For new inputs: with the arithmetic of the folder's latest result."""
+    """For new inputs: with the arithmetic of the latest result, of this model if there is one."""
     written = {}
     for path in folder.glob("*.safetensors"):
         with contextlib.suppress(OSError):
             written[path] = path.stat().st_mtime_ns
     records = map(storage.read_record, sorted(written, key=written.__getitem__, reverse=True))
-    return job.keeping(next(filter(None, records), {}).get("options"))
+    descriptions = (it.get("options") or {} for it in records if it)
+    latest = next(descriptions, {})
+    of_the_model = (
+        it for it in itertools.chain([latest], descriptions) if it.get("model") == job.model
+    )
+    return job.keeping(next(of_the_model, latest))
 
 
 def convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
@@ -69,11 +75,13 @@ def _convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
     job, kind = job.keeping(earlier), kind_of(source)
     may_grow = kind == "tiff" and "pages" not in job.options
     had_one_page = may_grow and isinstance(earlier, dict) and "pages" not in earlier
-    if stored.get("source") == state and job.would_make(earlier, "image" if had_one_page else kind):
+    made_as = "image" if had_one_page else kind
+    is_same = stored.get("source") == state and job.would_make(earlier, made_as)
+    if is_same and job.would_show(source, made_as, stored.get("color")):
         result = Result("unchanged", target.name, stored["num_tokens"])
         return result, "kept" if had_one_page else kind
     batch = job.batch(source, kind)
-    about = {"source": state, "options": job.description(kind)}
+    about = {"source": state, "options": job.description(kind), "color": job.color}
     storage.write(batch, about, target, temporary_in(folder))
     return Result("written", target.name, batch.num_tokens), "replaced" if had_one_page else kind
 

@@ -7,11 +7,13 @@ import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from pyvlpre.datasets.corrections import is_outdated
 from pyvlpre.datasets.key import settings_key
 from pyvlpre.datasets.kinds import DOCUMENTS, kind_of
 from pyvlpre.errors import one_of
 from pyvlpre.families import PRESETS
 from pyvlpre.families.base import Family
+from pyvlpre.media.colour import COLORS
 from pyvlpre.media.document.selection import ALL, Ranges, as_selection
 from pyvlpre.media.image.pictures import open_image
 from pyvlpre.media.source import Source
@@ -49,6 +51,7 @@ class Job:
     options: dict[str, Any]  # those of Preprocessor.video and .document that were given
     like: str | None = None  # as it was given
     kept: str | None = None  # the arithmetic of earlier results, if the family has another
+    color: str = "shown"
 
     @staticmethod
     def checked(
@@ -57,6 +60,7 @@ class Job:
         dtype: torch.dtype | str = "float32",
         like: str | None = None,
         trust_remote_code: bool = False,
+        color: str = "shown",
         **options: Any,
     ) -> Job:
         name = os.fspath(model)
@@ -73,7 +77,9 @@ class Job:
             given["pages"] = as_selection(given["pages"])
         checked_dpi(given.get("dpi"))
         salvages(given.get("on_damage", "raise"))
-        job = Job(name, family, str(device), dtype, given, like)
+        job = Job(
+            name, family, str(device), dtype, given, like, color=one_of("color", color, COLORS)
+        )
         job._recipe()
         return job
 
@@ -81,7 +87,14 @@ class Job:
         tiles, tokens, least, most = map(self.options.get, _SHARED)
         family = self.family.matching(self.kept)
         return Recipe.checked(
-            family, self.dtype, tiles, tokens, frames, min_pixels=least, max_pixels=most
+            family,
+            self.dtype,
+            tiles,
+            tokens,
+            frames,
+            min_pixels=least,
+            max_pixels=most,
+            color=self.color,
         )
 
     def unused(self, kind: str) -> list[str]:
@@ -114,6 +127,11 @@ class Job:
         names = own["like"], own["like"].partition("-")[0]
         return any(description == own | {"settings": self._settings(it)} for it in names)
 
+    def would_show(self, source: Source, kind: str, color: str | None) -> bool:
+        """Whether it would show the file as a result with that `color` does."""
+        pages, salvage = self.options.get("pages", ALL), self.options.get("on_damage") == "skip"
+        return not is_outdated(source, kind, pages, salvage, color, self.color)
+
     def keeping(self, description: Any) -> Job:
         """With the arithmetic of an earlier result, unless the user has named another. "pillow"
         names no version, and so keeps any of them."""
@@ -137,9 +155,10 @@ class Job:
         if kind in DOCUMENTS:
             return plan_document(source, self._recipe(), options.get("pages"), options.get("dpi"))
         if kind == "image":
-            return self._recipe().plan([open_image(source)])
+            recipe = self._recipe()
+            return recipe.plan([open_image(source, style=recipe.style)])
         recipe = self._recipe(sampling.Sampling.among(options))
-        return recipe.plan(open_video(source, options.get("on_damage", "raise")))
+        return recipe.plan(open_video(source, options.get("on_damage", "raise"), self.color))
 
     def run(self, planned: Planned) -> Result:
         from pyvlpre.backends import backend_for

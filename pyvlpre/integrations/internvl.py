@@ -58,5 +58,5 @@ def load_video(
 
     recipe = Recipe(model, element_for_torchvision(), sampling=Sampling(pick=pick))
     source = as_source(video_path, "the video")
-    result = run(recipe.plan(open_as_stock(source, [Decord(source)])), CpuBackend())
+    result = run(recipe.plan(open_as_stock(source, [Decord(source, threads=1)])), CpuBackend())
     return as_torchvision(result.tensors[0]), list(result.planned.plan.num_tiles)

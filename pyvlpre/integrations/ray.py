@@ -87,7 +87,8 @@ class Preprocess:
 
     def _encoded(self, source: Source) -> dict[str, Any]:
         batch = self._job.batch(source, kind := kind_of(source))
-        data = storage.to_bytes(batch, {"options": self._job.description(kind)})
+        about = {"options": self._job.description(kind), "color": self._job.color}
+        data = storage.to_bytes(batch, about)
         return {"batch": data, "num_tokens": batch.num_tokens, "error": ""}
 
     def _settle_in(self) -> None:

@@ -1,14 +1,15 @@
 """The one downloader. Only a drop-in whose original fetches URLs may call it."""
 
-import base64
-import gzip
+import contextlib
 import http.client
+import netrc
+import os
 import string
 import time
 import urllib.request
 import zlib
 from typing import Any
-from urllib.parse import quote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from pyvlpre.errors import UnreadableError
 from pyvlpre.media.source import Source
@@ -26,26 +27,36 @@ def is_url(value: Any) -> bool:
 def download(url: str) -> Source:
     name = public_name(url)
     try:
-        opener = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
-        with opener.open(_request(url), timeout=_SECONDS) as response:
+        with _opened(url) as response:
             return Source(name, _body(response))
     except (ValueError, http.client.InvalidURL):  # which quote the part that they stumbled over
         cause = "the URL is malformed"
-    except (OSError, EOFError, zlib.error, http.client.HTTPException) as error:
+    except (OSError, zlib.error, http.client.HTTPException) as error:
         cause = without_secrets(error)
     raise UnreadableError(f"{name}: cannot download it: {cause}")
 
 
-def _request(url: str) -> urllib.request.Request:
+def _opened(url: str) -> Any:
     parts = urlsplit(url)
-    login, _, host = parts.netloc.rpartition("@")
+    host = parts.netloc.rpartition("@")[2]
+    logins = urllib.request.HTTPPasswordMgrWithPriorAuth()
+    if login := _login(parts):  # which goes to that host alone, also after a redirection
+        logins.add_password(None, f"{parts.scheme}://{host}/", *login, is_authenticated=True)
+    opener = urllib.request.build_opener(
+        urllib.request.HTTPBasicAuthHandler(logins), urllib.request.HTTPCookieProcessor()
+    )
+    opener.addheaders = [("User-Agent", "pyvlpre")]  # many hosts refuse urllib's own name
     address = quote(parts._replace(netloc=host).geturl(), string.punctuation)
-    # Many hosts refuse urllib's own name.
-    request = urllib.request.Request(address, headers={"User-Agent": "pyvlpre"})
-    if login:
-        digits = base64.b64encode(unquote_to_bytes(login)).decode()
-        request.add_unredirected_header("Authorization", f"Basic {digits}")
-    return request
+    return opener.open(address, timeout=_SECONDS)
+
+
+def _login(parts: SplitResult) -> tuple[str, str] | None:
+    if parts.username is not None:
+        return unquote(parts.username), unquote(parts.password or "")
+    with contextlib.suppress(OSError, netrc.NetrcParseError):
+        if entry := netrc.netrc(os.environ.get("NETRC")).authenticators(parts.hostname or ""):
+            return entry[0], entry[2] or ""
+    return None
 
 
 def _body(response: http.client.HTTPResponse) -> bytes:
@@ -59,5 +70,6 @@ def _body(response: http.client.HTTPResponse) -> bytes:
             raise TimeoutError("timed out")
     if response.length:
         raise ConnectionError(f"the last {response.length:,} bytes did not come")
-    is_packed = response.headers.get("Content-Encoding") == "gzip"
-    return gzip.decompress(b"".join(blocks)) if is_packed else b"".join(blocks)
+    if response.headers.get("Content-Encoding") in ("gzip", "deflate"):
+        return zlib.decompress(b"".join(blocks), zlib.MAX_WBITS + 32)  # with either header
+    return b"".join(blocks)

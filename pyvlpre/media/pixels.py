@@ -4,6 +4,7 @@ from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple
 
 from pyvlpre.plan import Size
+from pyvlpre.plan.stages import Box
 
 
 class Plane(NamedTuple):
@@ -58,6 +59,18 @@ class Pixels(NamedTuple):
         """The same in copies of its memory, which are given by the `id` of the original."""
         planes = (Plane(copies.get(id(it.memory), it.memory), *it[1:]) for it in self.planes)
         return self._replace(planes=tuple(planes))
+
+    def cropped(self, region: Box | None) -> "Pixels":
+        """A view of the same memory. With a matrix, all four of the region's numbers are even."""
+        if not region:
+            return self
+        left, top, width, height = region
+        planes = []
+        for channel, plane in enumerate(self.planes):
+            subsampling = 2 if self.matrix and channel else 1
+            moved = left // subsampling * plane.x_stride + top // subsampling * plane.y_stride
+            planes.append(plane._replace(offset=plane.offset + moved))
+        return self._replace(size=(width, height), planes=tuple(planes))
 
     def oriented(self, orientation: Orientation) -> "Pixels":
         """A view of the same memory."""

@@ -4,9 +4,11 @@ import base64
 import binascii
 import contextlib
 import errno
+import inspect
 import io
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -150,15 +152,37 @@ def _from_file(file: Any, label: str) -> Source:
         name = public_name(file.name) if isinstance(file.name, str) else name
     with contextlib.suppress(Exception):
         if not hasattr(file, "seekable") or file.seekable():
-            before = file.tell()
-            file.seek(0)
+            before = file.tell() if hasattr(file, "tell") else file.seek(0, os.SEEK_CUR)
+            _go_to(file, 0)
             position = before
     try:
-        data = "" if isinstance(file, io.TextIOBase) else file.read()
+        data = "" if isinstance(file, io.TextIOBase) else _rest_of(file)
         if position is not None:
-            file.seek(position)
+            _go_to(file, position)
     except Exception as error:
         raise UnreadableError(f"{name}: {without_secrets(error)}") from None
     if not isinstance(data, bytes | bytearray | memoryview):
         raise SourceTypeError(f"{name}: the file must be opened in binary mode")
     return Source(name, bytes(data))
+
+
+def _go_to(file: Any, position: int) -> None:
+    file.seek(position, os.SEEK_SET) if _needs(file.seek, 2) else file.seek(position)
+
+
+def _rest_of(file: Any) -> Any:
+    if not _needs(file.read, 1):
+        return file.read()
+    shutil.copyfileobj(file, whole := io.BytesIO(), 1 << 20)
+    return whole.getvalue()
+
+
+def _needs(method: Any, count: int) -> bool:
+    """Whether it has so many parameters without a default, as a hand-written class's may."""
+    try:
+        inspect.signature(method).bind(*range(count - 1))
+    except TypeError:
+        return True
+    except ValueError:  # it is built in, and has no signature
+        pass
+    return False

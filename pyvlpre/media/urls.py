@@ -2,8 +2,9 @@
 
 import re
 
-_URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.:-]+://)(?P<rest>.*)", re.DOTALL)
+_URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.:-]+://?)(?P<rest>.*)", re.DOTALL)  # a Path has one "/"
 _HOST = re.compile(r"(\[[^\]]*\]|[^:@/?#]*)(:\d*)?([/?#]|$)")
+_NAME_AND_PASSWORD = re.compile(r"^[^/?#\[]*:[^?#]*@")
 _LOGIN_OR_QUERY = re.compile(r"(?<=://)[^\s/]*@|\?[^\s'\"]+")
 
 
@@ -11,7 +12,7 @@ def public_name(text: str) -> str:
     """A URL without its login, query and fragment. Any other text stays as it is."""
     if not (found := _URL.fullmatch(text.lstrip())):
         return text
-    rest = found["rest"]
+    rest = _NAME_AND_PASSWORD.sub("", found["rest"])
     while not _HOST.match(rest) and "@" in rest:  # a password may hold any character
         rest = rest.partition("@")[2]
     return found["scheme"] + re.split(r"[?#]", rest)[0]

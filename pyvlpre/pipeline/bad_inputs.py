@@ -29,7 +29,7 @@ def run_readable(
     it is decoded costs a second try, since it changes the batch's layout."""
 
     def opened(position: int) -> Picture:
-        picture = open_image(images[position], layout, label=f"image {position}")
+        picture = open_image(images[position], layout, recipe.style, f"image {position}")
         Recipe(recipe.family).plan([picture])
         return picture
 

@@ -41,7 +41,8 @@ def plan_document(
     dpi: float | None = None,
 ) -> Planned:
     selection, dpi = as_selection(pages), checked_dpi(dpi)
-    return plan_pages(open_document(as_source(source, "the document"), selection), recipe, dpi)
+    document = open_document(as_source(source, "the document"), selection, recipe.style)
+    return plan_pages(document, recipe, dpi)
 
 
 def plan_pages(document: Document, recipe: Recipe, dpi: float | None) -> Planned:

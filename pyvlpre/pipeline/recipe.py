@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyvlpre.errors import MediaError, UnfitError, Unsupported, positive_int
 from pyvlpre.families.base import Family, UnfitSize, plan_image
-from pyvlpre.media.image.pictures import Picture
+from pyvlpre.media.image.pictures import Picture, Style, own_style
 from pyvlpre.media.video import listed
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.pipeline.budget import BudgetError, largest_fitting
@@ -35,6 +35,7 @@ class Recipe(NamedTuple):
     sampling: Sampling | None = None  # for video; pictures then count as the sampled frames
     draft: bool = False
     least_tokens: int = 128  # of a frame, below which a budget would rather drop frames
+    color: str = "shown"  # with which its media are opened
 
     @staticmethod
     def checked(
@@ -46,6 +47,7 @@ class Recipe(NamedTuple):
         *,
         min_pixels: int | None = None,
         max_pixels: int | None = None,
+        color: str = "shown",
     ) -> "Recipe":
         family = family.for_video() if sampling else family
         if max_tiles is not None:
@@ -55,12 +57,16 @@ class Recipe(NamedTuple):
         most = getattr(family, "max_tiles", None) or 1  # the search for a grid grows with it
         limits.check("tiles", most, f"a grid of up to {most} tiles")
         budget = None if max_tokens is None else positive_int("max_tokens", max_tokens)
-        recipe = Recipe(family, dtype_name(dtype), budget, sampling)
+        recipe = Recipe(family, dtype_name(dtype), budget, sampling, color=color)
         return recipe._replace(least_tokens=0) if min_pixels else recipe
 
     @property
     def dtype(self) -> "torch.dtype":
         return dtype_named(self.element)
+
+    @property
+    def style(self) -> Style:
+        return own_style(self.color)
 
     def plan(self, media: Media, frames: list[int] | None = None) -> "Planned":
         """`frames` are those of a video, if they have been chosen already."""
@@ -77,7 +83,8 @@ class Recipe(NamedTuple):
     def plan_listed(self, frames: Any, layout: str | None) -> "Planned":
         """Of a list or an array of frames, all of which are taken by default."""
         sampling = self.sampling or Sampling()
-        index = listed.index_of(frames, rate := sampling.fps or listed.USUAL_RATE, layout)
+        rate = sampling.fps or listed.USUAL_RATE
+        index = listed.index_of(frames, rate, layout, self.style)
         sampling = sampling if sampling.fixes_count else replace(sampling, fps=rate)
         return self._replace(sampling=sampling).plan(index)
 

@@ -48,7 +48,7 @@ def accelerate(
             f"cannot accelerate {type(processor).__name__}. Pass one of transformers' image or "
             "video processors, or a processor that holds them"
         )
-    state = _without_hooks(held) | parts
+    state = _without_hooks(processor) | parts
     if "video_processor" in parts and hasattr(processor, "apply_chat_template"):
         if "apply_chat_template" in state:
             state[_OWN_CHAT] = state.pop("apply_chat_template")
@@ -67,10 +67,9 @@ def _copied_attributes(part: Any, result: Any) -> dict[str, Any]:
     copies, memo = {}, {id(part): result}
     for key, value in vars(part).items():
         try:
-            copies[key] = copy.deepcopy(value, trial := dict(memo))
-            memo = trial
+            copies[key] = copy.deepcopy(value, memo)
         except Exception:  # each kind of object refuses in its own way
-            copies[key] = value
+            copies[key], memo = value, {id(part): result}  # without what was half copied
     return copies
 
 
@@ -182,19 +181,30 @@ def _chatting(cls: Any, state: dict[str, Any]) -> Any:
 
     It keeps its class, so the method is an attribute. A second one gives each copy its own.
     """
-    from pyvlpre.processors import chat  # which accelerates processors in order to plan
-
-    @functools.wraps(cls.apply_chat_template.__get__(result := object.__new__(cls)))
-    def apply_chat_template(conversation: Any, *args: Any, **options: Any) -> Any:
-        return chat.apply_chat_template(_stock_chat, result, conversation, args, options)
 
     def reduce(_: int) -> tuple[Any, ...]:
-        state = _pickled_state(result)
-        return _chatting, (cls, {}), _without_hooks(state) if isinstance(state, dict) else state
+        vars(bare := object.__new__(cls)).update(_without_hooks(result))
+        return _chatting, (cls, {}), _pickled_state(bare)
 
-    own = {"apply_chat_template": apply_chat_template, "__reduce_ex__": reduce}
-    vars(result).update(state | own)
+    result = object.__new__(cls)
+    vars(result).update(state, apply_chat_template=_Chat(result), __reduce_ex__=reduce)
     return result
+
+
+class _Chat:
+    """A program may wrap it and then pickle the processor, which a closure would prevent."""
+
+    def __init__(self, processor: Any) -> None:
+        self.processor = processor
+        functools.update_wrapper(self, type(processor).apply_chat_template.__get__(processor))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Chat, (self.processor,)
+
+    def __call__(self, conversation: Any, *args: Any, **options: Any) -> Any:
+        from pyvlpre.processors import chat  # which accelerates processors in order to plan
+
+        return chat.apply_chat_template(_stock_chat, self.processor, conversation, args, options)
 
 
 def _stock_chat(processor: Any, *args: Any, **options: Any) -> Any:
@@ -203,11 +213,10 @@ def _stock_chat(processor: Any, *args: Any, **options: Any) -> Any:
     return type(processor).apply_chat_template(processor, *args, **options)
 
 
-def _without_hooks(state: dict[str, Any]) -> dict[str, Any]:
-    def is_hook(value: Any) -> bool:
-        return isinstance(value, types.FunctionType) and value.__globals__ is globals()
-
-    return {key: it for key, it in state.items() if not is_hook(it)}
+def _without_hooks(processor: Any) -> dict[str, Any]:
+    state = {key: it for key, it in vars(processor).items() if not isinstance(it, _Chat)}
+    state.pop("__reduce_ex__", None)
+    return state
 
 
 def _pickled_state(processor: Any) -> Any:

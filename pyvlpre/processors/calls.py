@@ -19,7 +19,7 @@ from pyvlpre.errors import Unsupported
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.traced import Journal, Media, Recording, Sources, run_lowered
 from pyvlpre.processors import randomness
-from pyvlpre.processors.keys import key_of
+from pyvlpre.processors.keys import functions_of, key_of
 from pyvlpre.tracing.arithmetic import is_castable
 from pyvlpre.tracing.lazy import Buffer, Exhausted, Lazy, Trace, needs_real_tensors
 from pyvlpre.tracing.lowering import Lowered, lower
@@ -86,6 +86,7 @@ class Call(Recording):
         self.is_repeatable = True
         self.device: torch.device | None = None  # of the first input
         self.inputs: dict[int, tuple[Any, Root, Callable[[Any], Media]]] = {}
+        self.tables: dict[Hashable, Hashable] = {}  # of its normalisations, by their settings
         self.borrowed: list[Any] = []  # inputs that the code has been given as they are
 
     def stand_in(
@@ -102,6 +103,7 @@ class Call(Recording):
     def lazy(self, root: Root, meta: torch.Tensor, axes: str) -> Any:
         result = super().lazy(root, meta, axes)
         self.trace.allowance += _OPERATIONS * root.frames
+        self.trace.pictures += root.frames
         if self.eager_for:
             self.trace.realise([result.buffer], self.eager_for)
         return result.unwrapped() if type(result) is Lazy else result
@@ -147,7 +149,9 @@ def traced(
         media = Sources(manner.get().journal)
         media.update({root: open(listed[number]) for number, root, open in known.inputs})
         return _finished(known, media, target, copies=True)
-    scans, eager_for = False, _COMPILED_CODE * (type(processor) in _with_compiled_code)
+    cls = type(processor)
+    is_compiled = not is_own and (cls in _with_compiled_code or _names_dlpack(cls))
+    scans, eager_for = False, _COMPILED_CODE * is_compiled
     drawn = randomness.state()
     while True:
         call = Call(is_own, scans, eager_for)
@@ -157,13 +161,18 @@ def traced(
             eager_for = _LONG_LOOP
         except Exception as error:  # transformers wraps errors in its conversion to arrays
             if needs_real_tensors(error) and not eager_for and not _is_used_up(args, options):
-                _with_compiled_code.add(type(processor))
+                _with_compiled_code.add(cls)
                 eager_for = _COMPILED_CODE
+                randomness.rewind(drawn)
             elif not scans and Misprediction in (type(error), type(error.__cause__)):
                 scans, key = True, None
             else:
                 raise
-        randomness.rewind(drawn)
+
+
+def _names_dlpack(cls: type) -> bool:
+    """That spares the usual case a first try, whose effects could not all be undone."""
+    return any("to_dlpack" in it.__code__.co_names for it in functions_of(*cls.__mro__))
 
 
 def _is_used_up(args: Any, options: dict[str, Any]) -> bool:

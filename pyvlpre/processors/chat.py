@@ -116,7 +116,8 @@ def _plan(processor: Any, part: Mapping[str, Any], outer: dict[str, Any], scans:
     if not given.keys() & {"num_frames", "fps", "indices", "timestamps"}:
         given |= {it: outer.get(it) for it in ("num_frames", "fps")}
     sampling = Sampling.among(given)
-    recipe = Recipe.checked(_family(processor), "float32", None, part.get("max_tokens"), sampling)
+    budget = part.get("max_tokens")
+    recipe = Recipe.checked(_family(processor), "float32", None, budget, sampling, color="stored")
     if is_listed(names[0]):
         return selected(recipe.plan_listed(names[0], None))
     index = index_for(Request(source_named(names[0]), as_shown=False))

@@ -97,7 +97,9 @@ def _unread(stock: Stock, name: str) -> Any:
         return it if isinstance(it, Image.Image) else Image.fromarray(it.permute(1, 2, 0).numpy())
 
     try:
-        shown, stored = open_image(name), open_image(name, style=AS_STORED)
+        shown, stored = (
+            open_image(name, style=AS_STORED._replace(exif=it)) for it in (True, False)
+        )
     except LimitError:
         raise
     except MediaError:  # a URL, say

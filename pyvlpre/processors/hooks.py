@@ -1,8 +1,9 @@
 """Where a processor's inputs become tensors, they become lazy ones instead."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,11 @@ from pyvlpre.processors.videos import fetch_videos
 from pyvlpre.runtime import limits
 from pyvlpre.tracing.arithmetic import through_table
 from pyvlpre.tracing.lazy import Lazy
+from pyvlpre.tracing.levels import BYTES
 
 GENERIC = ("transformers.image_processing", "transformers.video_processing")
 _PLAIN = frozenset([bool, int, float, tuple, type(None)])
+_ARITHMETIC = ("rescale", "normalize", "_fuse_mean_std_and_rescale_factor")
 _PART = 1 << 19  # values
 _MODES = ("RGB", "RGBA", "L", "LA", "P", "CMYK")
 _PROBE = Image.frombytes("RGB", (5, 7), bytes(it * 37 % 251 for it in range(105)))
@@ -177,23 +180,41 @@ def prepare_input_videos(stock: Stock, videos: Any, **options: Any) -> Any:
     return stock(lazy, **options)
 
 
-@functools.cache
-def _has_generic_arithmetic(cls: Any) -> bool:
-    return all(getattr(cls, it).__module__.startswith(GENERIC) for it in ("rescale", "normalize"))
+def _has_generic_arithmetic(processor: Any) -> bool:
+    """Which is known to map each level of each channel to one value."""
+    methods = (getattr(processor, it, None) for it in _ARITHMETIC)
+    scopes = (getattr(inspect.unwrap(it), "__globals__", {}) for it in methods if it)
+    return all(it.get("__name__", "").startswith(GENERIC) for it in scopes)
 
 
 def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any) -> Any:
     """Some classes call it for each tile, and tracing it every time would take half of the call."""
     settings = [tuple(it) if type(it) is list else it for it in (*args, *options.values())]
     is_plain = _PLAIN.issuperset(map(type, settings)) and type(images) in (Lazy, torch.Tensor)
-    if not is_plain or not _has_generic_arithmetic(stock.args[0].__class__):
+    call = current.get()
+    if not (call and is_plain and _has_generic_arithmetic(stock.args[0])):
         return stock(images, *args, **options)
-    if (call := current.get()) and call.borrowed and any(it is True for it in settings):
+
+    def normalised(pixels: Any) -> Any:
+        return stock(pixels, *args, **options)
+
+    if call.borrowed and any(it is True for it in settings):
         images = _copy_if_borrowed(images)  # one of the two steps is on, so it will be copied
     if type(images) is not Lazy:
-        return _in_parts(images, lambda it: stock(it, *args, **options))
-    key = stock.func, *options, repr(settings)
-    return through_table(images, key, lambda it: stock(it, *args, **options))
+        return _in_parts(images, normalised)
+    if (asked := (id(stock.args[0]), *options, repr(settings))) not in call.tables:
+        call.tables[asked] = _values_of(normalised)
+    key = call.tables[asked]
+    return through_table(images, key, normalised) if key else normalised(images)
+
+
+def _values_of(function: Callable[[Any], Any]) -> Hashable:
+    """What it makes of every level. A processor's settings do not tell that, since it keeps the
+    means that it has once made. None if it refuses three channels."""
+    with torch._C.DisableTorchFunction(), contextlib.suppress(RuntimeError, ValueError):
+        table = function(BYTES.values[:, None].clone())
+        return table.dtype, table.contiguous().view(torch.uint8).numpy().tobytes()
+    return None
 
 
 def _in_parts(images: torch.Tensor, change: Callable[[Any], Any]) -> Any:

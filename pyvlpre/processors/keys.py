@@ -1,6 +1,7 @@
 """All that a call depends on but its pixels, as a key under which to remember its trace."""
 
 import enum
+import sys
 import types
 from collections.abc import Hashable
 from dataclasses import is_dataclass
@@ -46,9 +47,12 @@ def key_of(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int,
         return None
 
 
+def functions_of(*owners: Any) -> list[types.FunctionType]:
+    return [it for owner in owners for it in vars(owner).values() if type(it) is types.FunctionType]
+
+
 def _state_of_the_process(cls: type) -> Hashable:
-    """A program may replace a class's method between two calls."""
-    members = (it for base in cls.__mro__ for it in vars(base).values())
-    methods = tuple([it for it in members if type(it) is types.FunctionType])
+    """A program may replace a method, or a function beside the class, between two calls."""
+    code = functions_of(*cls.__mro__, sys.modules[cls.__module__])
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    return methods, torch.get_default_dtype(), autocast
+    return tuple(code), torch.get_default_dtype(), torch.get_default_device(), autocast

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.pyav import av
 from pyvlpre.pipeline.recipe import Planned
@@ -12,6 +14,7 @@ from pyvlpre.pipeline.sampling import Sampling
 
 _INTERVALS = "video_second_per_grid"
 _LOADS, _INTERLEAVES = "load_audio_from_video", "use_audio_in_video"
+_UNNOTICED = 0.05  # seconds by which the sound may begin after the first frame
 _USUAL_RATE = 2.0  # that they assume for a video when the call has none
 
 
@@ -45,11 +48,17 @@ def sound_file(planned: Planned, processor: Any, options: Mapping[str, Any], pat
     first = VideoDecoder(content, seek_mode="approximate").metadata.begin_stream_seconds or 0
     start = first + sampling.start if sampling.start else 0.0
     end = first + sampling.end if sampling.end and sampling.end < index.duration else None
+    begins = decoder.metadata.begin_stream_seconds or 0
+    late = min(begins, end or math.inf) - max(start, first)  # seconds, which stay silent
+    parts = [np.zeros((1, round(late * rate) if late > _UNNOTICED else 0), np.float32)]
     try:
-        samples = decoder.get_samples_played_in_range(start, end).data
+        parts.append(decoder.get_samples_played_in_range(start, end).data.numpy())
     except RuntimeError as error:
-        raise index.source.error(f"{_LOADS} finds no sound in that range: {error}") from error
-    frame = av.AudioFrame.from_ndarray(samples.contiguous().numpy(), "flt", "mono")
+        if "No audio frames" not in str(error):  # as when the range lies outside the sound
+            raise index.source.error(f"its sound cannot be decoded: {error}") from error
+    if not (samples := np.hstack(parts)).size:
+        samples = np.zeros((1, math.ceil(sampling.seconds(index) * rate)), np.float32)
+    frame = av.AudioFrame.from_ndarray(samples, "flt", "mono")
     frame.sample_rate = rate
     with av.open(str(path), "w", "wav") as file:
         stream = file.add_stream("pcm_f32le", rate, layout="mono")

@@ -24,8 +24,10 @@ FACTORIES: set[Any] = set()  # those that are handled even without a lazy argume
 # torch's own errors for bad arguments, which the real operation then raises for itself.
 _REFUSALS = (Unsupported, RuntimeError, IndexError, TypeError)
 _MOST_RENDERINGS = 4
-_LONG_RUN = 64  # of one operation. It foretells as many of every later one, so it costs more
+_LONG_RUN = 64  # of one operation, a picture. It foretells as many of each later one, so costs more
+_WORTH_TRACING = 1 << 16  # values, which take longer to compute than an operation does to record
 _SEQUENCES = (list, tuple)
+_OWN = ("buffer", "shadow", "place")  # a lazy tensor's attributes
 # These never return a view of their first argument.
 _COPYING = {torch.stack, torch.cat, torch.flip, torch.Tensor.flip, torch.Tensor.clone}
 _COPYING |= {functional.interpolate, functional.pad}
@@ -81,7 +83,9 @@ class Buffer:
         self.views.clear()
         for view in views:
             with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunction():
-                torch.utils.swap_tensors(view, real.as_strided(*view.place).detach())  # type: ignore[no-untyped-call]
+                plain = real.as_strided(*view.place).detach()
+                vars(plain).update({key: it for key, it in vars(view).items() if key not in _OWN})
+                torch.utils.swap_tensors(view, plain)  # type: ignore[no-untyped-call]
 
 
 _views: dict[Hashable, tuple[torch.Tensor, View]] = {}
@@ -112,8 +116,7 @@ def _remembering(function: Any) -> Any:
             except Unsupported:
                 pass
         if known := _views.get(key):
-            buffer.trace.spend(function)
-            return Lazy.of(buffer, *known)
+            return buffer.trace.spent(function, Lazy.of(buffer, *known))
         result = function(self, *args, **kwargs)
         if key and type(result) is Lazy and result.buffer is buffer and result is not self:
             if len(_views) > 4096:
@@ -195,6 +198,7 @@ class Trace(TorchFunctionMode):
         self.buffers: list[weakref.ref[Buffer]] = []
         self.obstacles: list[str] = []  # each operation that needed pixels, and why
         self.allowance = math.inf  # of operations on lazy tensors
+        self.pictures = 0  # among its inputs
         self.is_exposed = False  # to code that may do anything with them, and keep them
         self.copy_of: Callable[[Any], Any] | None = None  # a lazy one, for real tensors of note
         self._run: tuple[Any, int] = None, 0  # the last of them, and how often it has come in a row
@@ -213,16 +217,19 @@ class Trace(TorchFunctionMode):
             args, types = (first, *args[1:]), (*types, *map(type, _lazies([first])))
         if Lazy not in types and function not in FACTORIES:
             return function(*args, **kwargs) if kwargs else function(*args)
-        if Lazy in types:
-            self.spend(function)
         with torch._C.DisableTorchFunctionSubclass():
-            return _call(self, function, args, kwargs or {})
+            result = _call(self, function, args, kwargs or {})
+        return self.spent(function, result) if Lazy in types else result
 
-    def spend(self, function: Any) -> None:
+    def spent(self, function: Any, result: Any) -> Any:
+        """Counts an operation against the allowance."""
+        if type(result) is Lazy and math.prod(result.place.shape) >= _WORTH_TRACING:
+            return result
         self._run = function, self._run[1] * (function is self._run[0]) + 1
-        self.allowance -= 1 if self._run[1] < _LONG_RUN else _LONG_RUN
+        self.allowance -= 1 if self._run[1] < _LONG_RUN * max(1, self.pictures) else _LONG_RUN
         if self.allowance < 0:
             raise Exhausted
+        return result
 
     def __exit__(self, *error: Any) -> None:
         self.allowance = math.inf

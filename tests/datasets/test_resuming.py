@@ -17,6 +17,9 @@ from pyvlpre.integrations.ray import Preprocess
 from pyvlpre.pipeline import recipe
 from tests.cli import invoke
 from tests.datasets.test_run import manifest, statuses
+from tests.support import colours
+from tests.support.clips import with_aperture, write_clear_webm, write_clip
+from tests.support.documents import LETTER, form_pdf, pdf_of, pdf_without_its_font, tiff_of
 from tests.support.helpers import assert_same, noise_image
 
 
@@ -106,3 +109,66 @@ def test_a_processor_that_cannot_keep_it_says_so(upgrade):
     assert [it["status"] for it in manifest("out")] == ["unchanged", "failed"]
     assert "made like pillow-12.1" in result.stderr
     assert statuses("a.png", "c.png", *options[:3], "pillow-13") == ["written"] * 2
+
+
+def write_files_of_each_kind(folder):
+    """Returns the names of those in other colours, and of those that need something else."""
+    image, profile = noise_image(60, 60), colours.rgb_profile(colours.P3)
+    srgb = colours.rgb_profile(colours.SRGB)
+    image.save(folder / "plain.jpg", icc_profile=srgb, dpi=(72, 72))
+    image.save(folder / "wide.jpg", icc_profile=profile)
+    image.save(
+        folder / "wide.webp", save_all=True, append_images=[image.rotate(9)], icc_profile=profile
+    )
+    image.save(folder / "fax.tif", dpi=(204, 98))
+    (folder / "pages.tif").write_bytes(tiff_of([image] * 2))
+    (folder / "wide.tif").write_bytes(tiff_of([image] * 2, icc_profile=profile))
+    (folder / "plain.pdf").write_bytes(form_pdf())
+    (folder / "loose.pdf").write_bytes(form_pdf(catalog=""))
+    (folder / "unit.pdf").write_bytes(pdf_of([f"{LETTER} /UserUnit 0.5"]))
+    for name in ("plain.mp4", "plain.ts"):
+        write_clip(folder / name)
+    write_clip(folder / "jump.ts", ticks=[*range(20), *range(9000, 9020)])
+    colours.write_hdr(folder / "hdr.mp4", colours.HLG)
+    with_aperture(write_clip(folder / "crop.mov"), 80, 40)
+    write_clear_webm(folder / "clear.webm")
+    others = {"fax.tif", "loose.pdf", "unit.pdf", "jump.ts", "crop.mov", "clear.webm"}
+    return {"wide.jpg", "wide.webp", "wide.tif", "hdr.mp4"}, others
+
+
+def test_only_results_that_would_now_look_different_are_made_again(media, monkeypatch):
+    def written(*options):
+        statuses("in", "--frames", 2, "--max-tiles", 1, *options)
+        return {Path(it["source"]).name for it in manifest("out") if it["status"] == "written"}
+
+    def write_without_a_color():
+        def write(batch, about, *more, real=storage.write):
+            real(batch, {key: it for key, it in about.items() if key != "color"}, *more)
+
+        shutil.rmtree("out", ignore_errors=True)
+        with monkeypatch.context() as patch:
+            patch.setattr(storage, "write", write)
+            assert len(written("--color", "stored")) == 15
+
+    Path("in").mkdir()
+    in_other_colours, others = write_files_of_each_kind(Path("in"))
+    write_without_a_color()
+    assert written() == in_other_colours | others
+    assert written() == set()
+    assert written("--color", "stored") == in_other_colours
+    write_without_a_color()
+    assert written("--color", "stored") == others
+
+
+def test_a_kept_result_whose_file_is_now_refused_is_reported(media, monkeypatch):
+    Path("a.pdf").write_bytes(pdf_without_its_font())
+    with monkeypatch.context() as patch:
+        patch.setattr("pyvlpre.media.document.pdf.missing_font", lambda *_: None)
+        patch.setattr(
+            storage,
+            "write",
+            lambda it, about, *more, real=storage.write: real(it, about | {"color": None}, *more),
+        )
+        statuses("a.pdf")
+    assert statuses("a.pdf", status=1) == ["failed"]
+    assert "the font Rare" in manifest("out")[0]["error"]

@@ -143,3 +143,17 @@ def test_none_among_videos_is_one_reported_error(tmp_path):
     assert ("not NoneType" in str(error), batch.num_tokens) == (True, 256)
     with pytest.raises(TypeError, match="video 0 must be a path"):
         list(TILES.videos([None]))
+
+
+def test_a_file_object_with_only_read_and_seek(tmp_path):
+    class Minimal:
+        def read(self, size):
+            return file.read(min(size, 1000))
+
+        def seek(self, offset, whence):
+            return file.seek(offset, whence)
+
+    with write_clip(tmp_path / "clip.mp4").open("rb") as file:
+        file.seek(7)
+        assert probe(Minimal()).num_frames == 40
+        assert file.tell() == 7

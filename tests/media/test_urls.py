@@ -1,5 +1,6 @@
 """The downloader, and URLs in messages."""
 
+import base64
 import contextlib
 import gzip
 import http.server
@@ -8,6 +9,7 @@ import logging
 import threading
 import time
 import traceback
+import zlib
 from pathlib import Path
 
 import pytest
@@ -21,15 +23,18 @@ from tests.support.processors import video_processor
 from tests.support.servers import user
 
 BODY = b"no video" * 50
+LOGIN = f"Basic {base64.b64encode(b'me:SECRET').decode()}"
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         kind = self.path[1:].partition(".")[0]
-        body = gzip.compress(BODY) if kind == "packed" else BODY
-        self.send_response({"gone": 404, "moved": 302}.get(kind, 200))
-        self.send_header("Location", "nowhere://host/a?signature=SECRET")
-        self.send_header("Content-Encoding", "gzip" if kind == "packed" else "identity")
+        body = {"gzip": gzip.compress, "deflate": zlib.compress}.get(kind, bytes)(BODY)
+        status = {"gone": 404, "moved": 302, "nearby": 302}.get(kind, 200)
+        self.send_response(status if self.headers["Authorization"] == LOGIN else 403)
+        elsewhere = "/whole.mp4" if kind == "nearby" else "nowhere://host/a?signature=SECRET"
+        self.send_header("Location", elsewhere)
+        self.send_header("Content-Encoding", kind if body != BODY else "identity")
         self.send_header("Content-Length", len(body) + (kind == "short"))
         self.end_headers()
         with contextlib.suppress(OSError):
@@ -57,6 +62,7 @@ def url(monkeypatch):
         ("https://me@work:p@ss@host/a.mp4", "https://host/a.mp4"),
         ("http://me:pa/ss?@host/a.mp4", "http://host/a.mp4"),
         ("https://[::1]/@me/a.mp4?by=a@b", "https://[::1]/@me/a.mp4"),
+        ("https://me:123/x@host/a.mp4", "https://host/a.mp4"),
         ("folder/what?.mp4", "folder/what?.mp4"),
     ],
 )
@@ -64,9 +70,15 @@ def test_a_urls_public_name(text, name):
     assert public_name(text) == name
 
 
-@pytest.mark.parametrize("kind", ["whole", "packed"])
+@pytest.mark.parametrize("kind", ["whole", "gzip", "deflate", "nearby"])
 def test_a_download(url, kind):
     assert download.download(url(kind)).content == BODY
+
+
+def test_a_login_from_netrc(url, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password SECRET")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert download.download(url("whole").replace("me:SECRET@", "")).content == BODY
 
 
 @pytest.mark.parametrize(
@@ -95,6 +107,7 @@ def test_no_message_or_log_has_a_secret(url, kind, caplog):
         (process_vision_info, user({"image": address})),
         (process_vision_info, user({"type": "image", "url": address})),
         (pyvlpre.probe, address),
+        (pyvlpre.probe, Path(address)),
         (pyvlpre.probe, file),
         (pyvlpre.read_image, {"bytes": BODY, "path": address}),
     ]:

@@ -174,7 +174,7 @@ def test_a_tiffs_pages_equal_pillows(compression):
 def test_a_tiffs_thumbnails_are_no_pages_and_a_fax_gets_square_pixels():
     first, thumbnail, fax = (noise_image(80, it) for it in (100, 10, 50))
     thumbnail.encoderinfo, fax.encoderinfo = {"tiffinfo": {254: 1}}, {"dpi": (204, 98)}
-    expected = SMALL.images([first, np.asarray(fax).repeat(2, axis=0)])
+    expected = SMALL.images([first, np.asarray(fax.resize((80, 104)))])
     assert_same_batch(SMALL.document(tiff_of([first, thumbnail, fax])), expected)
 
 

@@ -1,6 +1,7 @@
 """Small videos in which every frame differs, and the plain decode that defines their frames."""
 
 import io
+import struct
 from fractions import Fraction
 
 import numpy as np
@@ -83,14 +84,14 @@ def _as_one_picture(frame):
     return graph.pull()
 
 
-def add_sound(seconds, codec="aac"):
+def add_sound(seconds, codec="aac", start=0):
     """For `prepare`: a tone that rises, so that each part of it differs."""
 
     def prepare(container, _):
         stream, time = container.add_stream(codec, 48000, layout="mono"), np.arange(48000 * seconds)
         tone = 0.5 * np.sin(2 * np.pi * (200 + time / 1000) * time / 48000, dtype=np.float32)
         frame = av.AudioFrame.from_ndarray(tone[None], "flt", "mono")
-        frame.sample_rate, frame.pts = 48000, 0
+        frame.sample_rate, frame.pts = 48000, 48000 * start
         return stream.encode(frame) + stream.encode()
 
     return prepare
@@ -104,6 +105,35 @@ def filtered(path, description):
         for packet in (it for read in source.demux() if read.size for it in change.filter(read)):
             packet.stream = stream
             target.mux(packet)
+    return path
+
+
+def with_box(path, name, content):
+    """Adds a box to the sample entry of an MP4 or MOV file of H.264, whose index comes last."""
+    data, box = bytearray(path.read_bytes()), struct.pack(">I4s", 8 + len(content), name) + content
+    at = data.rindex(b"moov")
+    for holder in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+        at = data.index(holder, at)
+        struct.pack_into(">I", data, at - 4, struct.unpack_from(">I", data, at - 4)[0] + len(box))
+    at = data.index(b"avcC", at) - 4
+    path.write_bytes(data[:at] + box + data[at:])
+    return path
+
+
+def with_aperture(path, width, height, across=0, down=0):
+    return with_box(path, b"clap", struct.pack(">8i", width, 1, height, 1, across, 1, down, 1))
+
+
+def write_clear_webm(path, codec="libvpx-vp9"):
+    """A black bar that moves down a clear ground."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, RATE, {"auto-alt-ref": "0", "g": "4"})
+        stream.width, stream.height, stream.pix_fmt = 96, 64, "yuva420p"
+        for number in range(10):
+            rgba = np.zeros((64, 96, 4), np.uint8)
+            rgba[4 * number : 4 * number + 16, 32:64, 3] = 255
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(rgba, "rgba")))
+        container.mux(stream.encode())
     return path
 
 
@@ -176,6 +206,7 @@ def awkward_clips(folder):
         "odd slant.mp4": {"prepare": turned(60)},
         "odd turn.mkv": {"prepare": turned(180)},
         "odd end.mkv": {"muxer": {"live": "1"}},
+        "odd crop.mp4": {},
         "odd depth.mp4": {"pix_fmt": "yuv420p10le"},
         "odd size.webm": {"codec": "libvpx-vp9", "size": (97, 65)},
         "odd cut.mp4": {"ticks": range(-5, 35)},
@@ -184,6 +215,7 @@ def awkward_clips(folder):
     clips = {name: write_clip(folder / name, **it) for name, it in kinds.items()}
     for name in ("message.mp4", "message and turn.mp4"):
         filtered(clips[name], "h264_metadata=display_orientation=insert:rotate=180")
+    filtered(clips["odd crop.mp4"], "h264_metadata=crop_left=2:crop_top=2")
     whole = clips["odd end.mkv"].read_bytes()
     clips["odd end.mkv"].write_bytes(whole[: len(whole) * 3 // 4])
     parts = [

@@ -18,6 +18,8 @@ from pyvlpre.media.video.reading import load_frames, open_video
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.running import check_limits
 
+_ONLY_JPEG = "of images, it takes only colour and grey JPEG, in sRGB and with square pixels"
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -32,12 +34,12 @@ class Image:
     own_decoder = "pillow"
 
     def __init__(self, source: Source, settings: Settings) -> None:
-        self.name, self.picture = source.name, open_image(source)
+        self.name, self.picture = source.name, open_image(source, style=settings.images.style)
         self.plan = settings.images.plan([self.picture]).plan
         check_limits(self.plan, settings.images.dtype, self.name)
 
     def obstacle(self, device: torch.device) -> str | None:
-        return None if self.picture.jpeg else "of images, it takes only colour and grey JPEG"
+        return None if images.is_for_dali(self.picture) else _ONLY_JPEG
 
     def sample(self) -> Sample:
         return images.sample_of(self.picture)
@@ -86,5 +88,5 @@ Entry = Image | Video
 
 def open_entry(source: Source, settings: Settings) -> Entry:
     if is_video(source):
-        return Video(open_video(source, settings.on_damage), settings)
+        return Video(open_video(source, settings.on_damage, settings.videos.color), settings)
     return Image(source, settings)

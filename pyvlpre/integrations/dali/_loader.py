@@ -69,7 +69,9 @@ class Loader:
         self._shard, self._even = slice(shard_id, None, num_shards), even_shards
         self._shuffle, self._seed, self._epoch = shuffle, int_from(0, "seed", seed), 0
         self._prefetch = positive_int("prefetch", prefetch)
-        recipe = functools.partial(Recipe.checked, pre._family, pre._dtype, max_tiles, max_tokens)
+        recipe = functools.partial(
+            Recipe.checked, pre._family, pre._dtype, max_tiles, max_tokens, color=pre._color
+        )
         self._settings = Settings(recipe(), recipe(sampling.Sampling.among(options)), on_damage)
         salvages(on_damage)
         self._device = backend_for(pre._device).device

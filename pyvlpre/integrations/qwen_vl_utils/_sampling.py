@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from pyvlpre.errors import environment_int
 from pyvlpre.integrations.qwen_vl_utils._options import Element, number
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.index import VideoIndex
@@ -26,10 +27,13 @@ class Sample(NamedTuple):
 
 def readers(element: Element, source: Source) -> list[StockReader]:
     """The original's first choice, and the one that it tries if that fails."""
-    kinds = {it.name: it for it in (Torchcodec, Decord)}
-    start, end = number(element, "video_start", 0.0), number(element, "video_end")
-    first = [kinds[name](source)] if (name := _chosen_reader()) in kinds else []
-    return [*first, Torchvision(source, start, end)]
+    threads = environment_int("TORCHCODEC_NUM_THREADS", least=0)
+    by_name = {
+        "torchcodec": Torchcodec(source, 8 if threads is None else threads),
+        "decord": Decord(source),
+    }
+    last = Torchvision(source, number(element, "video_start", 0.0), number(element, "video_end"))
+    return [by_name[name], last] if (name := _chosen_reader()) in by_name else [last]
 
 
 def _chosen_reader() -> str:

@@ -51,7 +51,10 @@ def _metadata(data: bytes, *, cap: Any = None) -> Any:
     its time. Unless that falls short, the check would only confirm the index."""
     if isinstance(cap, _Capture):
         try:
-            cap.index = index = opencv.index_of(Source("the video", data), opencv.header_of(cap))
+            index = opencv.index_of(Source("the video", data), opencv.header_of(cap))
+            if index.container == "mpegts":
+                raise Unsupported("vLLM's check of its length may change which frames OpenCV gives")
+            cap.index = index
         except (MediaError, Unsupported) as error:
             _leave(error)
         else:

@@ -10,7 +10,7 @@ from PIL import TiffImagePlugin
 from pyvlpre.errors import UnknownImageError, UnreadableError
 from pyvlpre.media.document import pdf, tiff
 from pyvlpre.media.document.selection import Selection, page_numbers
-from pyvlpre.media.image.pictures import Picture
+from pyvlpre.media.image.pictures import Picture, Style
 from pyvlpre.media.source import Source
 from pyvlpre.plan import Size
 from pyvlpre.runtime import limits
@@ -44,7 +44,7 @@ class Document(NamedTuple):
     pages: Mapping[int, Picture | Drawing]
 
 
-def open_document(source: Source, selection: Selection) -> Document:
+def open_document(source: Source, selection: Selection, style: Style) -> Document:
     with source.open() as file:
         head = file.read(pdf.SIGNATURE_WITHIN + len(pdf.SIGNATURE))
     is_tiff = head.startswith(tuple(TiffImagePlugin.PREFIXES))
@@ -59,16 +59,16 @@ def open_document(source: Source, selection: Selection) -> Document:
     names = {it: f"{source.name}, page {it + 1} of {count}" for it in numbers}
     pages: dict[int, Picture | Drawing]
     if is_tiff:
-        pages = {number: _scanned(source, scans[number], it) for number, it in names.items()}
+        pages = {n: _scanned(source, scans[n], name, style) for n, name in names.items()}
     else:
         sizes, renderer = pdf.page_sizes(source, names), pdf.Renderer(source, count)
         pages = {n: Drawing(renderer, n, name, sizes[n]) for n, name in names.items()}
     return Document(source.name, count, numbers, pages)
 
 
-def _scanned(source: Source, page: tiff.Page, name: str) -> Picture:
+def _scanned(source: Source, page: tiff.Page, name: str, style: Style) -> Picture:
     if page.damage:
         raise UnreadableError(f"{name}: the TIFF is damaged from this page on: {page.damage}")
     limits.check_size(page.size, name)
-    load = functools.partial(tiff.decode, source, page, name)
+    load = functools.partial(tiff.decode, source, page, name, style)
     return Picture(name, page.size, load, in_memory=False)

@@ -14,12 +14,14 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from pyvlpre.errors import MediaError, UnreadableError
+from pyvlpre.media.document import pdf_syntax
+from pyvlpre.media.document.pdf_fonts import missing_font
 from pyvlpre.media.pixels import Pixels, strided
 from pyvlpre.media.source import Source
 from pyvlpre.plan import Size
@@ -70,17 +72,15 @@ def _close_when_free(*handles: contextlib.ExitStack) -> None:
 @contextlib.contextmanager
 def _opened(source: Source) -> Iterator[tuple[Any, Any]]:
     """PDFium's functions and the document. The caller has its turn."""
-    with source.open() as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL))
-        has_end = b"%%EOF" in file.read()
+    content, has_end = _up_to_its_end(source)
     try:
         from pypdfium2 import raw
     except ImportError as error:
         raise MissingExtraError(f"{source.name}: {NEEDS_EXTRA}") from error
-    if isinstance(source.content, bytes):
-        document = raw.FPDF_LoadMemDocument64(source.content, len(source.content), None)
+    if isinstance(content, bytes):
+        document = raw.FPDF_LoadMemDocument64(content, len(content), None)
     else:
-        document = raw.FPDF_LoadDocument(os.fsencode(source.content) + b"\0", None)
+        document = raw.FPDF_LoadDocument(os.fsencode(content) + b"\0", None)
     if not document and raw.FPDF_GetLastError() in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
         raise UnreadableError(
             f"{source.name}: the PDF is encrypted; save a copy that opens without a password"
@@ -91,10 +91,26 @@ def _opened(source: Source) -> Iterator[tuple[Any, Any]]:
             raise UnreadableError(f"{source.name}: the PDF is damaged: its end is missing")
         if not document:
             raise UnreadableError(f"{source.name}: the PDF is damaged, and cannot be opened")
+        if raw.FPDF_GetFormType(document) == raw.FORMTYPE_XFA_FULL:
+            raise UnreadableError(
+                f"{source.name}: the form exists only as XFA, which PDFium cannot draw; print it "
+                "to a plain PDF from a viewer that can"
+            )
         yield raw, document
     finally:
         if document:
             raw.FPDF_CloseDocument(document)
+
+
+def _up_to_its_end(source: Source) -> tuple[str | bytes, bool]:
+    """Its path or its bytes, and whether it has an end. PDFium looks for that only in the tail."""
+    with source.open() as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL))
+        if b"%%EOF" in file.read():
+            return source.content, True
+    with pdf_syntax.mapped(source) as data:
+        length = pdf_syntax.whole_length(data)
+        return (source.content, False) if length is None else (data[:length], True)
 
 
 def count_pages(source: Source) -> int:
@@ -112,17 +128,77 @@ def page_sizes(source: Source, names: dict[int, str]) -> dict[int, tuple[float, 
             if not (found and 0 < size.width < math.inf and 0 < size.height < math.inf):
                 raise UnreadableError(f"{name}: the page is damaged, and has no size")
             sizes[number] = size.width, size.height
+        for number, unit in _units(source, raw, document, list(names)).items():
+            sizes[number] = sizes[number][0] * unit, sizes[number][1] * unit
     return sizes
+
+
+def _units(source: Source, raw: Any, document: Any, numbers: Sequence[int]) -> dict[int, float]:
+    """Of the pages that are not measured in points. PDFium ignores a page's unit and does not tell
+    it, but it keeps it in a copy of the page, which it writes out in plain text."""
+    with pdf_syntax.mapped(source) as data:
+        if not pdf_syntax.may_have_units(data):
+            return {}
+    blocks: list[bytes] = []
+
+    def write(_: Any, block: Any, size: int) -> int:
+        blocks.append(ctypes.string_at(block, size))
+        return 1
+
+    writer = raw.FPDF_FILEWRITE(version=1)
+    writer.WriteBlock = type(writer.WriteBlock)(write)
+    copy, listed = raw.FPDF_CreateNewDocument(), (ctypes.c_int * len(numbers))(*numbers)
+    try:
+        is_copied = raw.FPDF_ImportPagesByIndex(copy, document, listed, len(numbers), 0)
+        if not (is_copied and raw.FPDF_SaveAsCopy(copy, writer, 0)):
+            raise UnreadableError(
+                f"{source.name}: the PDF is damaged: its pages cannot be measured"
+            )
+    finally:
+        raw.FPDF_CloseDocument(copy)
+    units = zip(numbers, pdf_syntax.units(b"".join(blocks)), strict=True)
+    return {number: unit for number, unit in units if unit != 1}
+
+
+def has_subtle_pages(source: Source, numbers: Iterable[int]) -> bool:
+    """Whether one has a unit of its own, a missing font, or fields without a form."""
+    with _turn(), _opened(source) as (raw, document):
+        if _units(source, raw, document, numbers := list(dict.fromkeys(numbers))):
+            return True
+        has_form = raw.FPDF_GetFormType(document) != raw.FORMTYPE_NONE
+        for number in numbers:
+            with _page(raw, document, number, source.name) as page:
+                if missing_font(raw, page) or (not has_form and _has_fields(raw, page)):
+                    return True
+    return False
+
+
+def _has_fields(raw: Any, page: Any) -> bool:
+    kinds = []
+    for number in range(raw.FPDFPage_GetAnnotCount(page)):
+        kinds.append(raw.FPDFAnnot_GetSubtype(annotation := raw.FPDFPage_GetAnnot(page, number)))
+        raw.FPDFPage_CloseAnnot(annotation)
+    return raw.FPDF_ANNOT_WIDGET in kinds
+
+
+@contextlib.contextmanager
+def _page(raw: Any, document: Any, number: int, name: str) -> Iterator[Any]:
+    if not (page := raw.FPDF_LoadPage(document, number)):
+        raise UnreadableError(f"{name}: the page is damaged, and cannot be loaded")
+    try:
+        yield page
+    finally:
+        raw.FPDF_ClosePage(page)
 
 
 @contextlib.contextmanager
 def _with_form(source: Source) -> Iterator[tuple[Any, Any, Any]]:
-    """Without its form, a document's fields would stay blank."""
+    """PDFium draws fields only through a form. A page that was copied from another file has its
+    fields, though the document has no form, so every document gets one."""
     with _opened(source) as (raw, document), contextlib.ExitStack() as handles:
-        form, settings = None, raw.FPDF_FORMFILLINFO(version=2)
-        if raw.FPDF_GetFormType(document) != raw.FORMTYPE_NONE:
-            form = raw.FPDFDOC_InitFormFillEnvironment(document, settings)
-            handles.callback(raw.FPDFDOC_ExitFormFillEnvironment, form)
+        settings = raw.FPDF_FORMFILLINFO(version=2)
+        form = raw.FPDFDOC_InitFormFillEnvironment(document, settings)
+        handles.callback(raw.FPDFDOC_ExitFormFillEnvironment, form)
         yield raw, document, form
 
 
@@ -153,13 +229,9 @@ class Renderer:
 
 def _drawn(raw: Any, document: Any, form: Any, number: int, size: Size, name: str) -> Pixels:
     width, height = size
-    with contextlib.ExitStack() as handles:
-        if not (page := raw.FPDF_LoadPage(document, number)):
-            raise UnreadableError(f"{name}: the page is damaged, and cannot be loaded")
-        handles.callback(raw.FPDF_ClosePage, page)
-        if form:
-            raw.FORM_OnAfterLoadPage(page, form)
-            handles.callback(raw.FORM_OnBeforeClosePage, page, form)
+    with _page(raw, document, number, name) as page, contextlib.ExitStack() as handles:
+        raw.FORM_OnAfterLoadPage(page, form)
+        handles.callback(raw.FORM_OnBeforeClosePage, page, form)
         paper = np.full(height * width * 3, 255, np.uint8)
         address = paper.ctypes.data_as(ctypes.c_void_p)
         bitmap = raw.FPDFBitmap_CreateEx(width, height, raw.FPDFBitmap_BGR, address, width * 3)
@@ -167,6 +239,10 @@ def _drawn(raw: Any, document: Any, form: Any, number: int, size: Size, name: st
             raise MediaError(f"{name}: PDFium cannot render {width}x{height} pixels")
         handles.callback(raw.FPDFBitmap_Destroy, bitmap)
         raw.FPDF_RenderPageBitmap(bitmap, page, 0, 0, width, height, 0, raw.FPDF_ANNOT)
-        if form:
-            raw.FPDF_FFLDraw(form, bitmap, page, 0, 0, width, height, 0, raw.FPDF_ANNOT)
+        raw.FPDF_FFLDraw(form, bitmap, page, 0, 0, width, height, 0, raw.FPDF_ANNOT)
+        if font := missing_font(raw, page):
+            raise UnreadableError(
+                f"{name}: the font {font}, is neither embedded nor installed; install it or "
+                "another with such characters, such as fonts-noto-cjk or fonts-noto-core on Debian"
+            )
     return strided(paper, size, (width * 3, 3, -1), offset=2)

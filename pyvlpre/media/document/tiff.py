@@ -1,12 +1,14 @@
 """A TIFF's pages, measured and decoded by Pillow."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
-from PIL import ExifTags, Image
+from PIL import ExifTags
 
 from pyvlpre.errors import MediaError
 from pyvlpre.media.image import formats, internals, pillow
+from pyvlpre.media.image.pictures import Style
+from pyvlpre.media.image.showing import Showing, square_size
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.media.source import Source
 from pyvlpre.plan import Size
@@ -39,30 +41,29 @@ def list_pages(source: Source) -> list[Page]:
 
 
 def _shown_size(image: Any) -> Size:
-    """A fax of standard resolution has half as many rows to the inch as it has columns."""
-    tags, base, (width, height) = image.tag_v2, ExifTags.Base, image.size
-    if not (width and height):
+    if not all(image.size):
         raise ValueError("it is empty")
-    across, down = tags.get(base.XResolution), tags.get(base.YResolution)
-    try:
-        is_fax = 1.9 < float(across) / float(down) < 2.2
-    except (TypeError, ValueError, ZeroDivisionError):
-        is_fax = False
-    if not is_fax:
-        return width, height
-    is_turned = tags.get(base.Orientation) in (5, 6, 7, 8)
-    return (2 * width, height) if is_turned else (width, 2 * height)
+    return square_size(image, {}) or image.size
 
 
-def decode(source: Source, page: Page, name: str) -> Pixels:
+def decode(source: Source, page: Page, name: str, style: Style) -> Pixels:
     with source.open() as file, pillow.reporting(name):
-        image = formats.open_header(file, source, only=("TIFF",))
-        internals.seek_tiff(image, page.offset)
+        image = _opened_at(file, source, page)
         if _shown_size(image) != page.size:
             raise MediaError(f"{name}: the page does not have the size that its header gave")
+        showing = style.showing(image, None, name)
         internals.allocate(image)
         internals.load_strictly(image)
-        shown = pillow.as_shown(image)
-        if shown.size != page.size:
-            shown = shown.resize(page.size, Image.Resampling.NEAREST)
-        return pillow.pillow_pixels(shown)
+        return showing.pixels(image, style.flatten)
+
+
+def showing_of(source: Source, page: Page, style: Style) -> Showing:
+    with source.open() as file, pillow.reporting(source.name):
+        return style.showing(_opened_at(file, source, page), None, source.name)
+
+
+def _opened_at(file: BinaryIO, source: Source, page: Page) -> Any:
+    image = formats.open_header(file, source, only=("TIFF",))
+    internals.seek_tiff(image, page.offset)
+    image.info["icc_profile"] = image.tag_v2.get(ExifTags.Base.InterColorProfile)  # not the first's
+    return image

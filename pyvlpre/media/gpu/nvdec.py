@@ -67,8 +67,8 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
         return "it conceals damage in its own way"
     if index.first.matrix is None or index.first.interlaced:
         return "it needs progressive 8-bit 4:2:0 of even size, in BT.601 or BT.709, on x86-64"
-    if index.geometry.upright_size != index.first.size:
-        return "it needs square pixels"
+    if work := index.work_for_the_cpu:
+        return work
     return beyond_the_gpu(index, device)
 
 

@@ -5,6 +5,7 @@ The image tests run on the oldest and the newest Pillow for the sake of this fil
 
 import contextlib
 import io
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
@@ -30,7 +31,7 @@ def png_info(file: BinaryIO, chunks: Iterable[tuple[bytes, int, int]]) -> dict[A
     """What Pillow would put in `info` for these names, offsets and lengths; but for broken ones."""
     stream = PngImagePlugin.PngStream(file)
     for name, offset, length in chunks:
-        with contextlib.suppress(ValueError, SyntaxError, OSError):
+        with contextlib.suppress(ValueError, SyntaxError, OSError, IndexError, struct.error):
             stream.call(name, file.seek(offset), length)
     return stream.im_info
 

@@ -6,12 +6,11 @@ Each function returns None for any other file, and at any sign of trouble. Pillo
 import functools
 import importlib
 import os
-from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from PIL import Image, features
 
-from pyvlpre.media.image import pillow, png
+from pyvlpre.media.image import png
 from pyvlpre.media.pixels import Pixels, strided
 from pyvlpre.plan import Size
 from pyvlpre.runtime import cancellation, logger, memory
@@ -34,7 +33,7 @@ def extension(format: str) -> Any:
 
 
 def bare_jpeg_size(file: BinaryIO) -> Size | None:
-    """Of a file with no metadata that could turn it. Pillow would parse every table too."""
+    """Of a file with no metadata that says how to show it. Pillow would parse every table too."""
     if not (jpeg := extension("jpeg")):
         return None
     found = jpeg.header(file.read(_SHORT_HEADER))
@@ -69,9 +68,8 @@ def decode_jpeg(file: BinaryIO, size: Size, divisor: int = 1) -> Pixels | None:
     return strided(rows, (width, height), (width * channels, channels, int(channels > 1)))
 
 
-def decode_png(
-    file: BinaryIO, size: Size, flatten: Callable[[Image.Image], Image.Image]
-) -> Pixels | None:
+def decode_png(file: BinaryIO, size: Size) -> Pixels | Image.Image | None:
+    """An image if it has transparency."""
     if not extension("png") or not (found := png.plain_stream(_content(file, size), size)):
         return None
     (stream, channels), (width, height) = found, size
@@ -82,5 +80,4 @@ def decode_png(
         return strided(rows, size, (stride, channels, int(channels > 1)), offset=1)
     if not is_sound:
         return None
-    image = Image.frombuffer("RGBA", size, rows[1:], "raw", "RGBA", stride, 1)  # type: ignore[arg-type]
-    return pillow.pillow_pixels(flatten(image))
+    return Image.frombuffer("RGBA", size, rows[1:], "raw", "RGBA", stride, 1)  # type: ignore[arg-type]

@@ -12,7 +12,9 @@ from PIL import ExifTags, Image
 
 from pyvlpre.errors import MediaError, SourceTypeError
 from pyvlpre.media.arrays import Array, array_pixels, copied, is_array
+from pyvlpre.media.colour import converts
 from pyvlpre.media.image import formats, internals, native, pillow
+from pyvlpre.media.image.showing import AS_IT_IS, Showing, conversion_of, square_size
 from pyvlpre.media.pixels import UPRIGHT, Arrivals, Orientation, Pixels
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
 from pyvlpre.plan import Size
@@ -29,10 +31,25 @@ class Style(NamedTuple):
     exif: bool
     flatten: Callable[[Image.Image], Image.Image]
     own: bool = False  # pyvlpre's API, which ignores Pillow's switches and warns of lost pages
+    converts: bool = False  # colours to sRGB
+    squares: bool = False  # pixels of another shape
+
+    def showing(self, image: Image.Image, file: Any, name: str) -> Showing:
+        """An image that has been made from another keeps its `info`, whatever its new shape."""
+        if not (self.converts or self.squares) or not (image.format or image.info):
+            return AS_IT_IS
+        info = pillow.info_of(image, file)
+        if size := square_size(image, info) if self.squares and image.format else None:
+            limits.check_size(size, name)
+        return Showing(conversion_of(image.mode, info) if self.converts else None, size)
 
 
-AS_SHOWN = Style(exif=True, flatten=pillow.as_shown, own=True)
+AS_SHOWN = Style(exif=True, flatten=pillow.as_shown, own=True, converts=True, squares=True)
 AS_STORED = Style(exif=False, flatten=lambda image: image)  # Image.open(...).convert("RGB")
+
+
+def own_style(color: str) -> Style:
+    return AS_SHOWN if converts(color) else AS_SHOWN._replace(converts=False)
 
 
 class Picture(NamedTuple):
@@ -42,6 +59,7 @@ class Picture(NamedTuple):
     in_memory: bool  # loading costs next to nothing
     jpeg: tuple[Source, Orientation] | None = None  # for other decoders, where it is a plain one
     is_stack: bool = False  # see open_images
+    showing: Showing = AS_IT_IS  # which `load` does, and other decoders do not
 
 
 Listed = ImageLike | Picture | MediaError
@@ -177,6 +195,7 @@ def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
     limits.check_size(size, name)
     orientation = pillow.exif_orientation(pillow.opened_elsewhere(image)) if style.exif else UPRIGHT
 
+    showing = style.showing(image, internals.file_of(image), name)
     failures: list[MediaError] = []  # Pillow reports one only once, and then gives half a picture
 
     def load() -> Pixels:
@@ -184,22 +203,24 @@ def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
             raise failures[0]
         try:
             with pillow.reporting(name):
-                return pillow.pillow_pixels(style.flatten(image)).oriented(orientation)
+                return showing.pixels(image, style.flatten).oriented(orientation)
         except MediaError as error:
             if internals.is_lazy(image) and not internals.file_of(image):
                 error.args = (f"{name}: the PIL image was closed before its pixels were loaded",)
             failures.append(type(error)(*error.args))
             raise
 
-    plain = image.mode in ("RGB", "L") and not internals.is_lazy(image)
+    plain = image.mode in ("RGB", "L") and not internals.is_lazy(image) and showing == AS_IT_IS
     one_block = size[0] * size[1] <= 1 << 22 and not image.readonly
-    return Picture(name, orientation.of_size(size), load, in_memory=plain and one_block)
+    shown = orientation.of_size(showing.size or size)
+    return Picture(name, shown, load, in_memory=plain and one_block, showing=showing)
 
 
 class _Header(NamedTuple):
     size: Size  # as stored
     orientation: Orientation = UPRIGHT
     format: str = "JPEG"  # for a JPEG only if it is grey or colour, and not CMYK
+    showing: Showing = AS_IT_IS
 
 
 def _header(source: Source, style: Style) -> _Header:
@@ -210,9 +231,9 @@ def _header(source: Source, style: Style) -> _Header:
         image = formats.open_header(file, source)
         orientation = pillow.exif_orientation(image) if style.exif else UPRIGHT
         is_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
-        header = _Header(
-            image.size, orientation, "JPEG" if is_jpeg else "PNG" * (image.format == "PNG")
-        )
+        format = "JPEG" if is_jpeg else "PNG" * (image.format == "PNG")
+        unread = None if format == "PNG" else file  # our own opening has read all of a PNG's
+        header = _Header(image.size, orientation, format, style.showing(image, unread, source.name))
         has_more_pages = style.own and formats.has_more_pages(image)
     if has_more_pages:
         warnings.warn(f"{source.name} has several pages; only the first is used", stacklevel=1)
@@ -222,9 +243,11 @@ def _header(source: Source, style: Style) -> _Header:
 def _from_source(source: Source, style: Style) -> Picture:
     # The file is opened twice, so that a long list of images does not hold as many descriptors.
     header = _header(source, style)
-    jpeg = (source, header.orientation) if header.format == "JPEG" else None
+    size, orientation, format, showing = header
+    jpeg = (source, orientation) if format == "JPEG" and not showing.size else None
     load = functools.partial(_load, source, style, header)
-    return Picture(source.name, header.orientation.of_size(header.size), load, False, jpeg)
+    shown = orientation.of_size(showing.size or size)
+    return Picture(source.name, shown, load, False, jpeg, showing=showing)
 
 
 def plain_rgb(source: Source) -> NDArray[np.uint8] | None:
@@ -235,10 +258,10 @@ def plain_rgb(source: Source) -> NDArray[np.uint8] | None:
         if image.mode != "RGB" or stated != (1 if "exif" in image.info else None):
             return None
         if image.format == "PNG":
-            pixels = native.decode_png(file, image.size, AS_STORED.flatten)
+            pixels = native.decode_png(file, image.size)
         else:
             pixels = native.decode_jpeg(file, image.size)
-        if pixels:
+        if isinstance(pixels, Pixels):
             rows, offset, _, stride = pixels.planes[0]
             return np.ndarray((*image.size[::-1], 3), np.uint8, rows, offset, (stride, 3, 1))
     return None
@@ -251,21 +274,30 @@ def drafted(picture: Picture, divisor: int) -> Picture:
 
 
 def _load(source: Source, style: Style, header: _Header, divisor: int = 1) -> Pixels:
+    size, orientation, format, showing = header
     with source.open() as file, pillow.reporting(source.name):
-        pixels = None
-        if header.format == "JPEG":
-            pixels = native.decode_jpeg(file, header.size, divisor)
-        elif header.format == "PNG":
-            pixels = native.decode_png(file, header.size, style.flatten)
-        logger.debug("%s: decoded by %s", source.name, "our own codec" if pixels else "Pillow")
-        if not pixels:
-            file.seek(0)
-            image = formats.open_header(file, source)
-            if divisor > 1:
-                image.draft(None, (header.size[0] // divisor, header.size[1] // divisor))
-            internals.allocate(image)
-            internals.load_strictly(image) if style.own else image.load()
-            if image.size != native.reduced(header.size, divisor):
-                raise source.error("the image does not have the size that its header gave")
-            pixels = pillow.pillow_pixels(style.flatten(image))
-    return pixels.oriented(header.orientation)
+        decoded: Pixels | Image.Image | None = None
+        if format == "JPEG" and showing.is_by_tables:
+            decoded = native.decode_jpeg(file, size, divisor)
+        elif format == "PNG" and showing.is_by_tables:
+            decoded = native.decode_png(file, size)
+        logger.debug("%s: decoded by %s", source.name, "our own codec" if decoded else "Pillow")
+        decoded = decoded or _by_pillow(file, source, style, size, divisor)
+        if isinstance(decoded, Image.Image):
+            decoded = showing.pixels(decoded, style.flatten)
+        elif tables := showing.conversion and showing.conversion.tables:
+            rows, _, step, _ = decoded.planes[0]
+            decoded = tables.converted(decoded, rows if (format, step) == ("JPEG", 3) else None)
+    return decoded.oriented(orientation)
+
+
+def _by_pillow(file: Any, source: Source, style: Style, size: Size, divisor: int) -> Image.Image:
+    file.seek(0)
+    image = formats.open_header(file, source)
+    if divisor > 1:
+        image.draft(None, (size[0] // divisor, size[1] // divisor))
+    internals.allocate(image)
+    internals.load_strictly(image) if style.own else image.load()
+    if image.size != native.reduced(size, divisor):
+        raise source.error("the image does not have the size that its header gave")
+    return image

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from pyvlpre.errors import LimitError, MediaError, UnreadableError
-from pyvlpre.media.image import internals, png
+from pyvlpre.media.image import heif, internals, png
 from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, strided
 
 _EXIF_ORIENTATIONS = {
@@ -53,8 +53,18 @@ def opened_elsewhere(image: Any) -> Image.Image:
     if image.format != "PNG" or not (file := internals.file_of(image)):
         return image
     holder = Image.new("1", (0, 0))
-    holder.info = png.orientation_info(file) | image.info
+    holder.info = png.info_of(file) | image.info
     return holder
+
+
+def info_of(image: Any, file: Any) -> dict[Any, Any]:
+    """Its `info`, with what only its file can tell, if that is still at hand."""
+    if file and image.format == "PNG" and "cicp" not in image.info:
+        return png.info_of(file) | image.info
+    if file and image.format in ("AVIF", "HEIF"):
+        stated = heif.info_of(file)
+        return (stated | {"cicp": None} if image.info.get("icc_profile") else stated) | image.info
+    return image.info
 
 
 def _black_and_white(image: Any, samples: NDArray[Any]) -> tuple[int, int]:

@@ -18,6 +18,7 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _AFFECTING_PIXELS = (b"tRNS", b"acTL", b"fcTL", b"fdAT")  # of those that a decoder may ignore
 _CHANNELS = {0: 1, 2: 3, 6: 4}  # by the type of colour
 _TEXTS = (b"tEXt", b"zTXt", b"iTXt")
+_OF_THE_LOOK = (b"eXIf", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"pHYs")
 _KEYWORDS = (b"Raw profile type exif\0", b"XML:com.adobe.xmp\0", b"exif\0")
 
 
@@ -43,20 +44,23 @@ def _metadata(file: BinaryIO) -> list[_Chunk]:
     return [it for it in optional if it.name not in _AFFECTING_PIXELS]
 
 
-def _orientation(file: BinaryIO, chunks: list[_Chunk]) -> dict[Any, Any]:
-    found = []
+def _info(file: BinaryIO, chunks: list[_Chunk]) -> dict[Any, Any]:
+    found, own = [], {}
     for name, start, end in chunks:
         file.seek(start + 8)
-        if name == b"eXIf" or (name in _TEXTS and file.read(32).startswith(_KEYWORDS)):
+        if name == b"cICP" and end - start == 16:
+            own["cicp"] = tuple(file.read(2))
+        elif name in _OF_THE_LOOK or (name in _TEXTS and file.read(32).startswith(_KEYWORDS)):
             found.append((name, start + 8, end - start - 12))
-    return internals.png_info(file, found)
+    return internals.png_info(file, found) | own
 
 
-def orientation_info(file: BinaryIO) -> dict[Any, Any]:
-    """What Pillow would put in `info` for the chunks that can hold an orientation."""
+def info_of(file: BinaryIO) -> dict[Any, Any]:
+    """What Pillow would put in `info` for the chunks that say how to show the pixels; and as
+    "cicp", the numbers of the primaries and the transfer."""
     position = file.tell()
     try:
-        return _orientation(file, _metadata(file))
+        return _info(file, _metadata(file))
     finally:
         file.seek(position)
 
@@ -81,7 +85,7 @@ def plain_stream(content: bytes, size: tuple[int, int]) -> tuple[bytes, int] | N
 def opened(file: BinaryIO) -> Any:
     """Pillow is shown only the chunks that make the pixels."""
     metadata = _metadata(file)
-    info = _orientation(file, metadata)
+    info = _info(file, metadata)
     shown: Any = io.BufferedReader(_Without(file, metadata)) if metadata else file
     shown.seek(0)
     image = PngImagePlugin.PngImageFile(shown, "")

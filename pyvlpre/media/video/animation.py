@@ -3,13 +3,15 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
 
 from pyvlpre.errors import DamageError, LimitError, MediaError
+from pyvlpre.media.colour.signals import Signal
 from pyvlpre.media.image import formats, internals, pillow
+from pyvlpre.media.image.pictures import AS_SHOWN, AS_STORED, Style
 from pyvlpre.media.pixels import UPRIGHT, Pixels
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.frames import FrameFormat, Geometry
@@ -46,19 +48,30 @@ def _frames(image: Any, source: Source) -> Iterator[Any]:
             yield image
 
 
-def index_of(request: Request) -> VideoIndex | None:
+def _opened(file: BinaryIO, source: Source) -> Any:
     """None unless it is an animation, a GIF, or a TIFF of several pages."""
+    try:
+        image = formats.open_header(file, source, only=(*FORMATS, "TIFF"))
+        return image if image.format == "GIF" or image.is_animated else None
+    except LimitError:
+        raise
+    except Exception:  # FFmpeg will tell what it is
+        return None
+
+
+def is_animation(source: Source) -> bool:
+    with source.open() as file:
+        return _opened(file, source) is not None
+
+
+def index_of(request: Request) -> VideoIndex | None:
     source = request.source
     with source.open() as file:
-        try:
-            image = formats.open_header(file, source, only=(*FORMATS, "TIFF"))
-            if image.format != "GIF" and not image.is_animated:
-                return None
-        except LimitError:
-            raise
-        except Exception:  # FFmpeg will tell what it is
+        if (image := _opened(file, source)) is None:
             return None
-        size, seconds, readable = image.size, [], None
+        showing = _style(request).showing(image, file, source.name)
+        is_hdr = Signal.numbered(*pillow.info_of(image, file).get("cicp") or (1, 1)).is_hdr
+        size, seconds, readable = showing.size or image.size, [], None
         orientation = pillow.exif_orientation(image) if request.as_shown else UPRIGHT
         try:
             for frame in _frames(image, source):
@@ -80,20 +93,31 @@ def index_of(request: Request) -> VideoIndex | None:
         keyframes=np.zeros(1, np.int64),
         readable=readable,
         is_animation=True,
+        is_hdr=is_hdr,
     )
 
 
+def _style(request: Request) -> Style:
+    return AS_SHOWN._replace(converts=request.converts) if request.as_shown else AS_STORED
+
+
 def load_frames(index: VideoIndex, wanted: Sequence[int]) -> Iterator[tuple[int, Pixels]]:
-    source, (size, orientation, on_white), remaining = index.source, index.geometry, set(wanted)
+    source, (size, orientation, on_white, *_), remaining = index.source, index.geometry, set(wanted)
     with source.open() as file, contextlib.suppress(StopIteration):
-        frames = enumerate(_frames(formats.open_header(file, source), source))
+        image = formats.open_header(file, source)
+        showing = _style(index.request).showing(image, file, source.name)
+        frames = enumerate(_frames(image, source))
+
+        def flatten(frame: Image.Image) -> Image.Image:  # into a copy, since the next overwrites it
+            flat = (pillow.as_shown(frame) if on_white else frame).convert("RGB")
+            return flat if showing.size else flat.resize(size)
+
         while remaining:
             number, frame = next(frames)
             if number in remaining:
                 remaining.remove(number)
                 with pillow.reporting(source.name):
-                    flat = pillow.as_shown(frame) if on_white else frame
-                    own = flat.convert("RGB").resize(size)
-                yield number, pillow.pillow_pixels(own).oriented(orientation)
+                    pixels = showing.pixels(frame, flatten)
+                yield number, pixels.oriented(orientation)
     if remaining:
         raise index.gone(min(remaining))

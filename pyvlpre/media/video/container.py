@@ -45,7 +45,16 @@ _HOLDERS = {
 _SEARCHING = ("h264", "hevc", "m4v", "mjpeg", "mpeg", "mpegts", "mpegvideo")
 _JPEG_START = b"\xff\xd8\xff"
 _PACKETS_TO_JUDGE = 500
-_LOSSES = {"flv": flv.losses, "matroska,webm": matroska.losses, "mpegts": holes.in_transport_stream}
+_LOSSES = {
+    "avi": holes.in_avi,
+    "flv": flv.losses,
+    "matroska,webm": matroska.losses,
+    "mpegts": holes.in_transport_stream,
+}
+# Formats that state no length and stumble over padding, with the bytes that each may have between
+# its last frame and its end. In others, zeros at the end stand for frames that are lost.
+_TRAILERS = {"ivf": 12, "mpjpeg": 128, "nut": 256, "yuv4mpegpipe": 6}
+_WITH_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own decoders drop it
 
 
 class HardwareError(MediaError):
@@ -74,8 +83,11 @@ def _any_tags() -> dict[str, Any]:
 class Container:
     """FFmpeg is handed an open file and no protocols, so it can open nothing else."""
 
-    def __init__(self, source: Source, *, quick: bool, hwaccel: Any = None) -> None:
-        """`quick` leaves out the frames that FFmpeg would decode to learn the stream's details."""
+    def __init__(
+        self, source: Source, *, quick: bool, hwaccel: Any = None, alpha: bool = False
+    ) -> None:
+        """`quick` leaves out the frames that FFmpeg would decode to learn the stream's details.
+        `alpha` asks for the transparency that the file has beside its frames."""
         self.source, self.is_strict = source, False
         self._losses: collections.deque[int] | None = None
         with contextlib.ExitStack() as stack:
@@ -83,9 +95,12 @@ class Container:
             self._length = file.seek(0, os.SEEK_END)
             self._input = stack.enter_context(_open_input(file, source, quick, hwaccel))
             self.stream = self._pick_stream()
+            tags = self.stream.codec_context  # until the decoder overwrites them
+            self.stated_colours = tags.color_primaries, tags.color_trc
+            self.context = self._with_alpha() if alpha else self.stream.codec_context
             # This lets its threads finish. PyAV 17 frees a decoder while it holds the GIL, for
             # which they may be waiting if its logging is on.
-            stack.callback(self.stream.codec_context.flush_buffers)
+            stack.callback(self.context.flush_buffers)
             self.check_size()
             self._resources = stack.pop_all()
 
@@ -109,6 +124,31 @@ class Container:
                 stream.discard = av.stream.Discard.all
         return chosen
 
+    def _with_alpha(self) -> av.VideoCodecContext:
+        if (name := _WITH_ALPHA[self.codec]) not in av.codecs_available:
+            raise self.source.error("its transparency needs a PyAV that was built with libvpx")
+        context: Any = av.CodecContext.create(name, "r")
+        for tag in ("width", "height", "colorspace", "color_range", "color_primaries", "color_trc"):
+            setattr(context, tag, getattr(self.stream.codec_context, tag))
+        return context
+
+    @property
+    def has_alpha_beside(self) -> bool:
+        tags = {key.lower(): it for key, it in self.stream.metadata.items()}
+        return self.codec in _WITH_ALPHA and tags.get("alpha_mode") == "1"
+
+    @property
+    def has_audio(self) -> bool:
+        return bool(self._input.streams.audio)
+
+    @property
+    def number_among_videos(self) -> int:
+        return self._input.streams.video.index(self.stream)
+
+    @property
+    def clock_may_jump(self) -> bool:
+        return bool(self._input.format.flags & av.format.Flags.ts_discont.value)
+
     @property
     def format(self) -> str:
         return self._input.format.name
@@ -124,17 +164,22 @@ class Container:
 
     def check_size(self) -> None:
         """The header's at first, and later that of the last frame that the decoder met."""
-        context = self.stream.codec_context
-        limits.check_size((context.width, context.height), self.source.name, "the frame size")
+        limits.check_size(
+            (self.context.width, self.context.height), self.source.name, "the frame size"
+        )
+
+    def hidden_columns(self, latest: av.VideoFrame) -> int:
+        """FFmpeg leaves those of a crop on the left, if it would misalign the frame's rows."""
+        return max(0, latest.width - self.context.width) * (self.codec in ("h264", "hevc"))
 
     def allows(self, threads: int) -> bool:
         """Whether `decoder` would have that many, or as many as it ever has."""
-        decoder = self.stream.codec_context
+        decoder = self.context
         return not decoder.is_open or decoder.thread_count >= min(threads, _MOST_FRAME_THREADS)
 
     def decoder(self, threads: int, strict: bool = True) -> av.VideoCodecContext:
         """The first call decides. See Note [Noticing damage]."""
-        decoder = self.stream.codec_context
+        decoder = self.context
         if not decoder.is_open:
             decoder.thread_count = 1 if decoder.is_hwaccel else min(threads, _MOST_FRAME_THREADS)
             decoder.thread_type = "AUTO"
@@ -150,18 +195,30 @@ class Container:
 
     def packets(self) -> Iterator[Packet]:
         """From the current position, without the empty ones that would drain a decoder."""
-        position = 0
+        position = end = 0
         try:
             demuxed: Any = self._input.demux(self.stream)
             with contextlib.closing(demuxed):  # PyAV leaks if it is merely dropped
                 for packet in demuxed:
                     cancellation.check()
+                    if packet.is_corrupt and end and self._is_padding_after(end):
+                        return
                     if packet.size:
                         position = packet.pos or position
+                        end = (end if packet.pos is None else packet.pos) + packet.size
                         yield packet
         except _read_errors() as error:
+            if end and self._is_padding_after(end):
+                return
             cause = f"after byte {position}: {getattr(error, 'strerror', None) or error}"
             raise DamageError(self.source.name, cause) from error
+
+    def _is_padding_after(self, offset: int) -> bool:
+        if self.format not in _TRAILERS:
+            return False
+        with self.source.open() as file:
+            padding = holes.start_of_padding(file)
+        return padding < self._length and padding <= offset + _TRAILERS[self.format]
 
     def is_incomplete(self, packet: Packet) -> bool:
         # A transport stream also flags the whole packets at the joint of two recordings.

@@ -11,10 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre.media.arrays import array_pixels
+from pyvlpre.media.colour.tables import array_of
 from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, Plane, YuvMatrix
 from pyvlpre.media.video import ten_bits
+from pyvlpre.media.video.colours import Colours, converted_bytes, converted_deep
 from pyvlpre.media.video.pyav import av
 from pyvlpre.plan import Size
+from pyvlpre.plan.stages import Box
 
 _BT601 = (
     YuvMatrix(128, 9539, 13075, -3209, -6660, 16525),
@@ -37,24 +40,33 @@ _MATRIX_OF_PRIMARIES = {1: 1, 4: 4, 6: 7, 7: 7, 9: 9}
 class Geometry(NamedTuple):
     """How every frame of a video is shown."""
 
-    upright_size: Size  # with square pixels, before it is turned
+    upright_size: Size  # with square pixels, before it is cropped and turned
     orientation: Orientation
     on_white: bool = False  # otherwise transparency is dropped
+    crop: Box | None = None
+    colours: Colours | None = None  # None if they stay as they are stored
 
     @property
     def size(self) -> Size:
-        return self.orientation.of_size(self.upright_size)
+        return self.orientation.of_size(self.crop[2:] if self.crop else self.upright_size)
 
 
-def geometry_of(frame: av.VideoFrame, pixel_aspect: Fraction | None, as_shown: bool) -> Geometry:
-    """Without `as_shown`, as decord has it: turned, but neither mirrored nor stretched."""
-    orientation = _orientation(frame)
+def shown_geometry(
+    frame: av.VideoFrame, pixel_aspect: Fraction | None, crop: Box | None, colours: Colours | None
+) -> Geometry:
     width = frame.width
-    if not as_shown:
-        orientation = _DECORD_TURNS.get(frame.rotation % 360, UPRIGHT)
-    elif pixel_aspect and abs(pixel_aspect - 1) > Fraction(2, 100):
+    if pixel_aspect and abs(pixel_aspect - 1) > Fraction(2, 100):
         width = max(1, round(width * pixel_aspect))
-    return Geometry((width, frame.height), orientation, on_white=as_shown)
+        if crop:
+            left = min(int(crop[0] * pixel_aspect), width - 1)
+            kept = min(max(1, round(crop[2] * pixel_aspect)), width - left)
+            crop = left, crop[1], kept, crop[3]
+    return Geometry((width, frame.height), _orientation(frame), True, crop, colours)
+
+
+def stock_geometry(frame: av.VideoFrame) -> Geometry:
+    """As decord has it: turned, but neither mirrored nor stretched."""
+    return Geometry((frame.width, frame.height), _DECORD_TURNS.get(frame.rotation % 360, UPRIGHT))
 
 
 _DECORD_TURNS = {
@@ -76,22 +88,32 @@ def _orientation(frame: av.VideoFrame) -> Orientation:
 
 
 def frame_pixels(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
-    """The pixels of PyAV's rgb24. Ordinary frames stay YUV, for the kernels to convert."""
-    size = geometry.upright_size
-    stored = FrameFormat.of(frame)
-    if stored.size == size and stored.matrix and all(it.line_size > 0 for it in frame.planes):
-        planes = tuple(Plane(plane, 0, 1, plane.line_size) for plane in frame.planes)
-        return Pixels(size, planes, stored.matrix).oriented(geometry.orientation)
-    if stored.size == size and (pixels := ten_bits.converted(frame)):
-        return pixels.oriented(geometry.orientation)
+    return _uncropped(frame, geometry).cropped(geometry.crop).oriented(geometry.orientation)
+
+
+def _uncropped(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
+    """The pixels of PyAV's rgb24, and then in sRGB. Ordinary frames stay YUV, for the kernels."""
+    size, colours, stored = geometry.upright_size, geometry.colours, FrameFormat.of(frame)
+    conversion = colours.conversion(frame) if colours else None
+    if stored.size == size and not conversion:
+        splits_pairs = any(it % 2 for it in geometry.crop or ())
+        if stored.matrix and not splits_pairs and all(it.line_size > 0 for it in frame.planes):
+            planes = tuple(Plane(plane, 0, 1, plane.line_size) for plane in frame.planes)
+            return Pixels(size, planes, stored.matrix)
+        if pixels := ten_bits.converted(frame):
+            return pixels
     frame = _as_progressive(frame) if stored.interlaced else frame
-    array = _converted(frame, size, "rgb24")
+    if colours and conversion and (pixels := converted_deep(frame, size, colours)):
+        array = array_of(pixels)
+    else:
+        array = _converted(frame, size, "rgb24")
+        array = converted_bytes(array, conversion) if conversion else array
     components = frame.format.components
     if geometry.on_white and (frame.format.has_palette or any(it.is_alpha for it in components)):
         alpha = _converted(frame, size, "rgba")[..., 3:]
         if alpha.min() < 255:
             array = np.concatenate([array, alpha], axis=2)
-    return array_pixels(array, "HWC", "the frame").oriented(geometry.orientation)
+    return array_pixels(array, "HWC", "the frame")
 
 
 def _as_progressive(frame: av.VideoFrame) -> av.VideoFrame:

@@ -1,6 +1,7 @@
 """Stretches of zeros where a format allows none. A failed disk or download leaves them, and
 decoders take them for data."""
 
+import os
 import re
 from typing import BinaryIO
 
@@ -12,6 +13,33 @@ _ZEROS = bytes(256)  # longer than a transport stream's packet
 _CHUNK = 1 << 20
 _PACKET, _SYNC = 188, 0x47
 _LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}  # in an MP4 configuration record
+_PADDING = b"\0\xff\r\n\t "
+_BOUNDARY = re.compile(rb"\n--[\w'()+,./:=? -]{1,72}\Z")  # of a multipart stream
+
+
+def start_of_padding(file: BinaryIO) -> int:
+    """Where filler and a last boundary begin at the file's end. Its last frame may end in such
+    bytes too, and so reach further."""
+    end = file.seek(0, os.SEEK_END)
+    while end:
+        cancellation.check()
+        start = file.seek(max(0, end - 4096))
+        rest = file.read(end - start).rstrip(_PADDING)
+        if rest and start + len(rest) == end and not _BOUNDARY.search(rest):
+            break
+        end = start + len(_BOUNDARY.sub(b"", rest))
+    return end
+
+
+def in_avi(file: BinaryIO) -> list[int]:
+    """Its end, if a part states more bytes than there are. A live recording states none."""
+    length, at = file.seek(0, os.SEEK_END), 0
+    while file.seek(at) < length and (head := file.read(8)).startswith(b"RIFF"):
+        size = int.from_bytes(head[4:], "little")
+        if size != 0xFFFFFFFF and at + 8 + size > length:
+            return [length]
+        at += 8 + size + size % 2
+    return []
 
 
 def in_units(packet: memoryview, codec: str, extradata: bytes) -> bool:

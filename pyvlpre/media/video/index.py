@@ -11,6 +11,7 @@ to count the frames and again to fetch them.
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -18,11 +19,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre.errors import DamageError
+from pyvlpre.media.boxes import part_of
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.source import Source
 from pyvlpre.media.video import known
+from pyvlpre.media.video.colours import Colours
 from pyvlpre.media.video.container import Container
-from pyvlpre.media.video.frames import FrameFormat, Geometry, geometry_of
+from pyvlpre.media.video.frames import FrameFormat, Geometry, shown_geometry, stock_geometry
 from pyvlpre.media.video.packets import (
     DEEPEST_REORDERING,
     Integers,
@@ -33,16 +36,20 @@ from pyvlpre.media.video.packets import (
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.sequential import Salvage, sequential_frames
 from pyvlpre.media.video.stock import StockReader
+from pyvlpre.media.video.tracks import track_of
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.workers import threads_per_task
+
+_JUMP = 10  # seconds beyond the usual step, from which on FFmpeg's own tools close a gap
 
 
 @dataclass(frozen=True)
 class Request:
     source: Source
-    as_shown: bool = True  # see geometry_of
+    as_shown: bool = True  # otherwise as the drop-ins' stock decoders give it
     salvage: bool = False  # damage makes frames unreadable, instead of the whole video
     only_known: bool = False  # any other is `Unsupported`; see Note [Known videos]
+    converts: bool = True  # colours to sRGB, if it is as shown
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,11 @@ class VideoIndex:
     is_animation: bool = False  # an animated image, which Pillow decodes
     pictures: Mapping[int, Picture] = field(default_factory=dict)  # frames that need no seeking
     stock: Stock | None = None
+    container: str = ""  # FFmpeg's name for it
+    is_hdr: bool = False
+    has_audio: bool = False
+    has_alpha_beside: bool = False  # its frames, which takes another decoder
+    had_jumps: bool = False  # of its clock, which have been closed
 
     @property
     def decoder(self) -> str:
@@ -79,6 +91,22 @@ class VideoIndex:
         if self.is_animation or not self.codec:
             return "pillow"
         return "pyav" if self.packets else "pyav-sequential"
+
+    @property
+    def converts_colours(self) -> bool:
+        colours = self.geometry.colours
+        return bool(colours and (colours.lacks_base_layer or colours.conversion()))
+
+    @property
+    def work_for_the_cpu(self) -> str | None:
+        """What its frames need that is not done to those of a decoder on the GPU."""
+        if self.geometry.upright_size != self.first.size:
+            return "it needs square pixels"
+        if self.geometry.crop or self.has_alpha_beside:
+            return "it neither crops nor reads transparency"
+        if self.converts_colours:
+            return "it does not convert colours to sRGB, which color='stored' does without"
+        return None
 
     def gone(self, frame: int) -> Exception:
         return self.source.error(f"frame {frame} has gone: the file changed while it was read")
@@ -110,7 +138,7 @@ def predict_index(request: Request) -> VideoIndex | None:
         packets, first, last_duration = prediction
         ticks = packets.ids[packets.frame_packets, 0]
         keyframes = packets.packet_frames[packets.keyframes]
-        index = _index(request, container, first, ticks, last_duration, keyframes)
+        index = _index(request, container, first, first, ticks, last_duration, keyframes)
         return replace(index, packets=packets)
 
 
@@ -172,7 +200,9 @@ def _scan(request: Request, container: Container, frames: Iterator[av.VideoFrame
         stamps.append(last.pts)
     given = None if None in stamps else np.array(stamps, np.int64)
     ticks = _in_showing_order(given, len(stamps), container)
-    return _index(request, container, first, ticks, last.duration, np.array(keyframes, np.int64))
+    return _index(
+        request, container, first, last, ticks, last.duration, np.array(keyframes, np.int64)
+    )
 
 
 def _nominal_ticks(container: Container) -> float:
@@ -198,24 +228,20 @@ def _index(
     request: Request,
     container: Container,
     first: av.VideoFrame,
+    latest: av.VideoFrame,  # that the container's decoder has given
     ticks: Integers | NDArray[np.float64],
     last_duration: int,
     keyframes: Integers,
 ) -> VideoIndex:
     stream, tick = container.stream, container.tick
-    elapsed = ticks.astype(np.float64) - float(ticks[0])
+    elapsed = stated = ticks.astype(np.float64) - float(ticks[0])
+    if request.as_shown and container.clock_may_jump:
+        elapsed = _without_jumps(stated, container)
     if last_duration <= 0:
         mean = elapsed[-1] / (len(ticks) - 1) if elapsed[-1] else _nominal_ticks(container)
         last_duration = max(1, round(mean))
-    pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
-    tagged = first
-    if not request.as_shown and first.side_data.get("DISPLAYMATRIX") is not None:
-        tagged = frame_without_messages(request.source) or first  # other decoders ignore an SEI
-    if request.only_known:
-        known.check_frame(first, FrameFormat.of(first))
-        known.check_turn(container, tagged)
-    geometry = geometry_of(tagged, pixel_aspect, request.as_shown)
-    limits.check_size(geometry.size, request.source.name, "the frame size")
+    geometry, is_hdr = _geometry(request, container, first, container.hidden_columns(latest))
+    limits.check_size(geometry.upright_size, request.source.name, "the frame size")
     return VideoIndex(
         request=request,
         codec=container.codec,
@@ -225,4 +251,46 @@ def _index(
         duration=float((elapsed[-1] + last_duration) * tick.numerator / tick.denominator),
         stated_fps=float(stream.average_rate) if stream.average_rate else None,
         keyframes=np.append(0, keyframes[keyframes > 0]),
+        container=container.format,
+        is_hdr=is_hdr,
+        has_audio=container.has_audio,
+        has_alpha_beside=request.as_shown and container.has_alpha_beside,
+        had_jumps=elapsed is not stated,
     )
+
+
+def _without_jumps(ticks: NDArray[np.float64], container: Container) -> NDArray[np.float64]:
+    """Where recordings have been joined, the next frame follows after the usual step."""
+    steps = np.diff(ticks)
+    if len(steps) < 2:
+        return ticks
+    usual = np.sort(steps)[(len(steps) - 1) // 2]
+    is_jump = steps > usual + float(_JUMP / container.tick)
+    return np.append(0, np.where(is_jump, usual, steps).cumsum()) if is_jump.any() else ticks
+
+
+def _geometry(
+    request: Request, container: Container, first: av.VideoFrame, hidden: int
+) -> tuple[Geometry, bool]:
+    """Also whether it is HDR."""
+    if not request.as_shown:
+        tagged = first
+        if first.side_data.get("DISPLAYMATRIX") is not None:
+            tagged = frame_without_messages(request.source) or first  # other decoders ignore an SEI
+        if request.only_known:
+            known.check_frame(first, FrameFormat.of(first))
+            known.check_layout(container, tagged, hidden)
+        return stock_geometry(tagged), False
+    stream, track = container.stream, track_of(container, (first.width - hidden, first.height))
+    left, top, width, height = track.crop or (0, 0, first.width - hidden, first.height)
+    crop = part_of((first.width, first.height), (left + hidden, top, width, height))
+    colours = Colours.of(first, Colours(*container.stated_colours), track.dolby)
+    pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
+    geometry = shown_geometry(first, pixel_aspect, crop, colours if request.converts else None)
+    return geometry, colours.signal().is_hdr or colours.lacks_base_layer
+
+
+def first_frames_index(request: Request) -> VideoIndex:
+    """As if the video ended there. It tells at once how a video of any length is shown."""
+    with contextlib.closing(Container(request.source, quick=False)) as container:
+        return _scan(request, container, itertools.islice(sequential_frames(container, 1), 1))

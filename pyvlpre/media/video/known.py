@@ -36,7 +36,9 @@ def check_file(container: Container) -> None:
         raise Unsupported("it has several video tracks")
 
 
-def check_turn(container: Container, frame: av.VideoFrame) -> None:
+def check_layout(container: Container, frame: av.VideoFrame, hidden_columns: int) -> None:
+    if hidden_columns:
+        raise Unsupported("it is cropped on the left")
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return
     a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))

@@ -1,17 +1,20 @@
-"""Finds holes and a missing end in a Matroska or WebM file, which FFmpeg passes over in silence."""
+"""A Matroska or WebM file's elements. FFmpeg passes over holes and a missing end in silence."""
 
+import io
 import os
+from collections.abc import Iterator
 from typing import BinaryIO
 
+from pyvlpre.media.video import holes
 from pyvlpre.runtime import cancellation
 
 # Element ids, from RFC 9559.
-_SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
+_SEGMENT, _CLUSTER, _TRACKS = 0x18538067, 0x1F43B675, 0x1654AE6B
 _IN_A_CLUSTER = {0xA0, 0xA3, 0xA7, 0xAB, 0xAF, 0xE7, 0x5854}
 _ANYWHERE = {0xBF, 0xEC}  # a checksum and padding
 _OTHERS = {
     *(0x1043A770, 0x114D9B74, 0x1254C367, 0x1549A966),
-    *(0x1654AE6B, 0x1941A469, 0x1A45DFA3, 0x1C53BB6B),
+    *(_TRACKS, 0x1941A469, 0x1A45DFA3, 0x1C53BB6B),
 }
 _SKIPPED = _IN_A_CLUSTER | _ANYWHERE | _OTHERS
 _CHUNK = 1 << 16
@@ -21,7 +24,7 @@ def losses(file: BinaryIO) -> list[int]:
     """The offsets at which the chain of blocks breaks. Like FFmpeg, it goes on at the next cluster.
     A fault in the metadata before or after the clusters loses no frame."""
     length = file.seek(0, os.SEEK_END)
-    found, at, end, among_blocks = [], 0, length, False
+    found, at, end, among_blocks = [], 0, holes.start_of_padding(file), False
     while at < end:
         cancellation.check()
         name, start, size = _header(file, at)
@@ -36,6 +39,31 @@ def losses(file: BinaryIO) -> list[int]:
                 break
             at = cluster
     return found
+
+
+def tracks(file: BinaryIO) -> bytes:
+    """The content of the element that describes them."""
+    at = 0
+    while (found := _header(file, at))[0] is not None:
+        cancellation.check()
+        name, start, size = found
+        if name == _TRACKS:
+            file.seek(start)
+            return file.read(min(size or 0, 1 << 24))
+        if name != _SEGMENT and size is None:
+            break
+        at = start if name == _SEGMENT else start + (size or 0)
+    return b""
+
+
+def elements(content: bytes) -> Iterator[tuple[int, bytes]]:
+    """The ids and contents of those within an element."""
+    file, at = io.BytesIO(content), 0
+    while at < len(content):
+        name, start, size = _header(file, at)
+        if name is None or size is None:
+            return
+        yield name, content[start : (at := start + size)]
 
 
 def _header(file: BinaryIO, at: int) -> tuple[int | None, int, int | None]:

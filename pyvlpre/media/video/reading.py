@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias
 
 from pyvlpre.errors import DamageError, Unsupported, one_of
 from pyvlpre.media.arrays import array_pixels
+from pyvlpre.media.colour import converts
 from pyvlpre.media.image.pictures import load_all
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.source import Source, as_source
@@ -40,8 +41,9 @@ def salvages(on_damage: str) -> bool:
     return one_of("on_damage", on_damage, ("raise", "skip")) == "skip"
 
 
-def open_video(source: Any, on_damage: str = "raise") -> VideoIndex:
-    return index_for(Request(as_source(source, "the video"), salvage=salvages(on_damage)))
+def open_video(source: Any, on_damage: str = "raise", color: str = "shown") -> VideoIndex:
+    opened = as_source(source, "the video")
+    return index_for(Request(opened, salvage=salvages(on_damage), converts=converts(color)))
 
 
 def index_for(request: Request) -> VideoIndex:
@@ -90,6 +92,11 @@ def load_frames(
     index: VideoIndex, wanted: Sequence[int], nvdec: Hardware | None = None, most: int | None = None
 ) -> Arrivals:
     """Yields (frame number, pixels) in groups, as they become ready. `wanted` ascends."""
+    if (colours := index.geometry.colours) and colours.lacks_base_layer:
+        raise index.source.error(
+            "this Dolby Vision video has no HLG, HDR10 or SDR base layer, so its colours cannot be "
+            "shown; convert it, or pass color='stored' for its raw values"
+        )
     if not index.stock:
         return _our_frames(index, wanted, nvdec, most)
     return _ours_or_stock(index, index.stock, wanted, most)
@@ -139,7 +146,7 @@ def _our_frames(
     with contextlib.ExitStack() as stack:
         decodes: list[Task[Numbered]]
         if index.packets:
-            decoder = RunDecoder(index.source, index.packets)
+            decoder = RunDecoder(index.source, index.packets, index.has_alpha_beside)
             stack.callback(decoder.close)
             decodes = [
                 functools.partial(decoder.decode_in_hardware, nvdec.decoder, run)
@@ -159,7 +166,8 @@ def _count_forward(
     source, remaining = index.source, set(wanted)
     if not remaining:
         return
-    with contextlib.closing(Container(source, quick=False, hwaccel=hwaccel())) as container:
+    container = Container(source, quick=False, hwaccel=hwaccel(), alpha=index.has_alpha_beside)
+    with contextlib.closing(container):
         if index.readable is None:
             threads = min(index.threads, threads_per_task())
             frames = sequential_frames(container, threads, strict=False)

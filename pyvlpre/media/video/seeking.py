@@ -25,8 +25,8 @@ class Misprediction(Exception):
 class RunDecoder:
     """Decodes runs on any number of threads. Open files pass from one run to the next."""
 
-    def __init__(self, source: Source, packets: PacketMap) -> None:
-        self._source = source
+    def __init__(self, source: Source, packets: PacketMap, alpha: bool = False) -> None:
+        self._source, self._alpha = source, alpha
         self._map = packets
         self._idle: list[Container] = []
 
@@ -74,7 +74,7 @@ class RunDecoder:
         return itertools.islice(packets, end - keyframe)
 
     def _open(self) -> Container:
-        return Container(self._source, quick=True)
+        return Container(self._source, quick=True, alpha=self._alpha)
 
     def _reused(self, threads: int) -> Container:
         """An open decoder cannot be given more threads."""
@@ -98,7 +98,7 @@ class RunDecoder:
                 for time in dict.fromkeys(times):
                     container.seek(int(time))
                     if packets := self._find(container, keyframe):
-                        container.stream.codec_context.flush_buffers()
+                        container.context.flush_buffers()
                         failure.pop_all()
                         return container, packets
         container = self._open()

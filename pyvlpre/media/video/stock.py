@@ -32,8 +32,9 @@ class StockReader:
 
     name: ClassVar[str]
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, threads: int = 0) -> None:
+        """The stock code's number of `threads` decides how damage is concealed."""
+        self.source, self._threads = source, threads
 
     @classmethod
     @functools.cache
@@ -102,7 +103,7 @@ class Torchcodec(StockReader):
         return Header(it.num_frames, it.average_fps, it.duration_seconds, size, turns)
 
     def _frames(self, numbers: list[int]) -> Array:
-        return self._opened(threads=0).get_frames_at(numbers).data.permute(0, 2, 3, 1)
+        return self._opened(self._threads).get_frames_at(numbers).data.permute(0, 2, 3, 1)
 
 
 class Decord(StockReader):
@@ -119,7 +120,7 @@ class Decord(StockReader):
         return Header(count, fps, count / fps)
 
     def _frames(self, numbers: list[int]) -> Array:
-        frames = self._opened(threads=0).get_batch(numbers)
+        frames = self._opened(self._threads).get_batch(numbers)
         return frames.asnumpy() if hasattr(frames, "asnumpy") else frames  # by its bridge
 
 

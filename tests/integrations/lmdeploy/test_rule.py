@@ -111,9 +111,12 @@ def test_a_video_is_left_to_lmdeploy_only_with_a_log_line(pipelines, clips, capl
     for name, clip in clips.items():
         caplog.clear()
         messages = user(part("video", clip), text("What?"))
+        if name == "odd end.mkv":  # OpenCV cannot count its frames, and lmdeploy refuses it
+            assert served(ours, messages) == served(stock, messages)
+            continue
         assert_same_request(served(ours, messages), served(stock, messages))
         left |= {name} if "pyvlpre left video 1 to lmdeploy: " in caplog.text else set()
-    assert left == {it for it in clips if it.startswith("odd")}
+    assert left == {it for it in clips if it.startswith("odd")} - {"odd end.mkv"}
 
 
 def test_another_decoder_and_another_size_are_lmdeploys(pipelines, clips, caplog, monkeypatch):

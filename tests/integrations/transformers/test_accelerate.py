@@ -333,3 +333,11 @@ def test_torchs_default_dtype_is_followed(name, kind, dtype):
     with default_dtype(dtype):
         expected = stock(IMAGES, return_tensors="pt")
         assert_same_output(outcome(ours, IMAGES, return_tensors="pt")[0], expected)
+
+
+@pytest.mark.parametrize("name", ["GotOcr2", "SmolVLM"])
+def test_many_images_and_many_tiles_are_native(name):
+    if (name, "torchvision") not in IN_FLOATS:
+        assert check(image_processor(name), [noise_image(640, 480, it) for it in range(16)])
+    stock = image_processor("GotOcr2", size={"height": 160, "width": 160}, min_patches=70)
+    assert check(stock, IMAGES[0], max_patches=80, return_tensors="pt")

@@ -72,6 +72,13 @@ def test_the_sound_is_that_of_the_range(stock, clip, monkeypatch):
     np.testing.assert_allclose(heard[1], whole[48000:], atol=0.01)
 
 
+@pytest.mark.parametrize("start", [0, 1, 3.5])
+def test_sound_that_covers_only_a_part_stays_in_step(stock, tmp_path, start):
+    clip = write_clip(tmp_path / "a.mkv", ticks=range(150), prepare=add_sound(1, start=2))
+    inputs = chat(accelerate(stock), [video(clip, start=start, end=start + 1.5, fps=2)], **HEARD)
+    assert abs(inputs["feature_attention_mask"].sum() - 150) <= 1  # 100 for each second
+
+
 def test_a_silent_video_is_treated_as_stock_treats_it(stock, tmp_path):
     clip = write_clip(tmp_path / "silent.mp4", ticks=range(100))
     expected = chat(stock, [video(clip)], fps=1, **HEARD)

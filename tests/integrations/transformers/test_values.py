@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import functools
 import io
 import pickle
 import random
@@ -22,7 +23,7 @@ from pyvlpre.processors import calls
 from pyvlpre.tracing import levels
 from tests.integrations.transformers.test_other_code import IMAGES, changed
 from tests.support.documents import tiff_of
-from tests.support.helpers import encoded, noise, noise_image
+from tests.support.helpers import default_dtype, encoded, noise, noise_image
 from tests.support.models import MODELS, conversation, default_class
 from tests.support.processors import assert_same_output, image_processor, natively
 from tests.support.registry import outcome
@@ -85,6 +86,25 @@ def test_a_call_that_draws_nothing_is_replayed(monkeypatch):
     monkeypatch.setattr(calls, "Call", None)
     image = noise_image(*IMAGES[0].size, seed=1)
     assert_same_output(ours(image, **TENSORS), CLIP()(image, **TENSORS))
+
+
+def test_a_replaced_function_and_the_default_device_are_followed(monkeypatch):
+    ours = accelerate(stock := image_processor("Qwen2VL"))
+    with torch.device("meta"):
+        outcome(ours, IMAGES, **TENSORS)
+    assert_same_output(natively(ours, IMAGES, **TENSORS), stock(IMAGES, **TENSORS))
+    monkeypatch.setattr(f"{type(stock).__module__}.smart_resize", lambda *_, **__: (56, 56))
+    assert_same_output(natively(ours, IMAGES, **TENSORS), stock(IMAGES, **TENSORS))
+
+
+def test_one_processors_normalisation_is_not_anothers():
+    odd, once_in_halves = CLIP(), accelerate(CLIP())
+    odd.normalize = lambda x, *_, **__: x * 0
+    with default_dtype(torch.bfloat16):
+        once_in_halves(IMAGES)
+    once_in_halves(IMAGES), once_in_halves(IMAGES[0])
+    for stock in (CLIP(), odd, CLIP(), odd):
+        assert_same_output(natively(accelerate(stock), IMAGES), stock(IMAGES))
 
 
 def test_a_loop_over_a_files_pages():
@@ -161,6 +181,23 @@ def test_pixels_that_are_exported_by_their_address():
         accelerate(stock, strict=True)(IMAGES)
 
 
+def test_a_class_that_names_to_dlpack_runs_only_once():
+    class Inverting(CLIP):
+        def preprocess(self, image, **options):
+            image[...] = 255 - image
+            return torch.from_dlpack(to_dlpack(super().preprocess(image, **TENSORS).pixel_values))
+
+    assert_as_stock(Inverting(), lambda: noise(90, 70), quietly)
+
+
+def test_a_tensor_keeps_its_attributes():
+    def tagged(x):
+        x.tag = 3
+        return x if x.sum() and x.tag == 3 else None
+
+    assert_as_stock(changed(tagged), lambda: IMAGES[0], quietly)
+
+
 def test_a_module_that_is_built_in_a_call():
     def filtered(x):
         layers = torch.nn.Sequential(torch.nn.Conv2d(3, 3, 3, padding=1), torch.nn.BatchNorm2d(3))
@@ -217,6 +254,12 @@ def test_a_chat_method_that_is_set_on_the_instance():
     stock.apply_chat_template = types.MethodType(lambda self, _: self, stock)
     for ours in (fast := accelerate(stock), accelerate(fast), copy.deepcopy(fast)):
         assert ours.apply_chat_template(conversation([])) is ours
+
+
+def test_a_chat_method_that_is_wrapped_afterwards_can_be_pickled():
+    ours = accelerate(MODELS["qwen2.5"]()[0])
+    ours.apply_chat_template = functools.partial(ours.apply_chat_template, chat_template="Hello")
+    assert pickle.loads(pickle.dumps(ours)).apply_chat_template(conversation([])) == "Hello"
 
 
 class Locking(CLIP):

@@ -137,7 +137,7 @@ def test_videos_and_their_hashes(stock, clips, log):
             left.add(name)
         else:
             assert log.text.count("decoding with pyav") == len(LOADING)
-    assert left == {it for it in clips if it.startswith("odd")}
+    assert left == {it for it in clips if it.startswith("odd") or it.endswith(".ts")}
 
 
 def test_videos_that_are_hashed_by_their_frames_differ(tmp_path):

@@ -10,21 +10,12 @@ import torch
 from numpy.typing import NDArray
 
 from pyvlpre.media.source import Source
+from pyvlpre.media.video.colours import LUMA_WEIGHTS
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.pyav import av
 
 _BT601 = 6
-# The weights of red and blue in luma, by FFmpeg's AVColorSpace.
-LUMA_WEIGHTS = {
-    1: (0.2126, 0.0722),
-    2: (0.299, 0.114),
-    4: (0.30, 0.11),
-    5: (0.299, 0.114),
-    6: (0.299, 0.114),
-    7: (0.212, 0.087),
-    9: (0.2627, 0.0593),
-}
 _TOLERANCE = 4.0  # in levels, between the means of 16 x 16 blocks
 
 

@@ -12,17 +12,22 @@ from pyvlpre.media.image.pictures import Picture, load_all
 from pyvlpre.media.pixels import Arrivals, Pixels
 
 
+def is_for_dali(picture: Picture) -> bool:
+    """It knows no colour profile."""
+    return bool(picture.jpeg) and not picture.showing.conversion
+
+
 def decoder_name(pictures: Sequence[Picture]) -> str:
-    used = {"dali" if picture.jpeg else "pillow" for picture in pictures}
+    used = {"dali" if is_for_dali(picture) else "pillow" for picture in pictures}
     return "+".join(sorted(used))
 
 
 def load_images(pictures: Sequence[Picture], device: torch.device) -> Arrivals:
-    jpegs = [position for position, picture in enumerate(pictures) if picture.jpeg]
+    jpegs = [position for position, picture in enumerate(pictures) if is_for_dali(picture)]
     for start in range(0, len(jpegs), pipelines.BATCH_SIZE):
         positions = jpegs[start : start + pipelines.BATCH_SIZE]
         yield list(zip(positions, _decode([pictures[it] for it in positions], device), strict=True))
-    others = [position for position, picture in enumerate(pictures) if not picture.jpeg]
+    others = [position for position, picture in enumerate(pictures) if not is_for_dali(picture)]
     with contextlib.closing(load_all([pictures[it] for it in others])) as groups:
         for group in groups:
             yield [(others[number], pixels) for number, pixels in group]

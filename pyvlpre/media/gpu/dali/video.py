@@ -10,6 +10,7 @@ from pyvlpre.media.gpu import nvdec
 from pyvlpre.media.gpu.dali import colour, pipelines
 from pyvlpre.media.gpu.dali.segments import Segment, cut
 from pyvlpre.media.pixels import Arrivals, Pixels
+from pyvlpre.media.video.colours import LUMA_WEIGHTS
 from pyvlpre.media.video.index import VideoIndex
 
 _CPU_CODECS = ("mjpeg", "vp8", "vp9")
@@ -23,10 +24,10 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
         return f"on {device.type} it decodes {', '.join(codecs)}, not {index.codec}"
     if index.packets is None:
         return "it relies on timestamps, and this video's cannot be trusted"
-    if not index.first.is_plain_420 or index.first.colorspace not in colour.LUMA_WEIGHTS:
+    if not index.first.is_plain_420 or index.first.colorspace not in LUMA_WEIGHTS:
         return "it needs progressive 8-bit 4:2:0 of even size"
-    if index.geometry.upright_size != index.first.size:
-        return "it needs square pixels"
+    if work := index.work_for_the_cpu:
+        return work
     return nvdec.beyond_the_gpu(index, device) if device.type == "cuda" else None
 
 

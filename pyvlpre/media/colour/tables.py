@@ -1,0 +1,74 @@
+"""A conversion as tables, and the kernel that applies them.
+
+See Note [Colour tables] in csrc/cpu/colour.h.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyvlpre import _cpu
+from pyvlpre.media.pixels import Pixels, strided
+from pyvlpre.plan import Size
+from pyvlpre.runtime import memory
+from pyvlpre.runtime.workers import threads_per_task
+
+Floats = NDArray[np.float64]
+Curve = Callable[[Floats], Floats]
+
+_INSTRUCTION_SET = _cpu.instruction_sets()[0]  # all give the same bytes
+
+
+def from_srgb(signal: Floats) -> Floats:
+    return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
+
+
+def to_srgb(light: Floats) -> Floats:
+    return np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055)
+
+
+class Tables(NamedTuple):
+    shares: NDArray[np.float32]
+    gains: NDArray[np.float32]
+    bytes: NDArray[np.uint8]
+
+    @staticmethod
+    def of(light: Floats, matrix: Floats, encode: Curve, gain: Curve | None = None) -> "Tables":
+        """`light` has a row for each channel, with the linear value of each level. `matrix` takes
+        those to sRGB's red, green and blue, and in a fourth row to the luminance for `gain`."""
+        rows = np.zeros((4, 3))
+        rows[: len(matrix)] = matrix
+        shares = np.ascontiguousarray(light[:, :, None] * rows.T[:, None, :], np.float32)
+        octaves, steps = np.divmod(np.arange(32 * 512), 512)
+        middles = np.ldexp(1 + (steps + 0.5) / 512, octaves - 24)
+        levels = (255 * encode(middles)).round().clip(0, 255).astype(np.uint8)
+        return Tables(shares, (gain(middles) if gain else middles[:0]).astype(np.float32), levels)
+
+    def converted(self, pixels: Pixels, rgb: NDArray[np.uint8] | None = None) -> Pixels:
+        """`rgb` receives them. It may be their own memory, if that holds nothing but packed RGB."""
+        rgb = memory.allocate(3 * math.prod(pixels.size)) if rgb is None else rgb
+        _cpu.convert_colours(pixels, self, rgb, _INSTRUCTION_SET, threads_per_task())
+        return _packed(rgb, pixels.size)
+
+    def converted_ten_bits(
+        self, planes: Sequence[tuple[Any, int]], size: Size, is_halved: bool, matrix: Floats
+    ) -> Pixels:
+        """Each plane comes with its stride. `matrix` takes their samples, and a 1, to levels."""
+        rgb, fixed = memory.allocate(3 * math.prod(size)), (matrix * (1 << 14)).round().astype(int)
+        fixed[:, 3] += 1 << 13
+        _cpu.convert_ten_bit_colours(
+            planes, size, is_halved, fixed.tolist(), self, rgb, _INSTRUCTION_SET, threads_per_task()
+        )
+        return _packed(rgb, size)
+
+
+def _packed(rgb: NDArray[np.uint8], size: Size) -> Pixels:
+    return strided(rgb, size, (3 * size[0], 3, 1))
+
+
+def array_of(converted: Pixels) -> NDArray[np.uint8]:
+    """[height, width, 3]"""
+    return converted.planes[0].memory.reshape(*converted.size[::-1], 3)

@@ -1,0 +1,62 @@
+"""What a container says of a video track, and PyAV does not pass on."""
+
+import struct
+from typing import BinaryIO, NamedTuple
+
+from pyvlpre.media import boxes
+from pyvlpre.media.boxes import Atom
+from pyvlpre.media.video import matroska
+from pyvlpre.media.video.container import Container
+from pyvlpre.plan import Size
+from pyvlpre.plan.stages import Box
+
+_DOLBY = (b"dvcC", b"dvvC", b"dvwC")
+_FIELDS_OF_AN_ENTRY = 78  # bytes
+# Matroska's element ids.
+_TRACK, _TYPE, _VIDEO, _MAPPING = 0xAE, 0x83, 0xE0, 0x41E4
+_MAPPING_TYPE, _MAPPING_DATA = 0x41E7, 0x41ED
+_SIDES = 0xB0, 0xBA, 0x54CC, 0x54BB, 0x54DD, 0x54AA  # width, height; left, top, right, bottom
+
+
+class Track(NamedTuple):
+    crop: Box | None = None
+    dolby: bytes = b""  # Dolby Vision's configuration record
+
+
+def track_of(container: Container, size: Size) -> Track:
+    """`size` is that of its frames."""
+    with container.source.open() as file:
+        if "mp4" in container.format:
+            return _in_mp4(file, container.stream.id, size)
+        if "matroska" in container.format:
+            return _in_matroska(file, container.number_among_videos, size)
+    return Track()
+
+
+def _in_mp4(file: BinaryIO, track_id: int, size: Size) -> Track:
+    for track in Atom.whole(file).find(b"moov").children():
+        header = track.find(b"tkhd").read() if track.name == b"trak" else b""
+        if len(header) < 24 or struct.unpack_from(">i", header, 20 if header[0] else 12) != (
+            track_id,
+        ):
+            continue
+        for entry in track.find(b"mdia", b"minf", b"stbl", b"stsd").children(skip=8):
+            found = {it.name: it for it in entry.children(_FIELDS_OF_AN_ENTRY)}
+            crop = boxes.clean_aperture(found[b"clap"].read(), size) if b"clap" in found else None
+            return Track(crop, next((found[it].read() for it in _DOLBY if it in found), b""))
+    return Track()
+
+
+def _in_matroska(file: BinaryIO, number: int, size: Size) -> Track:
+    entries = [it for name, it in matroska.elements(matroska.tracks(file)) if name == _TRACK]
+    videos = [it for it in entries if dict(matroska.elements(it)).get(_TYPE) == b"\1"]
+    fields = list(matroska.elements(videos[number])) if number < len(videos) else []
+    video = dict(matroska.elements(dict(fields).get(_VIDEO, b"")))
+    width, height, left, top, right, bottom = (
+        int.from_bytes(video.get(it, b""), "big") for it in _SIDES
+    )
+    region = left, top, width - left - right, height - top - bottom
+    mappings = (dict(matroska.elements(it)) for name, it in fields if name == _MAPPING)
+    records = (it.get(_MAPPING_DATA, b"") for it in mappings if it.get(_MAPPING_TYPE) in _DOLBY)
+    is_uncropped = (width, height) == size  # or else the codec has cropped it
+    return Track(boxes.part_of(size, region) if is_uncropped else None, next(records, b""))
