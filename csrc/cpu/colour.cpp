@@ -10,7 +10,7 @@
 namespace pyvlpre::cpu {
 namespace {
 
-// Pixels go through each step in runs, so that the compiler can vectorise what is no look-up.
+// Pixels go through each step in runs, so that the look-ups of many are under way at once.
 constexpr int kRun = 128;
 constexpr int64_t kPixelsInATask = 1 << 17;
 constexpr int kTenBits = 1023;
@@ -24,35 +24,42 @@ PYVLPRE_INLINE T entry(const uint8_t* table, int64_t index) {
   return value;
 }
 
-// A negative float is a negative integer too.
-PYVLPRE_INLINE uint16_t step_of(int32_t bits) {
-  return std::clamp((bits >> 14) - (127 - 24) * 512, 0, kColourSteps - 1);
+// The steps of all four floats. The first is in the lowest bits, on a little-endian processor.
+PYVLPRE_INLINE uint64_t steps_of(Light light) {
+  using Bits = uint32_t __attribute__((vector_size(16)));
+  using Steps = uint16_t __attribute__((vector_size(8)));
+  return (uint64_t)__builtin_convertvector((Bits)light >> 16, Steps);
 }
 
-// `level(channel, n)` is that of the run's pixel n.
-template <int kLevels, typename Level>
-PYVLPRE_INLINE void convert_run(const Level& level, int count, const ColourTables& tables,
+template <int kLevels>
+PYVLPRE_INLINE Light light_of(const uint8_t* shares, size_t red, size_t green, size_t blue) {
+  return entry<Light>(shares, red) + entry<Light>(shares, kLevels + green) +
+         entry<Light>(shares, 2 * kLevels + blue);
+}
+
+// `light(n)` is that of the run's pixel n.
+template <typename Function>
+PYVLPRE_INLINE void convert_run(const Function& light, int count, const ColourTables& tables,
                                 uint8_t* rgb) {
-  const uint8_t *shares = tables.shares.data, *bytes = tables.bytes.data;
-  Light light[kRun];
-  for (int n = 0; n < count; ++n) {
-    light[n] = entry<Light>(shares, level(0, n)) + entry<Light>(shares, kLevels + level(1, n)) +
-               entry<Light>(shares, 2 * kLevels + level(2, n));
-  }
-  const auto* floats = reinterpret_cast<const uint8_t*>(light);
-  if (const uint8_t* gains = tables.gains.size ? tables.gains.data : nullptr) {
+  const uint8_t *gains = tables.gains.data, *bytes = tables.bytes.data;
+  uint64_t steps[kRun];
+  if (tables.gains.size) {
+    Light plain[kRun];
+#pragma GCC unroll 4
+    for (int n = 0; n < count; ++n) plain[n] = light(n);
+#pragma GCC unroll 4
     for (int n = 0; n < count; ++n) {
-      light[n] *= entry<float>(gains, step_of(entry<int32_t>(floats, 4 * n + 3)));
+      const auto luminance = entry<uint16_t>(reinterpret_cast<const uint8_t*>(plain + n), 7);
+      steps[n] = steps_of(plain[n] * entry<float>(gains, luminance));
     }
+  } else {
+#pragma GCC unroll 4
+    for (int n = 0; n < count; ++n) steps[n] = steps_of(light(n));
   }
-  uint16_t steps[4 * kRun];
-  for (int n = 0; n < 4 * count; ++n) steps[n] = step_of(entry<int32_t>(floats, n));
-  for (int n = 0; n < count; ++n, rgb += 3) {
-    const uint8_t red = bytes[steps[4 * n]], green = bytes[steps[4 * n + 1]];
-    const uint8_t blue = bytes[steps[4 * n + 2]];
-    rgb[0] = red;
-    rgb[1] = green;
-    rgb[2] = blue;
+#pragma GCC unroll 4
+  for (int n = 0; n < count; ++n) {
+    const uint64_t own = steps[n];
+    for (int c = 0; c < 3; ++c) rgb[3 * n + c] = bytes[static_cast<uint16_t>(own >> 16 * c)];
   }
 }
 
@@ -62,11 +69,13 @@ struct Bytes {
   PYVLPRE_INLINE void convert(int x, int y, int count, const ColourTables& tables,
                               uint8_t* rgb) const {
     const Plane* planes = image.planes;
-    const uint8_t* const rows[3] = {planes[0].at(x, y), planes[1].at(x, y), planes[2].at(x, y)};
+    const uint8_t *red = planes[0].at(x, y), *green = planes[1].at(x, y);
+    const uint8_t *blue = planes[2].at(x, y), *shares = tables.shares.data;
     const int64_t step = planes[0].x_stride;
-    const auto level = [&](int channel, int n)
-                           __attribute__((always_inline)) { return rows[channel][n * step]; };
-    convert_run<256>(level, count, tables, rgb);
+    const auto light = [=](int n) __attribute__((always_inline)) {
+      return light_of<256>(shares, red[n * step], green[n * step], blue[n * step]);
+    };
+    convert_run(light, count, tables, rgb);
   }
 };
 
@@ -94,9 +103,11 @@ struct TenBits {
         levels[c][n] = std::clamp(sum >> 14, 0, kTenBits);
       }
     }
-    const auto level = [&](int channel, int n)
-                           __attribute__((always_inline)) { return levels[channel][n]; };
-    convert_run<kTenBits + 1>(level, count, tables, rgb);
+    const uint8_t* shares = tables.shares.data;
+    const auto light = [&](int n) __attribute__((always_inline)) {
+      return light_of<kTenBits + 1>(shares, levels[0][n], levels[1][n], levels[2][n]);
+    };
+    convert_run(light, count, tables, rgb);
   }
 };
 

@@ -13,8 +13,9 @@ namespace pyvlpre::cpu {
 // Note [Colour tables]
 // Each channel's level gives its share of linear red, green, blue and luminance, which are summed.
 // The luminance may choose a gain for all three. Each of them then chooses its byte. A float
-// chooses an entry by its leading bits: there are 512 steps in each of the 32 octaves from 2^-24.
-constexpr int kColourSteps = 32 * 512;
+// chooses an entry by its leading 16 bits, which gives 128 steps in an octave and needs no check of
+// range.
+constexpr int kColourSteps = 1 << 16;
 
 struct ColourTables {
   Span shares;  // float[3][levels][4], for 256 or 1024 levels

@@ -42,10 +42,8 @@ class Tables(NamedTuple):
         rows = np.zeros((4, 3))
         rows[: len(matrix)] = matrix
         shares = np.ascontiguousarray(light[:, :, None] * rows.T[:, None, :], np.float32)
-        octaves, steps = np.divmod(np.arange(32 * 512), 512)
-        middles = np.ldexp(1 + (steps + 0.5) / 512, octaves - 24)
-        levels = (255 * encode(middles)).round().clip(0, 255).astype(np.uint8)
-        return Tables(shares, (gain(middles) if gain else middles[:0]).astype(np.float32), levels)
+        levels = (255 * encode(_steps())).round().clip(0, 255).astype(np.uint8)
+        return Tables(shares, np.float32(gain(_steps()) if gain else []), levels)  # type: ignore[arg-type]
 
     def converted(self, pixels: Pixels, rgb: NDArray[np.uint8] | None = None) -> Pixels:
         """`rgb` receives them. It may be their own memory, if that holds nothing but packed RGB."""
@@ -63,6 +61,12 @@ class Tables(NamedTuple):
             planes, size, is_halved, fixed.tolist(), self, rgb, _INSTRUCTION_SET, threads_per_task()
         )
         return _packed(rgb, size)
+
+
+def _steps() -> Floats:
+    """The middle of the floats that begin with each 16 bits, within a range that has meaning."""
+    middles = (np.arange(1 << 16, dtype=np.uint32) << 16 | 1 << 15).view(np.float32)
+    return np.nan_to_num(middles).clip(0, 1000).astype(np.float64)
 
 
 def _packed(rgb: NDArray[np.uint8], size: Size) -> Pixels:
