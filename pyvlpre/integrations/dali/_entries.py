@@ -8,7 +8,7 @@ import torch
 
 from pyvlpre.datasets.kinds import is_video
 from pyvlpre.media.decoders import by_position
-from pyvlpre.media.gpu.dali import images, segments, video
+from pyvlpre.media.gpu.dali import colour, images, segments, video
 from pyvlpre.media.gpu.dali.pipelines import Sample
 from pyvlpre.media.image.pictures import open_image
 from pyvlpre.media.pixels import Arrivals, Pixels
@@ -61,6 +61,8 @@ class Video:
     def obstacle(self, device: torch.device) -> str | None:
         if len(self._wanted) > video.most_frames(self._index):
             return "it would hold too many frames at once"
+        if not colour.is_bt601(self._index.first.colorspace):
+            return "it would convert the colours as BT.601, and clip the saturated ones"
         return video.obstacle(self._index, device)
 
     def sample(self) -> Sample:

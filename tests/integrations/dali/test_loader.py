@@ -14,6 +14,7 @@ from pyvlpre.media.gpu.dali import pipelines
 from pyvlpre.media.gpu.dali import video as dali_video
 from pyvlpre.media.video import seeking
 from tests.media.gpu.test_dali import smooth
+from tests.support import colours
 from tests.support.clips import write_clip
 from tests.support.helpers import FAMILIES, assert_same, encoded, noise_image, run_python
 
@@ -278,3 +279,11 @@ def test_the_example_learns():
 @pytest.mark.nvdec
 def test_the_example_learns_on_the_gpu():
     assert check_example().endswith("on cuda")
+
+
+def test_colours_that_dali_would_get_wrong_go_to_our_decoders(tmp_path):
+    clip = write_clip(tmp_path / "hd.webm", "libvpx-vp9", matrix="ITU709")
+    photo = jpeg(0, icc_profile=colours.rgb_profile(colours.P3))
+    (batch,) = Loader([clip, photo], PRE, 2, num_frames=2)
+    expected = PRE.video(clip, num_frames=2), PRE.images(photo)
+    assert_same(batch.pixel_values, torch.cat([it.pixel_values for it in expected]))

@@ -19,6 +19,10 @@ _BT601 = 6
 _TOLERANCE = 4.0  # in levels, between the means of 16 x 16 blocks
 
 
+def is_bt601(colorspace: int) -> bool:
+    return LUMA_WEIGHTS.get(colorspace) == LUMA_WEIGHTS[_BT601]
+
+
 def _to_yuv(colorspace: int) -> NDArray[np.float64]:
     red, blue = LUMA_WEIGHTS[colorspace]
     luma = np.array([red, 1 - red - blue, blue])
@@ -50,7 +54,7 @@ def correction_for(
     as_bt601, as_stated = distance(_BT601), distance(stated)
     if min(as_bt601, as_stated) > _TOLERANCE:
         raise index.source.error("DALI's colours differ from FFmpeg's; use decoder='auto'")
-    if LUMA_WEIGHTS[stated] == LUMA_WEIGHTS[_BT601] or as_stated < as_bt601 - 1:
+    if is_bt601(stated) or as_stated < as_bt601 - 1:
         return None
     warnings.warn(
         "DALI converts this video's colours as BT.601. They are corrected, except the most "
