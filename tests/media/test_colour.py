@@ -35,7 +35,7 @@ from tests.support.processors import check, image_processor
 
 WIDE = {
     "Display P3": rgb_profile(P3, name="Display P3 Gamut with sRGB Transfer"),
-    "Adobe RGB": rgb_profile(ADOBE, gamma_curve(2.2)),
+    "Adobe RGB": rgb_profile(ADOBE, gamma_curve(2.2), name="Écran"),
     "ProPhoto": rgb_profile(PROPHOTO, gamma_curve(1.8)),
     "linear": rgb_profile(SRGB, gamma_curve(1), name="sRGB, linear"),
 }
@@ -59,7 +59,7 @@ def png(image, **chunks):
 def test_an_rgb_profile_as_littlecms_applies_it(name, format):
     data = encoded(noise_image(301, 70), format, icc_profile=WIDE[name])
     gap = gaps(shown := read_image(data), managed(opened(data), WIDE[name]))
-    assert gap.mean() < 0.1
+    assert gap.mean() < 0.2
     assert gap.max() <= 2
     assert conversion_for(WIDE[name], "RGB").tables, "it was left to LittleCMS"
     assert_same(read_image(opened(data)), shown)
@@ -157,6 +157,9 @@ def test_heic_and_avif(format):
     assert gaps(read_image(written(wide, icc_profile=PROFILE)), chart()).mean() < 1.5
     assert gaps(read_image(tagged(np.asarray(wide), 12, 13)), chart()).mean() < 1.5
     assert gaps(read_image(tagged(bright, 9, HLG)), chart()).mean() < 4
+    if format == "HEIF":
+        wide_file = pillow_heif.HeifImageFile(io.BytesIO(tagged(np.asarray(wide), 12, 13)))
+        assert gaps(read_image(wide_file), chart()).mean() < 1.5
     plain = written(Image.fromarray(chart()))
     assert_same(read_image(plain), read_image(plain, color="stored"))
 

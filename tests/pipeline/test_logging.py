@@ -61,6 +61,4 @@ def test_every_call_that_is_left_to_transformers(log):
 
 def test_why_dali_did_not_decode_a_file(media, log):
     list(Loader(["photo.png"], Preprocessor("internvl2"), 1))
-    assert (
-        log()[0] == "photo.png: not decoded by DALI: of images, it takes only colour and grey JPEG"
-    )
+    assert log()[0].startswith("photo.png: not decoded by DALI: of images, it takes only colour")

@@ -28,6 +28,22 @@ def test_a_filled_field_survives_the_copying_of_its_page():
     assert not torch.equal(pixels(file), pixels(pdf_of([LETTER])))
 
 
+def test_a_field_that_has_lost_its_parent():
+    assert_same(pixels(form_pdf(catalog="", field="/Parent 99 0 R")), pixels(form_pdf()))
+
+
+def test_a_rare_sign_or_another_wording_is_no_missing_font():
+    fonts = [
+        "<< /Subtype /Type1 /BaseFont /Helvetica /Encoding /MacRomanEncoding >>",
+        "<< /Subtype /TrueType /BaseFont /Rare /Encoding /WinAnsiEncoding >>",
+    ]
+    text = (
+        "BT /G 9 Tf <41B9> Tj /Span << /ActualText <FEFF4E2D> >> BDC /H 9 Tf (A) Tj EMC ( ) Tj ET"
+    )
+    data = pdf_of([LETTER], more=fonts, fonts="/G 6 0 R /H 7 0 R", drawing=text)
+    assert not torch.equal(pixels(data), pixels(pdf_of([LETTER])))
+
+
 def test_each_page_has_its_own_unit(tmp_path):
     small = "/MediaBox [0 0 61.2 79.2] /UserUnit"
     pages = [f"{small} 10", LETTER, f"{small} 12 0 R", f"{LETTER} /UserUnit -1"]

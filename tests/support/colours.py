@@ -36,7 +36,7 @@ def _fixed(*values):
 
 
 def _profile(kind, space, connection, tags, name="A profile"):
-    text = b"desc\0\0\0\0" + struct.pack(">I", len(name) + 1) + name.encode() + bytes(79)
+    text = b"desc\0\0\0\0" + struct.pack(">I", len(name) + 1) + name.encode("latin-1") + bytes(79)
     tags = tags | {b"wtpt": b"XYZ \0\0\0\0" + _fixed(0.9642, 1, 0.8249), b"desc": text}
     table, body, start = b"", b"", 132 + 12 * len(tags)
     for tag, data in tags.items():

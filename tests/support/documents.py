@@ -40,12 +40,11 @@ def tiff_of(pages, **options):
     return encoded(pages[0], "TIFF", save_all=True, append_images=pages[1:], **options)
 
 
-def form_pdf(catalog="/AcroForm << /Fields [6 0 R] >>"):
+def form_pdf(catalog="/AcroForm << /Fields [6 0 R] >>", field="/FT /Tx /T (a) /V (987.65)"):
     """One page with a filled field."""
     look = "BT /F 20 Tf 2 12 Td (987.65) Tj ET"
     more = [
-        "<< /Subtype /Widget /FT /Tx /T (a) /V (987.65) /Rect [20 500 280 540] /F 4 "
-        "/AP << /N 7 0 R >> >>",
+        f"<< /Subtype /Widget {field} /Rect [20 500 280 540] /F 4 /AP << /N 7 0 R >> >>",
         "<< /Subtype /Form /BBox [0 0 260 40] /Resources << /Font << /F 3 0 R >> >> "
         f"/Length {len(look)} >>\nstream\n{look}\nendstream",
     ]

@@ -1,5 +1,6 @@
 """ICC profiles. LittleCMS says what they mean, and our tables repeat that wherever they can."""
 
+import contextlib
 import functools
 import io
 import itertools
@@ -46,10 +47,12 @@ def conversion_for(profile: bytes, mode: str) -> Conversion | None:
         own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         srgb = ImageCms.createProfile("sRGB")
         transform = ImageCms.buildTransform(own, srgb, mode, "RGB")
-        name = own.profile.profile_description or ""
     except (OSError, ValueError, ImageCms.PyCMSError) as error:
         logger.debug("ignoring a broken colour profile: %s", error)
         return None
+    name = ""
+    with contextlib.suppress(ValueError):  # Pillow reads only ASCII there
+        name = own.profile.profile_description or ""
     if mode == "CMYK":
         return Conversion(transform=transform)
     samples = _samples() if mode == "RGB" else np.arange(256, dtype=np.uint8)[None]

@@ -13,6 +13,7 @@ import importlib.util
 import math
 import os
 import threading
+import uuid
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ import numpy as np
 
 from pyvlpre.errors import MediaError, UnreadableError
 from pyvlpre.media.document import pdf_syntax
-from pyvlpre.media.document.pdf_fonts import missing_font
+from pyvlpre.media.document.pdf_fonts import missing_font, widgets
 from pyvlpre.media.pixels import Pixels, strided
 from pyvlpre.media.source import Source
 from pyvlpre.plan import Size
@@ -161,24 +162,32 @@ def _units(source: Source, raw: Any, document: Any, numbers: Sequence[int]) -> d
 
 
 def has_subtle_pages(source: Source, numbers: Iterable[int]) -> bool:
-    """Whether one has a unit of its own, a missing font, or fields without a form."""
-    with _turn(), _opened(source) as (raw, document):
+    """Whether one has a unit of its own, a missing font, or loose fields."""
+    with _turn(), _with_form(source) as (raw, document, form):
         if _units(source, raw, document, numbers := list(dict.fromkeys(numbers))):
             return True
-        has_form = raw.FPDF_GetFormType(document) != raw.FORMTYPE_NONE
         for number in numbers:
             with _page(raw, document, number, source.name) as page:
-                if missing_font(raw, page) or (not has_form and _has_fields(raw, page)):
+                if missing_font(raw, page) or list(_loose_fields(raw, page, form)):
                     return True
     return False
 
 
-def _has_fields(raw: Any, page: Any) -> bool:
-    kinds = []
-    for number in range(raw.FPDFPage_GetAnnotCount(page)):
-        kinds.append(raw.FPDFAnnot_GetSubtype(annotation := raw.FPDFPage_GetAnnot(page, number)))
-        raw.FPDFPage_CloseAnnot(annotation)
-    return raw.FPDF_ANNOT_WIDGET in kinds
+def _loose_fields(raw: Any, page: Any, form: Any) -> Iterator[Any]:
+    """The widgets that the document's form does not list, as on a page from another file."""
+    for widget in widgets(raw, page):
+        if raw.FPDFAnnot_GetFormFieldType(form, widget) < 0:
+            yield widget
+
+
+def _adopt_loose_fields(raw: Any, page: Any, form: Any) -> None:
+    """PDFium takes up a loose widget only if it has a type and a name. Those of one that has lost
+    its parent were the parent's. Any will do, since it is drawn by its own appearance."""
+    for widget in _loose_fields(raw, page, form):
+        if not raw.FPDFAnnot_HasKey(widget, b"FT") and raw.FPDFAnnot_HasKey(widget, b"AP"):
+            for key, value in ((b"FT", "Tx"), (b"T", uuid.uuid4().hex)):
+                text = (ctypes.c_ushort * (len(value) + 1))(*map(ord, value))
+                raw.FPDFAnnot_SetStringValue(widget, key, text)
 
 
 @contextlib.contextmanager
@@ -230,6 +239,7 @@ class Renderer:
 def _drawn(raw: Any, document: Any, form: Any, number: int, size: Size, name: str) -> Pixels:
     width, height = size
     with _page(raw, document, number, name) as page, contextlib.ExitStack() as handles:
+        _adopt_loose_fields(raw, page, form)
         raw.FORM_OnAfterLoadPage(page, form)
         handles.callback(raw.FORM_OnBeforeClosePage, page, form)
         paper = np.full(height * width * 3, 255, np.uint8)
@@ -242,7 +252,7 @@ def _drawn(raw: Any, document: Any, form: Any, number: int, size: Size, name: st
         raw.FPDF_FFLDraw(form, bitmap, page, 0, 0, width, height, 0, raw.FPDF_ANNOT)
         if font := missing_font(raw, page):
             raise UnreadableError(
-                f"{name}: the font {font}, is neither embedded nor installed; install it or "
-                "another with such characters, such as fonts-noto-cjk or fonts-noto-core on Debian"
+                f"{name}: the font {font}, is neither embedded nor installed; embed it, or install "
+                "it or another with such characters, such as Debian's fonts-noto-cjk"
             )
     return strided(paper, size, (width * 3, 3, -1), offset=2)

@@ -36,7 +36,8 @@ def whole_length(data: Bytes) -> int | None:
     if (end := data.rfind(_END)) >= 0 and not _OBJECT.search(data, end):
         return end + len(_END)
     last = max(data.rfind(b"endobj"), 0)
-    has_trailer = max(data.find(b"trailer", last), data.find(b"startxref", last)) >= 0
+    table = data.find(b"xref", last)  # or the word "startxref", if the table is a stream
+    has_trailer = table >= 0 and max(data.find(it, last) for it in (b"trailer", b"startxref")) >= 0
     return len(data) if has_trailer and not _OBJECT.search(data, last) else None
 
 

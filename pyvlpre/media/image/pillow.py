@@ -61,10 +61,16 @@ def info_of(image: Any, file: Any) -> dict[Any, Any]:
     """Its `info`, with what only its file can tell, if that is still at hand."""
     if file and image.format == "PNG" and "cicp" not in image.info:
         return png.info_of(file) | image.info
-    if file and image.format in ("AVIF", "HEIF"):
-        stated = heif.info_of(file)
-        return (stated | {"cicp": None} if image.info.get("icc_profile") else stated) | image.info
-    return image.info
+    stated = heif.info_of(file) if file and image.format in ("AVIF", "HEIF") else {}
+    if tags := image.info.get("nclx_profile"):  # which pillow-heif keeps
+        stated["cicp"] = tags["color_primaries"], tags["transfer_characteristics"]
+    if image.info.get("icc_profile"):  # beside which those tags are only for the decoder
+        stated.pop("cicp", None)
+    if file and image.format == "GIF":
+        position, _, shape = file.tell(), file.seek(12), file.read(1)[0]
+        file.seek(position)
+        stated["aspect"] = 64, shape + 15 if shape else 64
+    return stated | image.info
 
 
 def _black_and_white(image: Any, samples: NDArray[Any]) -> tuple[int, int]:

@@ -59,10 +59,11 @@ def _converted(image: Image.Image, conversion: Conversion, flatten: Flatten) -> 
 
 def conversion_of(mode: str, info: Mapping[Any, Any]) -> Conversion | None:
     """A profile overrules a PNG's gamma and chromaticity."""
-    if profile := not info.get("cicp") and info.get("icc_profile"):
+    numbers = info.get("cicp") if info.get("cicp") != (UNSPECIFIED, UNSPECIFIED) else None
+    if profile := not numbers and info.get("icc_profile"):
         kind = "L" if mode.partition(";")[0] in _GREY else mode if mode == "CMYK" else "RGB"
         return conversion_for(profile, kind) if isinstance(profile, bytes) else None
-    if numbers := info.get("cicp"):
+    if numbers:
         primaries, transfer = numbers
         signal = Signal.numbered(primaries, SRGB if transfer == UNSPECIFIED else transfer)
     elif "srgb" not in info and (info.get("gamma") or info.get("chromaticity")):
@@ -75,7 +76,7 @@ def conversion_of(mode: str, info: Mapping[Any, Any]) -> Conversion | None:
 def square_size(image: Any, info: Mapping[Any, Any]) -> Size | None:
     """The coarser axis is stretched, as for a fax, which has half as many rows to the inch as it
     has columns. None if the pixels are nearly square, or if what the file states is absurd."""
-    with contextlib.suppress(TypeError, ValueError, ZeroDivisionError):
+    with contextlib.suppress(Exception):  # broken metadata may raise anything
         across, down = map(float, _densities(image, info))
         width, height = image.size
         if _NEARLY_SQUARE < across / down <= _MOST_OBLONG:
@@ -86,8 +87,14 @@ def square_size(image: Any, info: Mapping[Any, Any]) -> Size | None:
 
 
 def _densities(image: Any, info: Mapping[Any, Any]) -> Any:
-    if image.format != "TIFF":
-        return info.get("jfif_density") or info.get("dpi") or info.get("aspect") or (1, 1)
-    tags, base = image.tag_v2, ExifTags.Base
-    stated = tags.get(base.XResolution), tags.get(base.YResolution)
-    return stated[::-1] if tags.get(base.Orientation) in (5, 6, 7, 8) else stated  # Pillow turns it
+    base = ExifTags.Base
+    if image.format == "TIFF":  # which Pillow turns itself, and then takes the orientation out
+        tags = image.tag_v2
+        stated = tags.get(base.XResolution), tags.get(base.YResolution)
+        has_turned = tags.get(base.ImageWidth) != image.width
+        return stated[::-1] if has_turned or tags.get(base.Orientation) in (5, 6, 7, 8) else stated
+    if image.format == "JPEG" and not info.get("jfif_unit") and "exif" in info:
+        tags = image.getexif()
+        if base.XResolution in tags and len(set(info.get("jfif_density", [1]))) == 1:
+            return tags[base.XResolution], tags.get(base.YResolution)
+    return info.get("jfif_density") or info.get("dpi") or info.get("aspect") or (1, 1)

@@ -53,7 +53,7 @@ _LOSSES = {
 }
 # Formats that state no length and stumble over padding, with the bytes that each may have between
 # its last frame and its end. In others, zeros at the end stand for frames that are lost.
-_TRAILERS = {"ivf": 12, "mpjpeg": 128, "nut": 256, "yuv4mpegpipe": 6}
+_TRAILERS = {"ivf": 12, "mpjpeg": 128, "nut": 256, "ogg": 1 << 16, "yuv4mpegpipe": 6}
 _WITH_ALPHA = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own decoders drop it
 
 
@@ -147,7 +147,25 @@ class Container:
 
     @property
     def clock_may_jump(self) -> bool:
-        return bool(self._input.format.flags & av.format.Flags.ts_discont.value)
+        return self.format in ("mpeg", "mpegts")
+
+    def times_of_other_streams(self) -> list[float]:
+        """Of their packets, in seconds after the video's start."""
+        start = (self.stream.start_time or 0) * self.tick
+        others = (it for it in self._of_all_streams() if it.stream.index != self.stream.index)
+        return [float(it.pts * it.time_base - start) for it in others if it.pts is not None]
+
+    def _of_all_streams(self) -> Iterator[Any]:
+        """Their packets, from the start up to any error."""
+        with (
+            self.source.open() as file,
+            _open_input(file, self.source, quick=True) as again,
+            contextlib.suppress(*_read_errors()),
+            contextlib.closing(again.demux()) as packets,
+        ):
+            for packet in packets:
+                cancellation.check()
+                yield packet
 
     @property
     def format(self) -> str:
@@ -195,30 +213,33 @@ class Container:
 
     def packets(self) -> Iterator[Packet]:
         """From the current position, without the empty ones that would drain a decoder."""
-        position = end = 0
+        position, has_begun = 0, False
         try:
             demuxed: Any = self._input.demux(self.stream)
             with contextlib.closing(demuxed):  # PyAV leaks if it is merely dropped
                 for packet in demuxed:
                     cancellation.check()
-                    if packet.is_corrupt and end and self._is_padding_after(end):
+                    if packet.is_corrupt and has_begun and self._ends_in_padding():
                         return
                     if packet.size:
-                        position = packet.pos or position
-                        end = (end if packet.pos is None else packet.pos) + packet.size
+                        position, has_begun = packet.pos or position, True
                         yield packet
         except _read_errors() as error:
-            if end and self._is_padding_after(end):
+            if has_begun and self._ends_in_padding():
                 return
             cause = f"after byte {position}: {getattr(error, 'strerror', None) or error}"
             raise DamageError(self.source.name, cause) from error
 
-    def _is_padding_after(self, offset: int) -> bool:
+    def _ends_in_padding(self) -> bool:
+        """Whether nothing else follows the last whole packet."""
         if self.format not in _TRAILERS:
             return False
         with self.source.open() as file:
             padding = holes.start_of_padding(file)
-        return padding < self._length and padding <= offset + _TRAILERS[self.format]
+        if padding == self._length:
+            return False
+        ends = ((it.pos or 0) + it.size for it in self._of_all_streams() if not it.is_corrupt)
+        return padding <= max(ends, default=0) + _TRAILERS[self.format]
 
     def is_incomplete(self, packet: Packet) -> bool:
         # A transport stream also flags the whole packets at the joint of two recordings.

@@ -260,12 +260,17 @@ def _index(
 
 
 def _without_jumps(ticks: NDArray[np.float64], container: Container) -> NDArray[np.float64]:
-    """Where recordings have been joined, the next frame follows after the usual step."""
+    """Where recordings have been joined, the next frame follows after the usual step. A gap through
+    which the sound goes on is a still picture."""
     steps = np.diff(ticks)
     if len(steps) < 2:
         return ticks
     usual = np.sort(steps)[(len(steps) - 1) // 2]
     is_jump = steps > usual + float(_JUMP / container.tick)
+    if is_jump.any():
+        others = np.sort(container.times_of_other_streams()) / float(container.tick)
+        first, last = (np.searchsorted(others, ticks[:-1] + steps * it) for it in (0.4, 0.6))
+        is_jump &= first == last
     return np.append(0, np.where(is_jump, usual, steps).cumsum()) if is_jump.any() else ticks
 
 

@@ -327,9 +327,12 @@ def test_a_pillow_class_of_a_later_version_is_checked_before_it_is_trusted(monke
 
 @each_image_class
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
-def test_torchs_default_dtype_is_followed(name, kind, dtype):
-    stock = image_processor(name, kind)
-    (ours := accelerate(stock))(IMAGES, return_tensors="pt")
+@pytest.mark.parametrize("is_first_call", [True, False])
+def test_torchs_default_dtype_is_followed(name, kind, dtype, is_first_call):
+    """A stock processor keeps the means of its first call, in the type that they had then."""
+    ours = accelerate(stock := image_processor(name, kind))
+    for processor in () if is_first_call else (ours, stock):
+        processor(IMAGES, return_tensors="pt")
     with default_dtype(dtype):
         expected = stock(IMAGES, return_tensors="pt")
         assert_same_output(outcome(ours, IMAGES, return_tensors="pt")[0], expected)

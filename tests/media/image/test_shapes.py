@@ -33,6 +33,17 @@ def test_a_fax_is_the_same_as_an_image_and_as_a_document(orientation):
     assert read_image(data).shape == ((83, 60, 3) if orientation == 1 else (60, 83, 3))
     assert read_image(data).unique().tolist() == [0, 255]
     assert_same(pre.document(data).pixel_values, pre.images(data).pixel_values)
+    image = Image.open(io.BytesIO(data))
+    for _ in range(2):  # the first loads it
+        assert_same(read_image(image), read_image(data))
+
+
+def test_a_shape_that_a_gif_or_exif_states():
+    gif = bytearray(encoded(IMAGE, "GIF"))
+    gif[12] = 2 * 64 - 15
+    (exif := Image.Exif()).update({282: 100, 283: 200})
+    for data in (gif, encoded(IMAGE, "JPEG", exif=exif)):
+        assert read_image(data).shape == (40, 120, 3)
 
 
 def test_the_limit_applies_to_the_stretched_size():

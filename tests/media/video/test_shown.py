@@ -7,7 +7,14 @@ import pytest
 
 from pyvlpre import MediaError, Preprocessor, probe, read_frames
 from pyvlpre.media.video import reading
-from tests.support.clips import decode_all, filtered, with_aperture, write_clear_webm, write_clip
+from tests.support.clips import (
+    add_sound,
+    decode_all,
+    filtered,
+    with_aperture,
+    write_clear_webm,
+    write_clip,
+)
 from tests.support.helpers import assert_same
 
 pytestmark = pytest.mark.needs("av")
@@ -110,6 +117,17 @@ def test_padding_after_the_last_frame_is_no_damage(tmp_path, name, options, padd
     data = write_clip(tmp_path / name, ticks=range(10), **options).read_bytes()
     assert probe(data + padding).num_frames == 10
     assert_same(read_frames(data + padding, [9]), read_frames(data, [9]))
+
+
+def test_a_still_picture_under_sound_stays(tmp_path):
+    ticks = [*range(10), *range(500, 510)]
+    clip = write_clip(tmp_path / "clip.ts", ticks=ticks, prepare=add_sound(21))
+    assert probe(clip).duration == pytest.approx(510 / 25)
+
+
+def test_padding_after_sound_that_outlasts_the_frames(tmp_path):
+    clip = write_clip(tmp_path / "clip.nut", "mpeg4", ticks=range(10), prepare=add_sound(2))
+    assert probe(clip.read_bytes() + bytes(3)).num_frames == 10
 
 
 def test_an_avi_with_fewer_bytes_than_it_states_is_damaged(tmp_path):
