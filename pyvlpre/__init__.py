@@ -5,7 +5,6 @@ The names are imported on first use, so that the command can handle Ctrl-C befor
 """
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,25 +13,24 @@ if TYPE_CHECKING:
     from pyvlpre.datasets.storage import load_batch
     from pyvlpre.errors import FallbackWarning, LimitError, MediaError
     from pyvlpre.functions import VideoInfo, probe, read_frames, read_image, resize
-    from pyvlpre.integrations.transformers import accelerate, count_tokens
     from pyvlpre.preprocessor import Preprocessor
+    from pyvlpre.processors.accelerating import accelerate, count_tokens
     from pyvlpre.runtime.limits import Limits, set_limits
     from pyvlpre.runtime.threads import set_num_threads
     from pyvlpre.serving.encoder import encode_tiles
 else:
     _HOMES = {
+        "integrations": (),
         "batch": ("Batch", "Estimate"),
         "serving.encoder": ("encode_tiles",),
         "errors": ("FallbackWarning", "LimitError", "MediaError"),
         "functions": ("VideoInfo", "probe", "read_frames", "read_image", "resize"),
-        "integrations.transformers": ("accelerate", "count_tokens"),
+        "processors.accelerating": ("accelerate", "count_tokens"),
         "runtime.limits": ("Limits", "set_limits"),
         "preprocessor": ("Preprocessor",),
         "datasets.storage": ("load_batch",),
         "runtime.threads": ("set_num_threads",),
     }
-    for _old in ("encoding", "limits", "storage", "threads"):  # pickles may name these homes
-        sys.modules[f"{__name__}.{_old}"] = sys.modules[__name__]
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:

@@ -17,14 +17,6 @@ def run(
     threads: int,
     /,
 ) -> None: ...
-def resize_in_floats(
-    frames: Sequence[tuple[int, Pixels]],
-    size: tuple[int, int],
-    tensor: NDArray[Any],
-    instruction_set: str,
-    threads: int,
-    /,
-) -> None: ...
 def to_levels(
     floats: NDArray[Any], levels: NDArray[Any], instruction_set: str, threads: int, /
 ) -> bool: ...

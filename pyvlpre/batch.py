@@ -29,9 +29,6 @@ class Estimate:
     tokens_per_item: list[int] = field(default_factory=list, compare=False)
     """For each image or frame. Frames that share their tokens count them at the first."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"tokens_per_item": [], **state})
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Batch(Estimate):
@@ -55,7 +52,7 @@ class Batch(Estimate):
     __hash__ = object.__hash__
 
     def __post_init__(self) -> None:
-        """Works out what batches that were stored or pickled before these two fields lack."""
+        """Works out what batches that were stored or pickled without these two fields lack."""
         if self.tokens_per_item or not self.num_tiles:
             return
         tokens = [self.num_tokens * it // sum(self.num_tiles) for it in self.num_tiles]
@@ -65,7 +62,7 @@ class Batch(Estimate):
         vars(self)["tokens_per_item"] = list(self.model_inputs.get("num_img_tokens", tokens))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        vars(self).update({"tokens_per_item": [], **state})
         self.__post_init__()
 
     def keys(self) -> KeysView[str]:
@@ -122,24 +119,24 @@ class Batch(Estimate):
 def counts_of(planned: Planned) -> dict[str, Any]:
     """The fields of an `Estimate`."""
     return {
-        "num_tiles": list(planned.plan.num_tiles),
-        "num_tokens": sum(planned.plan.tokens),
+        "num_tiles": list(planned.counts.num_tiles),
+        "num_tokens": sum(planned.counts.tokens),
         "num_bytes": planned.nbytes,
         "frame_indices": planned.frames,
         "timestamps": planned.timestamps,
-        "tokens_per_item": list(planned.plan.tokens),
+        "tokens_per_item": list(planned.counts.tokens),
     }
 
 
 def contents_of(result: Result) -> dict[str, Any]:
     """The fields of a `Batch`."""
     return counts_of(result.planned) | {
-        "pixel_values": result.tensors[0],
-        "model_inputs": result.model_inputs(),
-        "backend": result.backend.name,
-        "decoder": result.decoder,
-        "_rows": result.planned.plan.rows,
-        "_unit": result.planned.plan.unit,
+        "pixel_values": result.pixels,
+        "model_inputs": result.inputs,
+        "backend": result.runner.backend.name,
+        "decoder": result.runner.ran,
+        "_rows": result.planned.counts.rows,
+        "_unit": result.planned.counts.unit,
     }
 
 

@@ -31,8 +31,16 @@ class Unsupported(ValueError):
     """Something cannot be done natively. The message says why."""
 
 
+class UnfitSize(Unsupported):
+    """The model's own code refuses a picture of this size."""
+
+    def __init__(self, size: tuple[int, int], reason: str) -> None:
+        super().__init__(f"the model cannot take {size[0]}x{size[1]} pixels: {reason}")
+        self.size = size
+
+
 class UnfitError(MediaError, Unsupported):
-    """The model's own code refuses a source of this size."""
+    """The model's own code refuses a source of this size, which the message names."""
 
 
 class DamageError(MediaError):

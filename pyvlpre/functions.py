@@ -14,6 +14,7 @@ from pyvlpre.media.source import SourceLike
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.reading import open_video
 from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling, as_indices, check_indices
 from pyvlpre.plan import Size
@@ -45,7 +46,7 @@ class Plain(Family):
 
     def read(self, image: ImageLike, layout: str | None, style: Style = AS_SHOWN) -> torch.Tensor:
         planned = Recipe(self, "uint8").plan([open_image(image, layout, style)])
-        return run(planned, backend_for("cpu")).tensors[0][0]
+        return run(planned, Runner(backend_for("cpu"))).pixels[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,4 +134,4 @@ def read_frames(
         return wanted
 
     recipe = Recipe(Plain(), "uint8", sampling=Sampling(pick=pick))
-    return run(recipe.plan(open_video(source, on_damage, color)), backend, decoder).tensors[0]
+    return run(recipe.plan(open_video(source, on_damage, color)), Runner(backend, decoder)).pixels

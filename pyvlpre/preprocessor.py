@@ -1,4 +1,4 @@
-"""The public object: media, a family and a back end, joined."""
+"""The public object: media, a model's preprocessing and a back end, joined."""
 
 import functools
 import os
@@ -13,7 +13,6 @@ from pyvlpre.backends.streams import made_aside
 from pyvlpre.batch import Batch, Estimate, contents_of, counts_of, values_of
 from pyvlpre.errors import MediaError, one_of, positive_int
 from pyvlpre.families import PRESETS
-from pyvlpre.families.base import Family
 from pyvlpre.media.arrays import Array
 from pyvlpre.media.colour import COLORS
 from pyvlpre.media.decoders import check_decoder
@@ -24,10 +23,12 @@ from pyvlpre.media.video.reading import open_video, salvages
 from pyvlpre.pipeline.bad_inputs import run_readable
 from pyvlpre.pipeline.documents import plan_document
 from pyvlpre.pipeline.outcomes import outcome, reports_errors
+from pyvlpre.pipeline.preprocessing import Preprocessing
 from pyvlpre.pipeline.recipe import Planned, Recipe
+from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
-from pyvlpre.processors.checkpoints import load_family
+from pyvlpre.processors.checkpoints import load_preprocessing
 from pyvlpre.runtime.awaiting import awaited
 from pyvlpre.runtime.prefetch import Prepared, is_collection, map_ahead
 from pyvlpre.runtime.threads import num_threads
@@ -52,8 +53,6 @@ class Preprocessor:
             leaves the values as they are, as the models' own code does.
     """
 
-    _color = "shown"
-
     def __init__(
         self,
         model: str,
@@ -64,8 +63,9 @@ class Preprocessor:
         decoder: str = "auto",
         color: str = "shown",
     ) -> None:
-        family = PRESETS[one_of("model", model, PRESETS)]
-        self._configure(family, device, dtype, like, decoder, color)
+        self._configure(
+            PRESETS[one_of("model", model, PRESETS)], device, dtype, like, decoder, color
+        )
 
     @classmethod
     def from_pretrained(
@@ -86,18 +86,18 @@ class Preprocessor:
         Args:
             trust_remote_code: Lets transformers run code that comes with the checkpoint.
         """
-        family = load_family(folder_or_hub_id, revision, like, trust_remote_code)
-        return cls._of(family, device, dtype, like, decoder, color)
+        model = load_preprocessing(folder_or_hub_id, revision, like, trust_remote_code)
+        return cls._of(model, device, dtype, like, decoder, color)
 
     @classmethod
-    def _of(cls, family: Family, *settings: Any) -> "Preprocessor":
+    def _of(cls, model: Preprocessing, *settings: Any) -> "Preprocessor":
         self = cls.__new__(cls)
-        self._configure(family, *settings)
+        self._configure(model, *settings)
         return self
 
     def _configure(
         self,
-        family: Any,
+        model: Preprocessing,
         device: str | torch.device,
         dtype: torch.dtype,
         like: str | None = None,
@@ -106,15 +106,15 @@ class Preprocessor:
     ) -> None:
         if dtype not in DTYPES:
             raise ValueError(f"dtype must be one of {', '.join(map(str, DTYPES))}, not {dtype!r}")
-        self._family: Family = family.matching(like)
+        self._model = model.matching(like)
         self._device = check_device(device)
         self._decoder = check_decoder(decoder, self._device)
         self._dtype, self._color = dtype, one_of("color", color, COLORS)
 
     def __repr__(self) -> str:
-        family = self._family
-        settings = f"device='{self._device}', dtype={self._dtype}, like={family.like!r}"
-        return f"Preprocessor({type(family).__name__}, {settings})"
+        model = self._model
+        settings = f"device='{self._device}', dtype={self._dtype}, like={model.like!r}"
+        return f"Preprocessor({type(model).__name__}, {settings})"
 
     def images(
         self,
@@ -143,14 +143,13 @@ class Preprocessor:
                 as large as the model wants it. This is faster, but not exact.
         """
         recipe = self._recipe(locals())
-        recipe = recipe._replace(draft=True) if draft else recipe
-        backend, chosen = backend_for(self._device), self._choose(decoder)
+        runner = Runner(backend_for(self._device), self._choose(decoder), draft)
         if reports_errors(on_error):
             given = list_images(sources, layout, recipe.style)
-            result, errors = run_readable(given, layout, recipe, backend, chosen, out)
+            result, errors = run_readable(given, layout, recipe, runner, out)
             return Batch(**contents_of(result), errors=errors)
         planned = recipe.plan(open_images(sources, layout, recipe.style))
-        return Batch(**contents_of(run(planned, backend, chosen, out)))
+        return Batch(**contents_of(run(planned, runner, out)))
 
     def estimate_images(
         self,
@@ -212,7 +211,7 @@ class Preprocessor:
         """
         recipe = self._recipe(locals(), is_video=True)
         chosen, planned = self._choose(decoder), _plan_video(recipe, source, on_damage, layout)
-        return Batch(**contents_of(run(planned, backend_for(self._device), chosen, out)))
+        return Batch(**contents_of(run(planned, Runner(backend_for(self._device), chosen), out)))
 
     def estimate_video(
         self,
@@ -261,7 +260,7 @@ class Preprocessor:
             max_tokens: Lowers the tiles or the resolution until all the pages together fit.
         """
         planned = plan_document(source, self._recipe(locals()), pages, dpi)
-        return Batch(**contents_of(run(planned, backend_for(self._device))))
+        return Batch(**contents_of(run(planned, Runner(backend_for(self._device)))))
 
     def estimate_document(
         self,
@@ -349,7 +348,7 @@ class Preprocessor:
         device = backend_for(self._device).device
 
         def make(planned: Planned) -> Callable[[], Batch]:
-            work = functools.partial(run, planned, backend_for(device), chosen)
+            work = functools.partial(run, planned, Runner(backend_for(device), chosen))
             return made_aside(device, lambda: Batch(**contents_of(work())), values_of)
 
         def guarded(name: str, work: Callable[..., T], *arguments: Any) -> T | MediaError:
@@ -375,7 +374,7 @@ class Preprocessor:
     def _recipe(self, arguments: Mapping[str, Any], is_video: bool = False) -> Recipe:
         """From those of a public method."""
         get, sampling = arguments.get, Sampling.among(arguments) if is_video else None
-        settings = self._family, self._dtype, get("max_tiles"), get("max_tokens"), sampling
+        settings = self._model, self._dtype, get("max_tiles"), get("max_tokens"), sampling
         least, most = get("min_pixels"), get("max_pixels")
         return Recipe.checked(*settings, min_pixels=least, max_pixels=most, color=self._color)
 

@@ -44,6 +44,8 @@ inline Filter to_filter(const std::string& name) {
 
 inline Precision to_precision(const std::string& name) {
   if (name == "pillow") return Precision::kPillow;
+  if (name == "float") return Precision::kFloat;
+  if (name == "rounded-float") return Precision::kRoundedFloat;
   require(name == "torchvision", "unknown precision");
   return Precision::kTorchvision;
 }
@@ -101,7 +103,6 @@ inline Stage to_stage(py::handle stage) {
   result.filter = to_filter(field<std::string>(stage, "filter"));
   result.precision = to_precision(field<std::string>(stage, "precision"));
   result.vertical_first = field<bool>(stage, "vertical_first");
-  result.float_shrink = field<bool>(stage, "float_shrink");
   const py::object canvas = stage.attr("canvas");
   const auto [width, height] = field<Pair>(canvas, "size");
   const auto [left, top] = field<Pair>(canvas, "corner");

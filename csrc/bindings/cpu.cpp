@@ -50,22 +50,6 @@ void run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
   cpu::execute(items, kernels, threads);
 }
 
-void resize_in_floats(const std::vector<std::pair<int64_t, Pixels>>& numbered,
-                      std::pair<int, int> size, py::handle tensor,
-                      const std::string& instruction_set, int threads) {
-  const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
-  Buffers buffers;
-  const Span output = buffers.span(tensor, true);
-  std::vector<cpu::FloatFrame> frames;
-  for (const auto& [number, pixels] : numbered) {
-    const auto images = to_images(pixels, [&](py::handle it) { return buffers.span(it, false); });
-    require(images.size() == 1, "a frame cannot be a stack of pictures");
-    frames.push_back({images[0], number});
-  }
-  py::gil_scoped_release unlocked;
-  cpu::resize_in_floats(frames, size.first, size.second, output, kernels, threads);
-}
-
 bool to_levels(py::handle floats, py::handle levels, const std::string& instruction_set,
                int threads) {
   const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
@@ -182,7 +166,6 @@ std::vector<std::string> instruction_sets() {
 PYBIND11_MODULE(_cpu, module) {
   bind_program<cpu::CompiledProgram>(module);
   module.def("run", run);
-  module.def("resize_in_floats", resize_in_floats);
   module.def("to_levels", to_levels);
   module.def("convert_ten_bits", convert_ten_bits);
   module.def("convert_colours", convert_colours);

@@ -81,21 +81,20 @@ void add_resampling(const Stage& stage, Step& step) {
   canvas.top += y.first;
 }
 
-void add_shrink(const Stage& stage, Step& step) {
+void add_float_resize(const Stage& stage, Step& step) {
   const auto is_whole = [&](Box it) {
     return it.left == 0 && it.top == 0 && it.width == stage.width && it.height == stage.height;
   };
   const Canvas& canvas = stage.canvas;
-  require(stage.input != kSourceImage && step.in_width % stage.width == 0 &&
-              step.in_height % stage.height == 0,
-          "a float shrink divides an earlier canvas by whole numbers");
   bool whole = !stage.region && is_whole({canvas.left, canvas.top, canvas.width, canvas.height});
   for (const PlacedOutput& it : step.outputs) {
     whole = whole && is_whole({it.left, it.top, it.width, it.height});
   }
-  require(whole, "a float shrink is neither cropped nor padded");
-  step.shrink = {step.in_width, step.in_height, step.in_width / stage.width,
-                 step.in_height / stage.height};
+  require(whole && !stage.vertical_first,
+          "a float resize is neither cropped nor padded, and begins horizontally");
+  step.floats = {FloatTaps(step.in_width, stage.width, stage.filter),
+                 FloatTaps(step.in_height, stage.height, stage.filter),
+                 stage.precision == Precision::kRoundedFloat};
 }
 
 Plane make_plane(const PlaneView& view, int width, int height) {
@@ -142,13 +141,13 @@ void Program::add_step(const Stage& stage) {
   for (const Output& output : stage.outputs) step.outputs.push_back(placed(output, canvas));
   if (stage.input != kSourceImage) {
     Step& input = steps_[stage.input];
-    require(!input.shrink, "a float shrink cannot be read by another stage");
+    require(!input.floats, "a float resize cannot be read by another stage");
     input.kept = true;
     step.depth = input.depth + 1;
     step.in_width = input.canvas.width;
     step.in_height = input.canvas.height;
   }
-  (stage.float_shrink ? add_shrink : add_resampling)(stage, step);
+  (stage.precision >= Precision::kFloat ? add_float_resize : add_resampling)(stage, step);
   steps_.push_back(std::move(step));
 }
 

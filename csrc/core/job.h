@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "core/element.h"
+#include "core/float_taps.h"
 #include "core/layout.h"
 #include "core/pixels.h"
-#include "core/shrink.h"
 #include "core/taps.h"
 
 namespace pyvlpre {
@@ -55,9 +55,14 @@ struct Stage {
   Filter filter = Filter::kBicubic;
   Precision precision = Precision::kPillow;
   bool vertical_first = false;
-  bool float_shrink = false;  // instead of the three above; see Note [Float shrink]
   Canvas canvas{};
   std::vector<Output> outputs;
+};
+
+// See Note [Float resize].
+struct FloatResize {
+  FloatTaps x, y;
+  bool rounds;
 };
 
 // A checked stage. Both kinds of cropping are in its taps, so the picture lies within its canvas,
@@ -71,7 +76,7 @@ struct Step {
   std::optional<Taps> x_taps;  // absent where the axis is taken whole and keeps its length
   std::optional<Taps> y_taps;
   bool vertical_first = false;
-  std::optional<Shrink> shrink;
+  std::optional<FloatResize> floats;  // instead of the three above
   Canvas canvas{};
   std::vector<PlacedOutput> outputs;
   int depth = 0;      // how many stages lie between the source and this one

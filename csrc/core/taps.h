@@ -24,8 +24,14 @@ enum class Filter {
   kTorchNearestExactFused,
 };
 
-// How weights become integers: Pillow keeps 22 fractional bits, torchvision as many as fit int16.
-enum class Precision { kPillow, kTorchvision };
+enum class Precision {
+  // How weights become integers: with 22 fractional bits, or with as many as fit int16.
+  kPillow,
+  kTorchvision,
+  // See Note [Float resize]. The second rounds its results to the levels 0 to 255.
+  kFloat,
+  kRoundedFloat,
+};
 constexpr int kPillowShift = 22;
 
 // Note [Resampling]

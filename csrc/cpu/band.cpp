@@ -4,28 +4,9 @@
 #include <cstring>
 
 namespace pyvlpre::cpu {
-namespace {
-
-void run_shrink_band(const BoundStep& bound, int first, int end, const Kernels& kernels) {
-  Scratch scratch;
-  std::vector<float> row(bound.step->width);
-  for (const CompiledOutput& compiled : bound.compiled->outputs) {
-    Writer writer(compiled, *bound.item, end, kernels, scratch);
-    for (int c = 0; c < 3; ++c) {
-      for (int y = first; y < end; ++y) {
-        kernels.shrink_row(*bound.step->shrink, bound.input.planes[c],
-                           compiled.output->table.values[c].data(), y, row.data());
-        writer.add_values(row.data(), c, y);
-      }
-    }
-  }
-}
-
-}  // namespace
 
 void run_band(const BoundStep& bound, int first, int end, const Kernels& kernels) {
   const Step& step = *bound.step;
-  if (step.shrink) return run_shrink_band(bound, first, end, kernels);
   const Canvas& canvas = step.canvas;
   Scratch scratch;
   const auto& [horizontal, vertical, outputs] = *bound.compiled;

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/check.h"
+#include "cpu/floats.h"
 #include "cpu/pool.h"
 
 namespace pyvlpre::cpu {
@@ -18,6 +19,7 @@ constexpr int64_t kKeptBytes = int64_t{48} << 20;
 // milliseconds, after which a helper should look whether another caller is waiting.
 constexpr double kLeastBandCost = 1e6;
 constexpr double kMostBandCost = 4e7;
+constexpr int kLeastFloatBandRows = 128;
 
 // Faulting a large canvas in 4 kB at a time costs more than computing it.
 void advise_huge_pages([[maybe_unused]] Span memory) {
@@ -43,12 +45,17 @@ double cost_of(const Step& step, const Image& input) {
   if (step.y_taps) {
     cost += 1.0 * step.y_taps->weights.size() * (step.vertical_first ? input.width : step.width);
   }
+  if (const auto& floats = step.floats) {
+    cost += 4.0 * floats->x.taps.size() * floats->y.inputs.size();
+    cost += 4.0 * floats->y.taps.size() * step.width;
+  }
   return 3 * cost;
 }
 
 // Neighbouring bands both compute the input rows at their border, so none should be thin beside it.
 // That may waste half of the work to give every thread a band, but only a twelfth beyond that.
 int most_bands(const Step& step, int strip_rows, int threads) {
+  if (step.floats) return std::max(1, step.height / kLeastFloatBandRows);
   if (!step.y_taps) return ceil_div(step.canvas.height, strip_rows);
   const int borders = step.y_taps->in_size / step.y_taps->max_count;
   const int by_input = std::min(borders / 2, std::max(threads, borders / 12 / threads * threads));
@@ -82,7 +89,8 @@ void run_wave(const std::vector<BoundStep>& wave, const Kernels& kernels, int th
   parallel_for(lanes * lane_length, threads, [&](size_t task) {
     const size_t index = task % lanes * lane_length + task / lanes;
     if (index >= bands.size()) return;
-    run_band(*bands[index].bound, bands[index].first, bands[index].end, kernels);
+    const auto [bound, first, end] = bands[index];
+    (bound->step->floats ? run_float_band : run_band)(*bound, first, end, kernels);
   });
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cpu/float_taps.h"
+#include "core/float_taps.h"
 #include "cpu/kernels.h"
 
 namespace pyvlpre::cpu {
@@ -13,14 +13,16 @@ constexpr int kFloatStripRows = 16;
 constexpr int kFloatBlock = 32;
 
 struct FloatKernels {
-  // A strip of one channel. Strides are in values. `columns` has room for the strip as floats.
-  void (*horizontal)(const uint8_t* in, int64_t in_stride, const FloatTaps& taps, float* columns,
-                     float* out, int64_t out_stride);
+  // A strip of one channel, whose levels stand for the `values`. Strides count elements. `columns`
+  // has room for the strip as floats.
+  void (*horizontal)(const uint8_t* in, int64_t in_stride, const float* values,
+                     const FloatTaps& taps, float* columns, float* out, int64_t out_stride);
 
-  // Output row y from rows[t], the input row taps.first[y] + t, rounded to the levels 0 to 255.
-  void (*vertical)(const float* const* rows, const FloatTaps& taps, int y, int width, float* out);
+  // Output row y from rows[t], the input row of its tap t.
+  void (*vertical)(const float* const* rows, const FloatTaps& taps, int y, int width, bool rounds,
+                   float* out);
 
-  // Returns whether every value was one of those levels. If not, `out` means nothing.
+  // Returns whether every value was a level from 0 to 255. If not, `out` means nothing.
   bool (*to_levels)(const float* in, int64_t count, uint8_t* out);
 };
 

@@ -21,17 +21,18 @@ PYVLPRE_INLINE void store(void* at, T value) {
 template <int kCount, typename Input>
 PYVLPRE_INLINE void weigh(const FloatTaps& taps, int i, Input input, float* out) {
   constexpr int kVectors = kCount / kLanes;
-  const float* weights = taps.weight(i);
+  const FloatTap* own = taps.of(i);
   const int count = taps.count[i];
   Floats sums[kVectors];
-  for (int v = 0; v < kVectors; ++v) sums[v] = load<Floats>(input(0) + v * kLanes) * weights[0];
+  for (int v = 0; v < kVectors; ++v) sums[v] = load<Floats>(input(0) + v * kLanes) * own[0].weight;
   int t = 1;
   for (; t < first_fused_tap(count); ++t) {
-    for (int v = 0; v < kVectors; ++v) sums[v] += load<Floats>(input(t) + v * kLanes) * weights[t];
+    for (int v = 0; v < kVectors; ++v)
+      sums[v] += load<Floats>(input(t) + v * kLanes) * own[t].weight;
   }
   for (; t < count; ++t) {
     for (int v = 0; v < kVectors; ++v) {
-      sums[v] = fused(load<Floats>(input(t) + v * kLanes), weights[t], sums[v]);
+      sums[v] = fused(load<Floats>(input(t) + v * kLanes), own[t].weight, sums[v]);
     }
   }
   for (int v = 0; v < kVectors; ++v) store(out + v * kLanes, sums[v]);
@@ -70,22 +71,33 @@ PYVLPRE_INLINE void to_four_rows(const float* columns, float* out, int64_t strid
   }
 }
 
+PYVLPRE_INLINE bool are_levels(const float* values) {
+  int misses = 0;
+  for (int level = 0; level < 256; ++level) misses |= values[level] != static_cast<float>(level);
+  return !misses;
+}
+
 // The strip is turned on its side, so that all lanes have the same weights.
-void horizontal(const uint8_t* in, int64_t in_stride, const FloatTaps& taps, float* columns,
-                float* out, int64_t out_stride) {
+void horizontal(const uint8_t* in, int64_t in_stride, const float* values, const FloatTaps& taps,
+                float* columns, float* out, int64_t out_stride) {
   constexpr int64_t kRows = kFloatStripRows;
+  const bool is_plain = static_cast<int>(taps.inputs.size()) == taps.in_size && are_levels(values);
   alignas(64) float sums[kFloatBlock][kRows] = {};
   for (int left = 0, turned = 0; left < taps.out_size; left += kFloatBlock) {
-    const int count = std::min(kFloatBlock, taps.out_size - left);
-    for (const int end = taps.end(left + count - 1); turned < end; turned += 4) {
+    const int count = std::min(kFloatBlock, taps.out_size - left), end = taps.end[left + count - 1];
+    for (; is_plain && turned < end; turned += 4) {
       for (int r = 0; r < kRows; r += kLanes) {
         to_four_columns(in + r * in_stride + turned, in_stride, columns + turned * kRows + r,
                         std::make_index_sequence<kLanes>());
       }
     }
+    for (; turned < end; ++turned) {
+      const uint8_t* column = in + taps.inputs[turned];
+      for (int r = 0; r < kRows; ++r) columns[turned * kRows + r] = values[column[r * in_stride]];
+    }
     for (int x = 0; x < count; ++x) {
-      const float* window = columns + taps.first[left + x] * kRows;
-      weigh<kRows>(taps, left + x, [=](int t) { return window + t * kRows; }, sums[x]);
+      const FloatTap* own = taps.of(left + x);
+      weigh<kRows>(taps, left + x, [=](int t) { return columns + own[t].input * kRows; }, sums[x]);
     }
     for (int r = 0; r < kRows; r += 4) {
       for (int x = 0; x < kFloatBlock; x += 4) {
@@ -98,19 +110,17 @@ void horizontal(const uint8_t* in, int64_t in_stride, const FloatTaps& taps, flo
 // Beside this number a float has no room for a fraction, so adding it rounds a half to even.
 constexpr float kRounder = 1 << 23;
 
-void vertical(const float* const* rows, const FloatTaps& taps, int y, int width, float* out) {
+void vertical(const float* const* rows, const FloatTaps& taps, int y, int width, bool rounds,
+              float* out) {
   for (int left = 0; left < width; left += kFloatBlock) {
-    float block[kFloatBlock];
-    weigh<kFloatBlock>(taps, y, [=](int t) { return rows[t] + left; }, block);
-    const bool is_whole = left + kFloatBlock <= width;
-    for (int x = 0; x < kFloatBlock; x += kLanes) {
+    weigh<kFloatBlock>(taps, y, [=](int t) { return rows[t] + left; }, out + left);
+    for (int x = left; rounds && x < left + kFloatBlock; x += kLanes) {
       constexpr Floats kBlack{}, kWhite = kBlack + 255.0f;
-      Floats sum = load<Floats>(block + x);
+      Floats sum = load<Floats>(out + x);
       sum = sum > kBlack ? sum : kBlack;
       sum = sum < kWhite ? sum : kWhite;
-      store((is_whole ? out + left : block) + x, sum + kRounder - kRounder);
+      store(out + x, sum + kRounder - kRounder);
     }
-    if (!is_whole) std::copy_n(block, width - left, out + left);
   }
 }
 

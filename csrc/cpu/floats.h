@@ -1,21 +1,12 @@
-// Pictures whose levels are held as float32, on the thread pool.
+// Pictures whose values are held as float32.
 #pragma once
 
-#include <vector>
-
-#include "core/job.h"
-#include "cpu/kernels.h"
+#include "cpu/band.h"
 
 namespace pyvlpre::cpu {
 
-struct FloatFrame {
-  Image image;
-  int64_t number;  // its place in the tensor
-};
-
-// Into a tensor [frames, 3, height, width]. The images have one size. See Note [Float resize].
-void resize_in_floats(const std::vector<FloatFrame>& frames, int width, int height, Span tensor,
-                      const Kernels& kernels, int threads);
+// Rows [first, end) of a step in floating point. See Note [Float resize].
+void run_float_band(const BoundStep& bound, int first, int end, const Kernels& kernels);
 
 // Returns whether every value was a whole number from 0 to 255. If not, `levels` means nothing.
 bool to_levels(Span floats, Span levels, const Kernels& kernels, int threads);

@@ -73,10 +73,6 @@ struct Kernels {
   void (*fence)();
 
   void (*interleave)(const uint8_t* const rgb[3], int count, uint8_t* out);
-
-  // Row y of one channel. See Note [Float shrink].
-  void (*shrink_row)(const Shrink& shrink, const Plane& plane, const float* values, int y,
-                     float* out);
 };
 
 size_t horizontal_scratch(const Weights& weights, int strip_rows);

@@ -255,11 +255,9 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* out) {
 }  // namespace
 
 // On ARM, FFmpeg converts video to RGB itself, so the YUV kernel need not be fast.
-const Kernels kNeonKernels = {"neon",     kStripRows,
-                              vertical,   horizontal,
-                              gather,     kScalarKernels.convert_yuv,
-                              map,        kScalarKernels.fence,
-                              interleave, kScalarKernels.shrink_row};
+const Kernels kNeonKernels = {
+    "neon", kStripRows,           vertical,  horizontal, gather, kScalarKernels.convert_yuv,
+    map,    kScalarKernels.fence, interleave};
 
 }  // namespace pyvlpre::cpu
 

@@ -66,11 +66,6 @@ void map(const uint8_t* in, int count, const Mapping& mapping, Stores, uint8_t* 
                                                                           out);
 }
 
-void shrink_row(const Shrink& shrink, const Plane& plane, const float* values, int y, float* out) {
-  for (int x = 0; x < shrink.in_width / shrink.factor_x; ++x)
-    out[x] = shrink.at(plane, values, x, y);
-}
-
 void fence() {}
 
 void interleave(const uint8_t* const rgb[3], int count, uint8_t* out) {
@@ -82,6 +77,6 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* out) {
 }  // namespace
 
 const Kernels kScalarKernels = {"scalar",    kStripRows, vertical, horizontal, gather,
-                                convert_yuv, map,        fence,    interleave, shrink_row};
+                                convert_yuv, map,        fence,    interleave};
 
 }  // namespace pyvlpre::cpu

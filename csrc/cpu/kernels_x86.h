@@ -429,12 +429,6 @@ void map(const uint8_t* in, int count, const Mapping& mapping, Stores stores, ui
   compute(in, count, mapping, stores, out);
 }
 
-void shrink_row(const Shrink& shrink, const Plane& plane, const float* values, int y,
-                float* __restrict out) {
-  const int width = shrink.in_width / shrink.factor_x;
-  for (int x = 0; x < width; ++x) out[x] = shrink.at(plane, values, x, y);
-}
-
 void fence() { _mm_sfence(); }
 
 void interleave(const uint8_t* const rgb[3], int count, uint8_t* __restrict out) {
@@ -447,8 +441,8 @@ void interleave(const uint8_t* const rgb[3], int count, uint8_t* __restrict out)
 }
 
 constexpr Kernels kernels_called(const char* name) {
-  return {name,  kStripRows, vertical,  horizontal<ColumnPair>, gather, convert_yuv, map,
-          fence, interleave, shrink_row};
+  return {name, kStripRows, vertical,  horizontal<ColumnPair>, gather, convert_yuv,
+          map,  fence,      interleave};
 }
 
 }  // namespace

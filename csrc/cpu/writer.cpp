@@ -33,6 +33,10 @@ void store(uint8_t* values, int64_t i, Bits bits) {
 
 template <typename Bits>
 void store_rounded(const float* values, Digit run, Element element, uint8_t* out) {
+  if (element == Element::kFloat32 && run.stride == 1) {
+    std::memcpy(out, values, run.count * sizeof(float));
+    return;
+  }
   for (int i = 0; i < run.count; ++i) {
     store(out, i * run.stride, static_cast<Bits>(to_bits(values[i], element)));
   }

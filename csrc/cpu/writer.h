@@ -33,7 +33,7 @@ class Writer {
          Scratch& scratch);
 
   void add_row(const RgbRow& canvas, int y);
-  // Of a float shrink, which has no levels left to map.
+  // Of a float resize, which has no levels left to map.
   void add_values(const float* values, int channel, int y);
 
  private:

@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "core/float_taps.h"
 #include "cuda/load.cuh"
 #include "cuda/pass.cuh"
 #include "cuda/store.cuh"
@@ -112,23 +113,46 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
   store_tile(task, work.area, work.picture);
 }
 
-// See Note [Float shrink].
+// One output of a float resize, from `input(place)`. The build keeps nvcc from fusing by itself.
+template <typename Input>
+DEVICE float weighed(const Pass& pass, int64_t output, Input input) {
+  const FloatTap* taps = reinterpret_cast<const FloatTap*>(pass.weights) + output * pass.depth;
+  const int count = __ldg(&pass.windows[output].end);
+  float sum = 0;
+#pragma unroll 1
+  for (int t = 0; t < count; ++t) {
+    const float value = input(__ldg(&taps[t].input)), weight = __ldg(&taps[t].weight);
+    const float product = value * weight;
+    sum = t == 0 ? product : t < first_fused_tap(count) ? sum + product : fmaf(value, weight, sum);
+  }
+  return sum;
+}
+
+// Each thread computes both passes for its own values. See Note [Float resize].
 __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
-    shrink(const __grid_constant__ Tasks tasks) {
+    resample_floats(const __grid_constant__ Tasks tasks) {
   const Assignment work = assignment_in(tasks);
-  const Target& target = work.task.target;
+  const Task& task = work.task;
+  const Target& target = task.target;
   fetch_header(target, work.area, sizeof(BlockHeader::table));
   finish_copies();
   __syncthreads();  // the table is complete
-  const Image image = image_of(work.task.source);
+  const Image image = image_of(task.source);
+  const bool turned = task.source.turned;
+  const auto value_at = [&](int x, int y, int c) {
+    const auto* values = reinterpret_cast<const float*>(block_header().table) + c * 256;
+    const float sum = weighed(task.y, work.area.y + y, [&](int row) {
+      return weighed(task.x, work.area.x + x, [&](int column) {
+        const Rgb rgb = read_pixel(image, turned ? row : column, turned ? column : row);
+        return values[c == 0 ? rgb.r : c == 1 ? rgb.g : rgb.b];
+      });
+    });
+    return task.rounds ? rintf(sum > 0 ? fminf(sum, 255) : 0) : sum;
+  };
   const auto store = [&](auto element) {
     using Value = decltype(element);
     store_runs<sizeof(Value), 1>(target, work.area, [&](int x, int y, int c) {
-      const auto* values = reinterpret_cast<const float*>(block_header().table) + c * 256;
-      const float value = work.task.shrink.of(
-          work.area.x + x, work.area.y + y,
-          [&](int column, int row) { return values[__ldg(image.planes[c].at(column, row))]; });
-      return Value(to_bits(value, target.element));
+      return Value(to_bits(value_at(x, y, c), target.element));
     });
   };
   if (target.element == Element::kFloat32) return store(uint32_t{});
@@ -166,7 +190,7 @@ void launch(const Launch& launch, int device, void* stream) {
   config.stream = static_cast<cudaStream_t>(stream);
   const auto kernel = launch.kernel == Kernel::kTiled    ? resample_tiled
                       : launch.kernel == Kernel::kDirect ? resample_direct
-                                                         : shrink;
+                                                         : resample_floats;
   check(cudaLaunchKernelEx(&config, kernel, launch.tasks), "launch a kernel");
 }
 

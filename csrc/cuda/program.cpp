@@ -12,10 +12,10 @@ namespace pyvlpre::cuda {
 namespace {
 
 CompiledStep compile(const Step& step, int shared_bytes) {
-  CompiledStep compiled{Kernel::kShrink, plain_tiling(), 0, {}, {}};
+  CompiledStep compiled{Kernel::kFloats, plain_tiling(), 0, {}, {}};
   Task& task = compiled.task;
-  if (step.shrink) {
-    task.shrink = *step.shrink;
+  if (step.floats) {
+    task.rounds = step.floats->rounds;
   } else if (step.width == 0) {
     compiled.kernel = Kernel::kDirect;  // with no pixel to compute, it only pads
   } else {
@@ -83,6 +83,18 @@ Pass direct_pass(const Taps& taps, ConstantWriter& out) {
           taps.max_count, taps.shift};
 }
 
+Pass float_pass(const FloatTaps& taps, ConstantWriter& out) {
+  const auto write_windows = [&](Window* to) {
+    for (int i = 0; i < taps.out_size; ++i) to[i] = {0, taps.count[i]};
+  };
+  const auto write_taps = [&](FloatTap* to) {
+    for (const FloatTap& tap : taps.taps) *to++ = {taps.inputs[tap.input], tap.weight};
+  };
+  return {out.add<Window>(taps.out_size, write_windows),
+          reinterpret_cast<const uint8_t*>(out.add<FloatTap>(taps.taps.size(), write_taps)),
+          taps.max_count, 0};
+}
+
 const int64_t* offsets_of(const Digits& axis, int length, int size, ConstantWriter& out) {
   const Digit run = axis.front();
   return out.add<int64_t>(length, [&](int64_t* to) {
@@ -107,7 +119,7 @@ Target target_of(const Step& step, const PlacedOutput& output, Element element, 
   const Layout& layout = output.layout;
   const int size = size_of(element);
   Target target{};
-  if (step.shrink) {
+  if (step.floats) {
     target.table =
         out.copy(reinterpret_cast<const uint8_t*>(&output.table.values), sizeof(Table::values));
   } else {
@@ -138,7 +150,10 @@ void add_constants(const Step& step, Element element, CompiledStep& compiled, Co
     const Axes axes(step);
     task.x = tiled_pass(axes.x, task.vertical_first, out);
     task.y = tiled_pass(axes.y, false, out);
-  } else if (compiled.kernel == Kernel::kDirect && step.width > 0) {
+  } else if (step.floats) {
+    task.x = float_pass(step.floats->x, out);
+    task.y = float_pass(step.floats->y, out);
+  } else if (step.width > 0) {
     task.x = task.y = direct_pass(task.vertical_first ? *step.y_taps : step.x_taps.value(), out);
   }
   compiled.targets.clear();

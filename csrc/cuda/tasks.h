@@ -5,7 +5,6 @@
 
 #include "core/element.h"
 #include "core/pixels.h"
-#include "core/shrink.h"
 
 namespace pyvlpre::cuda {
 
@@ -33,6 +32,8 @@ struct alignas(8) Window {
 };
 
 // The resampling of one axis. Its outputs are the canvas's pixels, with no weights in the padding.
+// For a float resize, `weights` has FloatTaps that name places on the axis, and each output has a
+// window of those.
 struct Pass {
   const Window* windows;   // for each group; in the direct kernel, for each output
   const uint8_t* weights;  // see weights.h
@@ -63,7 +64,7 @@ struct Source {
 struct Target {
   uint8_t* origin;  // null if there is none
   int64_t stack_stride;
-  const uint8_t* table;  // 3 x 256 elements; for a float shrink, float32 values
+  const uint8_t* table;  // 3 x 256 elements; for a float resize, float32 values
   const int64_t *x_offsets, *y_offsets;
   int64_t green_offset, blue_offset;  // from red
   int64_t copy_stride;
@@ -114,12 +115,12 @@ struct Task {
   Pass x, y;
   Target target;
   Kept kept;
-  Shrink shrink;
   Canvas canvas;
   int width, height;
   int tile_width, tile_height, tiles_across;
   Panels panels;
   bool vertical_first;
+  bool rounds;  // a float resize's results to levels
 };
 
 // Note [Stacks]
@@ -138,7 +139,7 @@ static_assert(sizeof(Tasks) <= 4096);
 enum class Kernel {
   kTiled,   // both passes in shared memory
   kDirect,  // one pass straight from the source, for windows too long for shared memory
-  kShrink,
+  kFloats,  // see Note [Float resize]
 };
 
 struct Launch {

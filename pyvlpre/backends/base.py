@@ -19,9 +19,6 @@ class Stack(NamedTuple):
     offsets: Sequence[tuple[int, ...]]  # where each picture starts in each tensor, in elements
 
 
-Work = Sequence[Stack]
-
-
 class Backend(Protocol):
     name: str
     reason: str  # why these kernels were chosen, for the log
@@ -29,5 +26,5 @@ class Backend(Protocol):
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor: ...
 
-    def run(self, work: Work, tensors: Sequence[torch.Tensor]) -> None:
+    def run(self, work: Sequence[Stack], tensors: Sequence[torch.Tensor]) -> None:
         """Writes a ragged batch into contiguous tensors of one type."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from pyvlpre import _cpu
-from pyvlpre.backends.base import Work
+from pyvlpre.backends.base import Stack
 from pyvlpre.backends.tensors import HOST, empty
 from pyvlpre.errors import one_of
 from pyvlpre.media.pixels import Pixels
@@ -49,7 +49,7 @@ class CpuBackend:
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return empty(shape, dtype)
 
-    def run(self, work: Work, tensors: Sequence[torch.Tensor]) -> None:
+    def run(self, work: Sequence[Stack], tensors: Sequence[torch.Tensor]) -> None:
         dtype, threads = tensors[0].dtype, num_threads()
         items, effort, copies = [], 0, dict[int, Any]()
         for number, (plan, pixels, offsets) in enumerate(work, 1):

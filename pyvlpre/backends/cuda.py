@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from pyvlpre.backends import staging, streams
-from pyvlpre.backends.base import Work
+from pyvlpre.backends.base import Stack
 from pyvlpre.backends.self_test import agrees_with_cpu
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.plan.stages import Plan
@@ -101,7 +101,7 @@ class CudaBackend:
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
 
-    def run(self, work: Work, tensors: Sequence[torch.Tensor]) -> None:
+    def run(self, work: Sequence[Stack], tensors: Sequence[torch.Tensor]) -> None:
         with torch.cuda.device(self.device):
             if torch.cuda.is_current_stream_capturing():
                 raise RuntimeError("pyvlpre cannot be captured in a CUDA graph")
@@ -109,7 +109,7 @@ class CudaBackend:
             for chunk in self._chunks(work, tensors[0].dtype, stream):
                 self._run_chunk(chunk, tensors, stream)
 
-    def _chunks(self, work: Work, dtype: torch.dtype, stream: Any) -> Iterator[_Chunk]:
+    def _chunks(self, work: Sequence[Stack], dtype: torch.dtype, stream: Any) -> Iterator[_Chunk]:
         chunk: _Chunk = []
         size = 0
         for plan, pixels, offsets in work:

@@ -7,14 +7,13 @@ that it forks hangs at its own first try. So on the CPU, all copies here are mad
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from pyvlpre.plan.items import Fill
+from pyvlpre.plan.work import Fill
 from pyvlpre.runtime import memory
+from pyvlpre.runtime.tensors import as_array
 
 HOST = torch.device("cpu")
 
@@ -23,11 +22,6 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     if (size := math.prod(shape) * dtype.itemsize) < memory.HUGE_PAGE:
         return torch.empty(size=shape, dtype=dtype, device=HOST)
     return torch.frombuffer(memory.allocate(size), dtype=dtype).view(shape).detach()
-
-
-def as_array(tensor: torch.Tensor) -> NDArray[Any]:
-    """The same memory. numpy has no bfloat16, so it sees that as integers."""
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def copy(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:

@@ -13,7 +13,6 @@ from pyvlpre.cli.options import is_given, require_device, source_of
 from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import kind_of
 from pyvlpre.media.video.reading import forget_indexes
-from pyvlpre.pipeline.recipe import Delegated
 
 
 def bench(job: Job, file: str, rounds: int) -> None:
@@ -26,13 +25,15 @@ def bench(job: Job, file: str, rounds: int) -> None:
     if is_given("color") and job.color == "shown":
         notices.no_effect("color", "on bench, since the stock code takes the stored colours")
     job = dataclasses.replace(job, color="stored")
-    planned = job.run(job.plan(source, kind)).planned
+    planned, _, _, runner = job.run(job.plan(source, kind), keeps_work=True)
     notices.Notices(job).about(kind, file)
-    if is_given("like") and not isinstance(job.family, Delegated):
+    if is_given("like") and job.model.takes_any_like:
         notices.no_effect("like", "on bench, which matches the stock code")
-    frames, first = planned.frames, planned.plan.placements[0].plan
+    frames = planned.frames
+    plans = [it.plan for work, _ in runner.done or () for own in work.placements for it in own]
+    del runner
     reference = stock.stock_for(planned, bool(frames))
-    job = dataclasses.replace(job, family=reference.family)
+    job = dataclasses.replace(job, model=reference.model)
 
     def theirs() -> torch.Tensor:
         try:
@@ -43,7 +44,7 @@ def bench(job: Job, file: str, rounds: int) -> None:
     def ours() -> torch.Tensor:
         return job.batch(source, kind).pixel_values
 
-    is_shrunk = any(it.float_shrink for it in first.stages)
+    is_shrunk = any(stage.is_in_floats for it in plans for stage in it.stages)
     tolerance = max(1e-6, torch.finfo(planned.recipe.dtype).eps) if is_shrunk else 0
     difference = _difference(ours(), theirs(), tolerance)
     times = [(_seconds(theirs), _seconds(ours)) for _ in range(rounds)]

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pyvlpre.datasets.folder import Result, Results, convert
+from pyvlpre.datasets.folder import Record, Records, convert
 from pyvlpre.datasets.job import Job
 from pyvlpre.integrations.ray import Preprocess
 from pyvlpre.runtime import limits
@@ -25,7 +25,7 @@ class _Worker(Preprocess):
         return {**result._asdict(), "kind": kind}
 
 
-def on_ray(job: Job, paths: list[str], folder: Path, jobs: int | None, address: str) -> Results:
+def on_ray(job: Job, paths: list[str], folder: Path, jobs: int | None, address: str) -> Records:
     try:
         import ray
         import ray.data
@@ -56,7 +56,7 @@ def on_ray(job: Job, paths: list[str], folder: Path, jobs: int | None, address: 
         )
         for row in done.iter_rows():
             path, kind = os.fsdecode(row.pop("path")), row.pop("kind")
-            yield path, Result(**row), kind
+            yield path, Record(**row), kind
     except ray.exceptions.RayError as error:
         text = str(error).strip()  # tracebacks, with advice after them
         causes = re.findall(r"^[\w.]+Error: .*", text, re.MULTILINE) or text.splitlines()

@@ -44,5 +44,5 @@ class Notices:
             self.about("tiff", file)
             return
         for option in self._job.unused(kind):
-            model = f" with {self._job.model}" * (option == "max_tiles")
+            model = f" with {self._job.model_name}" * (option == "max_tiles")
             no_effect(option, f"on {_FILES[kind]}{model}, such as {name}")

@@ -105,7 +105,7 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
                 job = Job.checked(**given)
         except ValueError as error:
             raise click.UsageError(str(error)) from error
-        if given["trust_remote_code"] and job.model in PRESETS:
+        if given["trust_remote_code"] and job.model_name in PRESETS:
             notices.no_effect("trust_remote_code", "with a preset")
         command(job=job, **arguments)
 

@@ -16,9 +16,9 @@ from pyvlpre.datasets.kinds import kind_of
 from pyvlpre.errors import MediaError
 from pyvlpre.media.urls import public_name
 from pyvlpre.media.video.index import VideoIndex
-from pyvlpre.pipeline.documents import Pages, plan_pages, resized_size
+from pyvlpre.pipeline.documents import Pages, plan_pages
 from pyvlpre.pipeline.outcomes import outcome
-from pyvlpre.pipeline.recipe import Delegated, Planned
+from pyvlpre.pipeline.recipe import Planned
 
 Report = dict[str, Any]
 
@@ -26,7 +26,7 @@ Report = dict[str, Any]
 def plan(job: Job, inputs: tuple[str, ...], as_json: bool) -> None:
     if is_given("device"):
         notices.no_effect("device", "on plan, which computes no pixels")
-    if is_given("like") and not isinstance(job.family, Delegated):
+    if is_given("like") and job.model.takes_any_like:
         notices.no_effect("like", "on plan, which computes no pixels")
     if not (files := expand(inputs, notices.warn)):
         raise click.ClickException(NOTHING_FOUND)
@@ -51,10 +51,10 @@ def _report(job: Job, file: str, told: notices.Notices) -> tuple[Report, bool]:
     kind = kind_of(source := source_of(file))
     chosen = job.plan(source, kind)
     told.about(kind, file)
-    media, plan = chosen.media, chosen.plan
-    width, height = plan.placements[0].plan.size
-    report = {"file": file, "width": width, "height": height, "kind": kind, "model": job.model}
-    report["resized"] = resized_size(plan.items[0])
+    media, counts = chosen.media, chosen.counts
+    width, height = counts.sizes[0]
+    report = {"file": file, "width": width, "height": height, "kind": kind, "model": job.model_name}
+    report["resized"] = counts.resized
     report["is_upper_bound"] = kind == "video" and job.options.get("select") == "changes"
     if isinstance(media, VideoIndex):
         report |= {"total_frames": media.num_frames, "duration": media.duration}
@@ -63,32 +63,31 @@ def _report(job: Job, file: str, told: notices.Notices) -> tuple[Report, bool]:
         report |= {"frame_indices": None, "timestamps": None}
     if isinstance(media, Pages):
         report |= {"total_pages": media.document.num_pages, "page_indices": media.document.numbers}
-        report["tokens_per_page"] = list(plan.tokens)
-    report |= {"frames": len(plan.placements), "grid_unit": plan.unit}
+        report["tokens_per_page"] = list(counts.tokens)
+    report |= {"frames": len(counts.sizes), "grid_unit": counts.unit}
     report |= {**_cost(chosen), "lower_limits": _lower_limits(job, chosen)}
-    return report, len({it.plan.size for it in plan.placements}) == 1
+    return report, len(set(counts.sizes)) == 1
 
 
 def _cost(planned: Planned) -> Report:
-    plan = planned.plan
-    counts = {"tiles": sum(plan.num_tiles), "num_tokens": sum(plan.tokens)}
-    grid = None if isinstance(planned.family, Delegated) else plan.items[0].grid
-    return {"grid": grid, **counts, "bytes": planned.nbytes}
+    counts = planned.counts
+    totals = {"tiles": sum(counts.num_tiles), "num_tokens": sum(counts.tokens)}
+    return {"grid": counts.grids[0], **totals, "bytes": planned.nbytes}
 
 
 def _lower_limits(job: Job, chosen: Planned) -> list[Report]:
-    recipe, media, plan = chosen.recipe, chosen.media, chosen.plan
-    is_delegated = isinstance(chosen.family, Delegated)
-    tiles = max(plan.num_tiles if is_delegated else [math.prod(it.grid) for it in plan.items])
+    recipe, media, counts = chosen.recipe, chosen.media, chosen.counts
+    pairs = zip(counts.grids, counts.num_tiles, strict=True)
+    tiles = max(math.prod(grid) if grid else count for grid, count in pairs)
     cheaper: dict[int, Report] = {}
-    for most in range(1, min(tiles, 64) if plan.unit == "tile" else 1):
+    for most in range(1, min(tiles, 64) if counts.unit == "tile" else 1):
         with contextlib.suppress(ValueError):  # the model refuses a strip at some limits
-            limited = recipe._replace(family=recipe.family.with_max_tiles(most))
+            limited = recipe._replace(model=recipe.model.with_max_tiles(most))
             if isinstance(media, Pages):
                 lower = _cost(plan_pages(media.document, limited, job.options.get("dpi")))
             else:
                 lower = _cost(limited.plan(media))
-            if lower["num_tokens"] < sum(plan.tokens):
+            if lower["num_tokens"] < sum(counts.tokens):
                 cheaper.setdefault(lower["num_tokens"], {"max_tiles": most, **lower})
     return list(cheaper.values())[::-1]
 
@@ -127,7 +126,7 @@ def _text(report: Report, is_uniform: bool) -> str:
 
 def _total(job: Job, reports: list[Report]) -> str:
     good = [it for it in reports if "error" not in it]
-    model = job.model + " (the default; --model changes it)" * (not is_given("model"))
+    model = job.model_name + " (the default; --model changes it)" * (not is_given("model"))
     at_most = "at most " * any(it["is_upper_bound"] for it in good)
     amounts = _amounts(*(sum(it[key] for it in good) for key in ("num_tokens", "bytes")))
     failed = f"; {len(reports) - len(good):,} failed" * (len(good) < len(reports))

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.cli import notices
 from pyvlpre.cli.look import BACKGROUND, GAP, LINES, TEXT
 from pyvlpre.cli.options import is_given, require_device, source_of
@@ -23,13 +23,14 @@ from pyvlpre.errors import writing
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.pipeline.documents import Pages
 from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.pipeline.recording import Recording
+from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import Result
 from pyvlpre.pipeline.selection import selected
-from pyvlpre.pipeline.traced import Frames, Journal, Recording
 from pyvlpre.plan import Size
-from pyvlpre.plan.items import Placement
 from pyvlpre.plan.layouts import Digit
-from pyvlpre.processors.hosted import NoLevels
+from pyvlpre.plan.work import Placement
+from pyvlpre.processors.preprocessing import NoLevels
 from pyvlpre.processors.stand_ins import Opened
 
 Views = Iterator[tuple[Image.Image, int]]  # each with the side of its cells
@@ -49,18 +50,18 @@ def preview(job: Job, file: str, output: Path) -> None:
     if output.exists() and output.samefile(file):
         raise click.UsageError("--output would overwrite the input")
     try:
-        result = job.run(planned)
+        result = job.run(planned, keeps_work=True)
         planned, pictures = result.planned, _pictures(result)
     except NoLevels:
         planned, pictures = selected(planned), []
-    plan, frames, times, captions = planned.plan, planned.frames, planned.timestamps, ["image"]
+    counts, frames, times, captions = planned.counts, planned.frames, planned.timestamps, ["image"]
     if frames and times:
         captions = [f"frame {n}, {t:.2f} s" for n, t in zip(frames, times, strict=True)]
     if isinstance(media := planned.media, Pages):
         captions = [f"page {it + 1}" for it in media.document.numbers]
-    count = sum(plan.num_tiles)
-    tiles = f"{count:,} tile{'s' * (count > 1)}, " if plan.unit == "tile" else ""
-    title = f"{job.model}: {tiles}{sum(plan.tokens):,} tokens"
+    count = sum(counts.num_tiles)
+    tiles = f"{count:,} tile{'s' * (count > 1)}, " if counts.unit == "tile" else ""
+    title = f"{job.model_name}: {tiles}{sum(counts.tokens):,} tokens"
     if not pictures:
         pictures, captions = _sources(planned), [f"source {it}" for it in captions]
     sheet = _sheet(pictures, captions, title)
@@ -77,46 +78,43 @@ def _offsets(axis: tuple[Digit, ...]) -> NDArray[Any]:
 
 
 def _views(levels: Sequence[NDArray[Any]], at: Placement, grid: Size | None) -> Views:
-    """A picture's grid and then its thumbnail, read back from the first tensors."""
+    """A picture's grid and then its thumbnail, read back from the tensors."""
     cell = 0
     for window in (it for stage in at.plan.stages for it in stage.windows):
         layout, tensor = window.layout, window.tensor
-        if tensor < len(levels):
+        if not (grid and tensor):  # a family's other tensors repeat the picture
             places = at.offsets[tensor] + _offsets(layout.y)[:, None] + _offsets(layout.x)
             columns = grid[0] if grid else layout.x[-1][0] if len(layout.x) > 1 else 1
             cell = cell if cell and grid else places.shape[1] // columns
-            yield Image.fromarray(levels[tensor][places[..., None] + layout.channels]), cell
+            yield (
+                Image.fromarray(levels[at.tensors[tensor]][places[..., None] + layout.channels]),
+                cell,
+            )
 
 
 def _pictures(result: Result) -> list[Views]:
-    """Empty if they cannot be read back."""
-    plan = result.planned.plan
-    if result.journal:
-        return _traced(result.journal, result.tensors[0], len(plan.placements))
-    levels = [result.tensors[0].cpu().numpy().reshape(-1)]
-    grids = [item.grid for item in plan.items for _ in item.plans]
-    return [_views(levels, *it) for it in zip(plan.placements, grids, strict=True)]
-
-
-def _traced(journal: Journal, pixels: torch.Tensor, count: int) -> list[Views]:
-    """Where the kernels wrote each picture, or else the tiles that the processor's code made."""
-    jobs = journal.lowered.jobs.values() if journal.lowered else ()
-    if len(frames := [own[it] for own in jobs for it in sorted(own)]) == count:
-        levels = [it.cpu().byte().numpy() for it in journal.tensors]
+    """Where the kernels wrote each picture, or else the tiles that the processor's code made.
+    Empty if neither can be read back."""
+    grids, pixels = result.planned.counts.grids, result.pixels
+    work, tensors = result.runner.done[-1] if result.runner.done else (None, [])
+    if work and len(work.wanted) == len(grids):
+        levels = [it.cpu().byte().numpy().reshape(-1) for it in tensors]
         return [
-            itertools.chain(*(_views([levels[n] for n in numbers], at, None) for numbers, at in it))
-            for it in frames
+            itertools.chain(*[_views(levels, it, grid) for it in work.placements[number]])
+            for number, grid in zip(work.wanted, grids, strict=True)
         ]
     if pixels.ndim < 4 or pixels.shape[-3] != 3:
         return []
     tiles = pixels.flatten(0, -4).permute(0, 2, 3, 1).cpu().numpy()
-    shares = np.array_split(tiles, count)
+    shares = np.array_split(tiles, len(grids))
     return [iter([(Image.fromarray(it), it.shape[1]) for it in share]) for share in shares]
 
 
 def _sources(planned: Planned) -> list[Views]:
-    media: Any = planned.media
-    pictures = Recording().pictures(Frames(media, planned.frames)) if planned.frames else media
+    pictures: Any = planned.counted.media
+    if planned.frames:
+        recording = Recording(Runner(CpuBackend()))
+        pictures = recording.decoded(recording.add(pictures))
     return [iter([(Opened(it), max(it.size))]) for it in pictures]
 
 

@@ -12,7 +12,7 @@ from pyvlpre.cli import notices
 from pyvlpre.cli.cluster import on_ray
 from pyvlpre.cli.options import require_device
 from pyvlpre.datasets import manifest
-from pyvlpre.datasets.folder import Result, Results, convert, owning, resuming
+from pyvlpre.datasets.folder import Record, Records, convert, owning, resuming
 from pyvlpre.datasets.inputs import NOTHING_FOUND, gather
 from pyvlpre.datasets.job import Job
 from pyvlpre.runtime.prefetch import Prepared, map_ahead
@@ -53,8 +53,8 @@ def run(
         raise SystemExit(1)
 
 
-def _here(job: Job, paths: list[str], folder: Path, jobs: int | None) -> Results:
-    def prepare(path: str) -> Prepared[tuple[Result, str]]:
+def _here(job: Job, paths: list[str], folder: Path, jobs: int | None) -> Records:
+    def prepare(path: str) -> Prepared[tuple[Record, str]]:
         return 0, functools.partial(convert, job, path, folder)
 
     # Some threads wait for the disk. The window is deep so that a long video holds up no others.

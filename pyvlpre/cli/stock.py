@@ -1,6 +1,5 @@
 """The stock code for a model's preprocessing, which `pyvlpre bench` compares with."""
 
-import functools
 import importlib.util
 import itertools
 from collections.abc import Callable, Sequence
@@ -11,17 +10,19 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pyvlpre.families.base import choose_grid
+from pyvlpre.families.base import Family, choose_grid
 from pyvlpre.families.internvl import InternVL
 from pyvlpre.media.video.pyav import av
 from pyvlpre.pipeline.recipe import Planned
-from pyvlpre.processors.hosted import Hosted
+from pyvlpre.processors import detail
+from pyvlpre.processors.stand_ins import metadata_of
+from pyvlpre.runtime.versions import release_of
 
 
 class Reference(NamedTuple):
     name: str
     run: Callable[[Sequence[Image.Image]], torch.Tensor]
-    family: Any  # with the settings under which pyvlpre should equal it
+    model: Any  # with the settings under which pyvlpre should equal it
 
 
 def decoder_name(indices: list[int] | None) -> str:
@@ -47,10 +48,9 @@ def decode(file: str, indices: list[int] | None) -> list[Image.Image]:
 
 
 def stock_for(planned: Planned, video: bool) -> Reference:
-    family, size = planned.family, planned.plan.placements[0].plan.size
-    if isinstance(family, Hosted):
-        pixels = functools.partial(family.stock_pixels, planned.plan)
-        return Reference(f"transformers' {type(family.part).__name__}", pixels, family)
+    family, size = planned.model, planned.counts.sizes[0]
+    if not isinstance(family, Family):
+        return _own_processor(family, planned.rate or 1)
     if isinstance(family, InternVL) and family.original:
         model = replace(family, like="pillow")
         return Reference("the model card's Pillow code", lambda it: _model_card(model, it), model)
@@ -60,7 +60,7 @@ def stock_for(planned: Planned, video: bool) -> Reference:
         raise ImportError("the stock path needs: pip install transformers torchvision") from error
     name, settings, family = family.stock(size, video)
     family = replace(family, like="torchvision")  # type: ignore[type-var]
-    is_fast = transformers.__version__.startswith("4.") and "Image" in name
+    is_fast = release_of("transformers") < (5, 0) and "Image" in name
     processor = getattr(transformers, name + "Fast" * is_fast)(**settings)
 
     def run(images: Sequence[Image.Image]) -> torch.Tensor:
@@ -69,6 +69,18 @@ def stock_for(planned: Planned, video: bool) -> Reference:
         return next(it for key, it in output.items() if "pixel_values" in key and "high" not in key)
 
     return Reference(f"transformers' {name}", run, family)
+
+
+def _own_processor(model: Any, rate: float) -> Reference:
+    part = detail.limited(model.part, model.limit)
+
+    def run(images: Sequence[Image.Image]) -> torch.Tensor:
+        if not model.is_video:
+            return model.prompter.ask(part, [list(images)]).pixels
+        metadata = [metadata_of(len(images), rate, images[0].size)]
+        return model.prompter.ask(part, [np.array(images)], video_metadata=metadata).pixels
+
+    return Reference(f"transformers' {type(part).__name__}", run, model)
 
 
 def _model_card(model: InternVL, images: Sequence[Image.Image]) -> torch.Tensor:

@@ -25,14 +25,14 @@ from pyvlpre.pipeline.outcomes import outcome
 _PARTIAL = ".pyvlpre-partial"
 
 
-class Result(NamedTuple):
+class Record(NamedTuple):
     status: str  # "written", "unchanged" or "failed"
     output: str = ""  # the file's name in the folder
     num_tokens: int = 0
     error: str = ""
 
 
-Results = Generator[tuple[str, Result, str], None, None]  # with each input's path and kind
+Records = Generator[tuple[str, Record, str], None, None]  # with each input's path and kind
 
 
 def output_name(path: str) -> str:
@@ -51,12 +51,12 @@ def resuming(job: Job, folder: Path) -> Job:
     descriptions = (it.get("options") or {} for it in records if it)
     latest = next(descriptions, {})
     of_the_model = (
-        it for it in itertools.chain([latest], descriptions) if it.get("model") == job.model
+        it for it in itertools.chain([latest], descriptions) if it.get("model") == job.model_name
     )
     return job.keeping(next(of_the_model, latest))
 
 
-def convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
+def convert(job: Job, path: str, folder: Path) -> tuple[Record, str]:
     """Bad input is a result. An error in writing is raised, since it will hit every input.
     Also gives the file's kind, which is empty after a failure; or see FIRST_PAGE_NOTICES."""
     path = absolute(path)
@@ -64,10 +64,10 @@ def convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
         done = outcome(functools.partial(_convert, job, path, folder), path)
     except MemoryError:
         done = path_source(path).error("out of memory")
-    return (Result("failed", error=str(done)), "") if isinstance(done, MediaError) else done
+    return (Record("failed", error=str(done)), "") if isinstance(done, MediaError) else done
 
 
-def _convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
+def _convert(job: Job, path: str, folder: Path) -> tuple[Record, str]:
     source, target = path_source(path), folder / output_name(path)
     state = _state(source, path)  # before reading: a change meanwhile is seen next time
     stored = storage.read_record(target) or {}
@@ -78,12 +78,12 @@ def _convert(job: Job, path: str, folder: Path) -> tuple[Result, str]:
     made_as = "image" if had_one_page else kind
     is_same = stored.get("source") == state and job.would_make(earlier, made_as)
     if is_same and job.would_show(source, made_as, stored.get("color")):
-        result = Result("unchanged", target.name, stored["num_tokens"])
+        result = Record("unchanged", target.name, stored["num_tokens"])
         return result, "kept" if had_one_page else kind
     batch = job.batch(source, kind)
     about = {"source": state, "options": job.description(kind), "color": job.color}
     storage.write(batch, about, target, temporary_in(folder))
-    return Result("written", target.name, batch.num_tokens), "replaced" if had_one_page else kind
+    return Record("written", target.name, batch.num_tokens), "replaced" if had_one_page else kind
 
 
 def temporary_in(folder: Path) -> Path:

@@ -12,7 +12,6 @@ from pyvlpre.datasets.key import settings_key
 from pyvlpre.datasets.kinds import DOCUMENTS, kind_of
 from pyvlpre.errors import one_of
 from pyvlpre.families import PRESETS
-from pyvlpre.families.base import Family
 from pyvlpre.media.colour import COLORS
 from pyvlpre.media.document.selection import ALL, Ranges, as_selection
 from pyvlpre.media.image.pictures import open_image
@@ -20,9 +19,10 @@ from pyvlpre.media.source import Source
 from pyvlpre.media.video.reading import open_video, salvages
 from pyvlpre.pipeline import sampling
 from pyvlpre.pipeline.documents import checked_dpi, plan_document
-from pyvlpre.pipeline.recipe import Delegated, Planned, Recipe
+from pyvlpre.pipeline.preprocessing import Preprocessing
+from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.plan.resampling import LIKES, installed_pillow
-from pyvlpre.processors.checkpoints import load_family
+from pyvlpre.processors.checkpoints import load_preprocessing
 from pyvlpre.runtime.tensors import dtype_name
 
 if TYPE_CHECKING:
@@ -44,13 +44,13 @@ _OPTIONS = {
 class Job:
     """It can be made on a machine without the device, and pickled to one without the model."""
 
-    model: str
-    family: Family
+    model_name: str
+    model: Preprocessing
     device: str
     dtype: torch.dtype | str
     options: dict[str, Any]  # those of Preprocessor.video and .document that were given
     like: str | None = None  # as it was given
-    kept: str | None = None  # the arithmetic of earlier results, if the family has another
+    kept: str | None = None  # the arithmetic of earlier results, if the model has another
     color: str = "shown"
 
     @staticmethod
@@ -66,8 +66,8 @@ class Job:
         name = os.fspath(model)
         if name not in PRESETS and "/" not in name and not os.path.exists(name):  # noqa: PTH110
             raise ValueError(f"{name!r} is no folder, hub id or preset ({', '.join(PRESETS)})")
-        family = PRESETS.get(name) or load_family(model, None, like, trust_remote_code)
-        family = family.matching(like)
+        loaded = PRESETS.get(name) or load_preprocessing(model, None, like, trust_remote_code)
+        loaded = loaded.matching(like)
         given = {key: it for key, it in options.items() if it is not None}
         for key in given:
             one_of("an option", key, (*_OPTIONS["video"], "pages", "dpi"))
@@ -78,16 +78,16 @@ class Job:
         checked_dpi(given.get("dpi"))
         salvages(given.get("on_damage", "raise"))
         job = Job(
-            name, family, str(device), dtype, given, like, color=one_of("color", color, COLORS)
+            name, loaded, str(device), dtype, given, like, color=one_of("color", color, COLORS)
         )
         job._recipe()
         return job
 
     def _recipe(self, frames: sampling.Sampling | None = None) -> Recipe:
         tiles, tokens, least, most = map(self.options.get, _SHARED)
-        family = self.family.matching(self.kept)
+        model = self.model.matching(self.kept)
         return Recipe.checked(
-            family,
+            model,
             self.dtype,
             tiles,
             tokens,
@@ -101,9 +101,9 @@ class Job:
         """The options that were given, and have no effect on that kind of file."""
         unused = [it for it in self.options if it not in _OPTIONS[kind]]
         if "max_tiles" in self.options:
-            family = self.family.for_video() if kind == "video" else self.family
+            model = self.model.for_video() if kind == "video" else self.model
             with contextlib.suppress(ValueError):  # planning the file will raise it
-                if family.with_max_tiles(1).detail == family.with_max_tiles(2).detail:
+                if model.with_max_tiles(1).detail == model.with_max_tiles(2).detail:
                     unused.append("max_tiles")
         return unused
 
@@ -114,8 +114,8 @@ class Job:
             pages = options.get("pages", ALL)
             options["pages"] = str(pages) if isinstance(pages, Ranges) else pages
         return {
-            "model": self.model,
-            "settings": self._settings(self.kept or self.family.like),
+            "model": self.model_name,
+            "settings": self._settings(self.kept or self.model.like),
             "like": self.kept or self._own_arithmetic,
             "dtype": dtype_name(self.dtype),
             **options,
@@ -138,17 +138,17 @@ class Job:
         made = description.get("like") if isinstance(description, dict) else None
         if made not in LIKES or self.like not in (None, "pillow"):
             return self
-        are_both_pillow = made.startswith("pillow") and self.family.like.startswith("pillow")
-        if are_both_pillow or (self.like is None and description.get("model") == self.model):
+        are_both_pillow = made.startswith("pillow") and self.model.like.startswith("pillow")
+        if are_both_pillow or (self.like is None and description.get("model") == self.model_name):
             return replace(self, kept=None if made == self._own_arithmetic else made)
         return self
 
     @property
     def _own_arithmetic(self) -> str:
-        return installed_pillow() if self.family.like == "pillow" else self.family.like
+        return installed_pillow() if self.model.like == "pillow" else self.model.like
 
     def _settings(self, like: str) -> str:
-        return settings_key(replace(self.family, like=like))  # type: ignore[type-var]
+        return settings_key(replace(self.model, like=like))  # type: ignore[type-var]
 
     def plan(self, source: Source, kind: str | None = None) -> Planned:
         kind, options = kind or kind_of(source), self.options
@@ -160,16 +160,17 @@ class Job:
         recipe = self._recipe(sampling.Sampling.among(options))
         return recipe.plan(open_video(source, options.get("on_damage", "raise"), self.color))
 
-    def run(self, planned: Planned) -> Result:
+    def run(self, planned: Planned, keeps_work: bool = False) -> Result:
         from pyvlpre.backends import backend_for
+        from pyvlpre.pipeline.runner import Runner
         from pyvlpre.pipeline.running import run
 
-        return run(planned, backend_for(self.device))
+        return run(planned, Runner(backend_for(self.device), done=[] if keeps_work else None))
 
     def batch(self, source: Source, kind: str) -> Batch:
         from pyvlpre.batch import Batch, contents_of
 
-        if self.kept and isinstance(self.family, Delegated):
+        if self.kept and not self.model.takes_any_like:
             raise source.error(
                 f"the folder was made like {self.kept}, but this checkpoint's processor now "
                 f"computes like {self._own_arithmetic}; go back to the earlier options and "

@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 from typing import Any
 
-from pyvlpre.families.base import Family
+from pyvlpre.pipeline.preprocessing import Preprocessing
 
 # The settings that format 1 began with. A later one of these classes counts only where it differs
 # from its default. Other classes give all of theirs, in alphabetical order.
@@ -24,10 +24,11 @@ _FIRST = {
     "SmolVLM": "like longest side splits max_tiles tokens_per_tile filter normalisation "
     "max_frames fps video",
 }
+_NAMES = {"TracedProcessor": "Hosted"}  # in the format, where they are not the classes' own
 
 
-def settings_key(family: Family) -> str:
-    return hashlib.sha256(_written(family).encode()).hexdigest()[:16]
+def settings_key(model: Preprocessing) -> str:
+    return hashlib.sha256(_written(model).encode()).hexdigest()[:16]
 
 
 def _written(value: Any) -> str:
@@ -42,4 +43,5 @@ def _written(value: Any) -> str:
     first = _FIRST.get(name := type(value).__name__, "").split()
     later = sorted(defaults.keys() - first)
     fields = first + [it for it in later if not first or getattr(value, it) != defaults[it]]
+    name = _NAMES.get(name, name)
     return f"{name}({', '.join(f'{it}={_written(getattr(value, it))}' for it in fields)})"

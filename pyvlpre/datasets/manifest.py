@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pyvlpre.datasets.folder import Result, temporary_in
+from pyvlpre.datasets.folder import Record, temporary_in
 from pyvlpre.errors import writing
 
 NAME = "manifest.jsonl"
@@ -21,7 +21,7 @@ Lines = dict[str, dict[str, Any]]  # by source
 def _is_ours(entry: Any) -> bool:
     return (
         isinstance(entry, dict)
-        and entry.keys() >= {"source", *Result._fields}
+        and entry.keys() >= {"source", *Record._fields}
         and entry["status"] in ("written", "unchanged", "failed")
         and isinstance(entry["source"], str)
     )
@@ -66,13 +66,13 @@ def _encoded(entry: dict[str, Any]) -> bytes:
 
 
 @contextlib.contextmanager
-def recording(folder: Path) -> Iterator[Callable[[str, Result], None]]:
+def recording(folder: Path) -> Iterator[Callable[[str, Record], None]]:
     """Lines are appended as results come, so a run that is killed loses none. At the end, those
     that a later line has replaced are dropped."""
     path = folder / NAME
     lines, end = _read(path)
 
-    def record(source: str, result: Result) -> None:
+    def record(source: str, result: Record) -> None:
         entry, last = {"source": source, **result._asdict()}, lines.get(source, {})
         earlier = last if last.get("output") else last.get("earlier")
         if result.error and earlier and (folder / earlier["output"]).exists():

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from pyvlpre.families.base import CLIP, IMAGENET, Clip, Family, Reader, Stock, choose_grid
+from pyvlpre.families.base import CLIP, IMAGENET, Family, Reader, Stock, choose_grid
 from pyvlpre.families.config import Checkpoint, Config, Normalisation, settings_of
 from pyvlpre.plan import Size
+from pyvlpre.plan.clips import Clip
 from pyvlpre.plan.items import Item
 from pyvlpre.plan.layouts import tiles
 from pyvlpre.plan.resampling import resample

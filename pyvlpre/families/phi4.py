@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from pyvlpre.families.base import HALF, Family, Reader, Stock, UnfitSize, choose_grid
+from pyvlpre.errors import UnfitSize
+from pyvlpre.families.base import HALF, Family, Reader, Stock, choose_grid
 from pyvlpre.families.config import Checkpoint, Normalisation, Unmatched, settings_of
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import Item, Mask
 from pyvlpre.plan.layouts import tiles
-from pyvlpre.plan.resampling import resample
+from pyvlpre.plan.resampling import resample, resample_in_floats
 from pyvlpre.plan.stages import Canvas, Plan, Window
 
 
@@ -38,8 +39,8 @@ class Phi4(Family):
         table, white = self.normalisation.table(self.like), Canvas(whole, fill=(255, 255, 255))
         cut, view = Window(tiles(whole, tile, first=1), table), Window(tiles(tile, tile), table)
         padded = resample(size, fitted, "bilinear", self.like, cut, canvas=white)
-        shrunk = resample(whole, tile, "bicubic", self.like, view, input=0)
-        plan = Plan(size, (padded, shrunk._replace(float_shrink=True)))
+        shrunk = resample_in_floats(tile, view, input=0, antialias=False, rounds=False)
+        plan = Plan(size, (padded, shrunk))
 
         views, cells = 1 + math.prod(grid), side // self.patch
         across, down = (grid[n] * cells - (whole[n] - fitted[n]) // self.patch for n in (0, 1))

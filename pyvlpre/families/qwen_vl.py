@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyvlpre.families.base import CLIP, HALF, Clip, Family, Reader, Stock, UnfitSize
+from pyvlpre.errors import UnfitSize
+from pyvlpre.families.base import CLIP, HALF, Family, Reader, Stock
 from pyvlpre.families.config import Checkpoint, Config, Normalisation, settings_of
 from pyvlpre.plan import Size
+from pyvlpre.plan.clips import Clip
 from pyvlpre.plan.items import Item
 from pyvlpre.plan.layouts import patches
 from pyvlpre.plan.resampling import resample

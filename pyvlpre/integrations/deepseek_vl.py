@@ -12,10 +12,12 @@ from pyvlpre.backends import check_drop_in_device, nearest_backend
 from pyvlpre.backends.tensors import copy, fill
 from pyvlpre.errors import warn_of_fallback
 from pyvlpre.families import PRESETS, deepseek_vl
+from pyvlpre.families.base import plan_in
 from pyvlpre.families.checkpoints import open_checkpoint
 from pyvlpre.families.config import Config
 from pyvlpre.media.image.pictures import AS_STORED, ImageLike, open_images
 from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
 from pyvlpre.plan.items import collate
 
@@ -235,11 +237,11 @@ class VLChatProcessor:
             return self._zeros(counts)
         pictures = open_images([image for group in groups for image in group], style=AS_STORED)
         planned = Recipe(self._family).plan(pictures)
-        planned = planned._replace(plan=collate(planned.plan.items, counts))
+        planned = planned._replace(counts=collate(plan_in(planned.counts).items, counts))
         backend, obstacle = nearest_backend(self._device)
         if obstacle:
             warn_of_fallback(f"computes on the CPU: {obstacle}")
-        return run(planned, backend).tensors[0].to(self._device)
+        return run(planned, Runner(backend)).pixels.to(self._device)
 
     def _batch(self, ones: Sequence[Any], pixels: torch.Tensor) -> _Batched:
         """With numpy; see Note [torch's threads]."""

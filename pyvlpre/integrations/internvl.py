@@ -9,7 +9,6 @@ import torch
 
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.errors import positive_int
-from pyvlpre.families.base import Clip
 from pyvlpre.families.internvl import InternVL
 from pyvlpre.integrations._default_dtype import as_torchvision, element_for_torchvision
 from pyvlpre.media.image.pictures import AS_STORED, ImageLike, open_image
@@ -18,8 +17,10 @@ from pyvlpre.media.video.drop_in import open_as_stock
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.stock import Decord
 from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
+from pyvlpre.plan.clips import Clip
 from pyvlpre.runtime import limits
 
 __all__ = ["load_image", "load_video"]
@@ -35,7 +36,7 @@ def load_image(image_file: ImageLike, input_size: int = 448, max_num: int = 12) 
     """Returns the tiles, [tiles, 3, input_size, input_size]."""
     recipe = Recipe(_model(input_size, max_num), element_for_torchvision())
     planned = recipe.plan([open_image(image_file, style=AS_STORED)])
-    return as_torchvision(run(planned, CpuBackend()).tensors[0])
+    return as_torchvision(run(planned, Runner(CpuBackend())).pixels)
 
 
 def load_video(
@@ -58,5 +59,7 @@ def load_video(
 
     recipe = Recipe(model, element_for_torchvision(), sampling=Sampling(pick=pick))
     source = as_source(video_path, "the video")
-    result = run(recipe.plan(open_as_stock(source, [Decord(source, threads=1)])), CpuBackend())
-    return as_torchvision(result.tensors[0]), list(result.planned.plan.num_tiles)
+    result = run(
+        recipe.plan(open_as_stock(source, [Decord(source, threads=1)])), Runner(CpuBackend())
+    )
+    return as_torchvision(result.pixels), list(result.planned.counts.num_tiles)

@@ -1,5 +1,6 @@
 """Choosing a decoder."""
 
+import bisect
 import contextlib
 from collections.abc import Sequence
 
@@ -11,12 +12,14 @@ from pyvlpre.media.gpu.dali import images as dali_images
 from pyvlpre.media.gpu.dali import video as dali_video
 from pyvlpre.media.image.pictures import Picture, load_all
 from pyvlpre.media.pixels import Arrivals
-from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.media.video.index import Frames
 from pyvlpre.media.video.reading import load_frames
 from pyvlpre.runtime import cancellation
 from pyvlpre.runtime.threads import num_threads
 
 DECODERS = ("auto", "pyav", "nvdec", "dali")
+
+Media = Sequence[Picture] | Frames
 
 
 def check_decoder(decoder: str, device: torch.device) -> str:
@@ -25,23 +28,54 @@ def check_decoder(decoder: str, device: torch.device) -> str:
     return decoder
 
 
-def by_position(groups: Arrivals, indices: Sequence[int], first: int = 0) -> Arrivals:
-    """Numbers frames by their positions in `indices`, counted from `first`."""
+def decode(
+    media: Sequence[Media], wanted: Sequence[int], decoder: str, device: torch.device
+) -> tuple[Arrivals, str]:
+    """The pictures of all the media are numbered in a row, and `wanted` ascends. Also returns the
+    name of the decoder."""
+    if len(media) == 1 and len(wanted) == len(media[0]):
+        groups, name = _decode(media[0], decoder, device)
+    else:
+        parts = [(*_decode(it, decoder, device), numbers) for it, numbers in _parts(media, wanted)]
+        name = next((it for _, it, _ in parts if it != "pillow"), "pillow")
+        groups = _one_after_another([(it, numbers) for it, _, numbers in parts])
+    return _interruptible(groups) if cancellation.signals() else groups, name
+
+
+def _parts(media: Sequence[Media], wanted: Sequence[int]) -> list[tuple[Media, Sequence[int]]]:
+    """Each with its pictures' numbers. All the images are one, so that they decode in parallel."""
+    parts: list[tuple[Media, Sequence[int]]] = []
+    images, end = dict[int, Picture](), 0
+    for it in media:
+        first, end = end, end + len(it)
+        if not (own := wanted[bisect.bisect_left(wanted, first) : bisect.bisect_left(wanted, end)]):
+            continue
+        if isinstance(it, Frames):
+            parts.append((Frames(it.video, [it.numbers[n - first] for n in own]), own))
+        elif it[0].is_stack:
+            parts.append((it, range(first, end)))
+        else:
+            images |= {n: it[n - first] for n in own}
+    return [*parts, (list(images.values()), list(images))] if images else parts
+
+
+def _one_after_another(parts: Sequence[tuple[Arrivals, Sequence[int]]]) -> Arrivals:
+    for groups, numbers in parts:
+        with contextlib.closing(groups):
+            for group in groups:
+                yield [(numbers[position], it) for position, it in group]
+                del group
+
+
+def _by_position(groups: Arrivals, indices: Sequence[int]) -> Arrivals:
+    """Numbers frames by their positions in `indices`."""
     positions: dict[int, list[int]] = {}
-    for position, frame in enumerate(indices, first):
+    for position, frame in enumerate(indices):
         positions.setdefault(frame, []).append(position)
     with contextlib.closing(groups):
         for group in groups:
             yield [(position, it) for frame, it in group for position in positions[frame]]
             del group
-
-
-def decode(
-    media: Sequence[Picture] | VideoIndex, frames: Sequence[int], decoder: str, device: torch.device
-) -> tuple[Arrivals, str]:
-    """The images, or these frames, by their positions; and the name of the decoder."""
-    groups, name = _decode(media, frames, decoder, device)
-    return _interruptible(groups) if cancellation.signals() else groups, name
 
 
 def _interruptible(groups: Arrivals) -> Arrivals:
@@ -54,17 +88,16 @@ def _interruptible(groups: Arrivals) -> Arrivals:
             del group
 
 
-def _decode(
-    media: Sequence[Picture] | VideoIndex, frames: Sequence[int], decoder: str, device: torch.device
-) -> tuple[Arrivals, str]:
-    if not isinstance(media, VideoIndex):
-        if decoder == "dali":
+def _decode(media: Media, decoder: str, device: torch.device) -> tuple[Arrivals, str]:
+    if not isinstance(media, Frames):
+        if decoder == "dali" and not all(it.in_memory for it in media):
             return dali_images.load_images(media, device), dali_images.decoder_name(media)
         return load_all(media), "pillow"
+    index, frames = media.video, media.numbers
     wanted = sorted(set(frames))
-    if not (module := media.codec and {"dali": dali_video, "nvdec": nvdec}.get(decoder)):
-        return by_position(load_frames(media, wanted), frames), media.decoder
-    if obstacle := module.obstacle(media, device):
-        raise media.source.error(f"decoder={decoder!r} cannot be used: {obstacle}")
-    name = decoder if media.packets else f"{decoder}-sequential"
-    return by_position(module.load_frames(media, wanted, device), frames), name
+    if not (module := index.codec and {"dali": dali_video, "nvdec": nvdec}.get(decoder)):
+        return _by_position(load_frames(index, wanted), frames), index.decoder
+    if obstacle := module.obstacle(index, device):
+        raise index.source.error(f"decoder={decoder!r} cannot be used: {obstacle}")
+    name = decoder if index.packets else f"{decoder}-sequential"
+    return _by_position(module.load_frames(index, wanted, device), frames), name

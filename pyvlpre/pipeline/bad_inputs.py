@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from pyvlpre.backends.base import Backend
 from pyvlpre.errors import MediaError
 from pyvlpre.media.decoders import decode
 from pyvlpre.media.image.pictures import Picture, open_image
 from pyvlpre.pipeline.outcomes import outcome
 from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import Result, run
 from pyvlpre.runtime.workers import in_parallel
 
@@ -21,8 +21,7 @@ def run_readable(
     images: Sequence[Any],
     layout: str | None,
     recipe: Recipe,
-    backend: Backend,
-    decoder: str,
+    runner: Runner,
     out: torch.Tensor | None,
 ) -> tuple[Result, dict[int, MediaError]]:
     """Runs the good images, and returns the others' errors by position. One that fails only when
@@ -30,12 +29,13 @@ def run_readable(
 
     def opened(position: int) -> Picture:
         picture = open_image(images[position], layout, recipe.style, f"image {position}")
-        Recipe(recipe.family).plan([picture])
+        Recipe(recipe.model).plan([picture])
         return picture
 
     def tried(position: int) -> Picture | MediaError:
         picture = pictures[position]
-        result = outcome(lambda: list(decode([picture], (), decoder, backend.device)[0]), "")
+        arrivals, _ = decode([[picture]], [0], runner.decoder, runner.backend.device)
+        result = outcome(lambda: list(arrivals), "")
         return result if isinstance(result, MediaError) else picture
 
     # As in open_images, an object given twice is opened once.
@@ -48,7 +48,7 @@ def run_readable(
         if len(errors) == len(results):
             raise MediaError(f"none of the images can be read; the first: {errors[0]}")
         planned = recipe.plan([it for it in results if isinstance(it, Picture)])
-        return run(planned, backend, decoder, out), errors
+        return run(planned, runner, out), errors
 
     with contextlib.suppress(MediaError):
         return attempt()

@@ -2,10 +2,10 @@
 
 import bisect
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from pyvlpre.families.base import UnfitSize
-from pyvlpre.plan.items import Item
+from pyvlpre.errors import UnfitSize
+from pyvlpre.plan.counts import Counts
 
 _FEW = 64
 
@@ -18,11 +18,11 @@ class BudgetError(ValueError):
         return "max_tokens={} is too few: the least that fits is {}{}".format(*self.args)
 
 
-def largest_fitting(most: int, plan: Callable[[int], Sequence[Item]], max_tokens: int) -> int:
+def largest_fitting(most: int, count: Callable[[int], Counts], max_tokens: int) -> int:
     """Of the settings 1 to `most`, the one with the most tokens that fit."""
 
     def tokens(setting: int) -> int:
-        return sum([sum(item.tokens) for item in plan(setting)])
+        return sum(count(setting).tokens)
 
     costs = {most: tokens(most)}
     settings = range(1, most if costs[most] > max_tokens else 1)

@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pyvlpre.errors import finite_number
-from pyvlpre.families.base import Family, UnfitSize, plan_image
+from pyvlpre.errors import UnfitSize, finite_number
 from pyvlpre.media.document.pages import Document, Drawing, open_document
 from pyvlpre.media.document.selection import Ranges, as_selection
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.source import Source, SourceLike, as_source
 from pyvlpre.pipeline.budget import BudgetError
-from pyvlpre.pipeline.recipe import Delegated, Planned, Recipe
+from pyvlpre.pipeline.preprocessing import Preprocessing
+from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.plan import Size
-from pyvlpre.plan.items import Item
 from pyvlpre.runtime import limits
 
 # A page has no pixels of its own, and Qwen-VL or Phi would take almost any number. So the model is
@@ -51,12 +50,11 @@ def plan_pages(document: Document, recipe: Recipe, dpi: float | None) -> Planned
         number: it.at(it.size_at(dpi or USUAL_DPI)) if isinstance(it, Drawing) else it
         for number, it in document.pages.items()
     }
-    if drawings and not dpi and not isinstance(recipe.family, Delegated):
-        family = _planned(Pages(document, pictures), recipe).family
-        pictures = {n: it.at(_used_size(family, pictures[n].size)) for n, it in drawings.items()}
-        settled = recipe._replace(family=family, max_tokens=None)
-    else:
-        settled = recipe
+    settled = recipe
+    if drawings and not dpi:
+        model = _planned(Pages(document, pictures), recipe).model
+        pictures = {n: it.at(_used_size(model, pictures[n].size)) for n, it in drawings.items()}
+        settled = recipe._replace(model=model, max_tokens=None)
     for picture in pictures.values():
         limits.check_size(picture.size, picture.name)
     return _planned(Pages(document, pictures), settled)._replace(recipe=recipe)
@@ -70,17 +68,13 @@ def _planned(pages: Pages, recipe: Recipe) -> Planned:
         raise BudgetError(most, least, ", or ask for fewer pages" * (len(pages) > 1)) from None
 
 
-def resized_size(item: Item) -> Size | None:
-    """The picture that the model cuts up, before any padding. Other code's plans do not say."""
-    return next((it.size for it in item.plans[0].stages if it.windows), None)
-
-
-def _used_size(family: Family, size: Size) -> Size:
+def _used_size(model: Preprocessing, size: Size) -> Size:
     """What the model resizes such a picture to, unless it would cut that one differently."""
-    item = plan_image(family, size)
-    resized = resized_size(item) or size
+    first = model.count((size,))
+    resized = first.resized or size
     try:
-        again = plan_image(family, resized)
+        again = model.count((resized,))
     except UnfitSize:
         return size
-    return resized if (again.grid, again.tokens) == (item.grid, item.tokens) else size
+    is_same = all(getattr(again, it) == getattr(first, it) for it in ("grids", "tokens", "values"))
+    return resized if is_same else size

@@ -1,45 +1,41 @@
-"""From a call's options and its media's sizes to a plan. Estimates and results share it."""
+"""From a call's options and its media's sizes to its counts. Estimates and results share them."""
 
 import bisect
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyvlpre.errors import MediaError, UnfitError, Unsupported, positive_int
-from pyvlpre.families.base import Family, UnfitSize, plan_image
+from pyvlpre.errors import MediaError, UnfitError, UnfitSize, Unsupported, positive_int
 from pyvlpre.media.image.pictures import Picture, Style, own_style
 from pyvlpre.media.video import listed
-from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.media.video.index import Frames, VideoIndex
 from pyvlpre.pipeline.budget import BudgetError, largest_fitting
-from pyvlpre.pipeline.draft import with_drafts
+from pyvlpre.pipeline.preprocessing import Counted, Preprocessing
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.plan import Size
-from pyvlpre.plan.items import BatchPlan, Item
+from pyvlpre.plan.counts import Counts
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.tensors import ITEMSIZES, dtype_name, dtype_named
 
 if TYPE_CHECKING:
     import torch
 
-Media = Sequence[Picture] | VideoIndex
-
 
 class Recipe(NamedTuple):
     """With the media, it determines the tensors."""
 
-    family: Family
+    model: Preprocessing
     element: str = "float32"
     max_tokens: int | None = None
     sampling: Sampling | None = None  # for video; pictures then count as the sampled frames
-    draft: bool = False
     least_tokens: int = 128  # of a frame, below which a budget would rather drop frames
     color: str = "shown"  # with which its media are opened
 
     @staticmethod
     def checked(
-        family: Family,
+        model: Preprocessing,
         dtype: "torch.dtype | str",
         max_tiles: int | None,
         max_tokens: int | None,
@@ -49,15 +45,15 @@ class Recipe(NamedTuple):
         max_pixels: int | None = None,
         color: str = "shown",
     ) -> "Recipe":
-        family = family.for_video() if sampling else family
+        model = model.for_video() if sampling else model
         if max_tiles is not None:
-            family = family.with_max_tiles(positive_int("max_tiles", max_tiles))
+            model = model.with_max_tiles(positive_int("max_tiles", max_tiles))
         if min_pixels is not None or max_pixels is not None:
-            family = family.with_pixels(*_bounds(min_pixels, max_pixels))
-        most = getattr(family, "max_tiles", None) or 1  # the search for a grid grows with it
+            model = model.with_pixels(*_bounds(min_pixels, max_pixels))
+        most = getattr(model, "max_tiles", None) or 1  # the search for a grid grows with it
         limits.check("tiles", most, f"a grid of up to {most} tiles")
         budget = None if max_tokens is None else positive_int("max_tokens", max_tokens)
-        recipe = Recipe(family, dtype_name(dtype), budget, sampling, color=color)
+        recipe = Recipe(model, dtype_name(dtype), budget, sampling, color=color)
         return recipe._replace(least_tokens=0) if min_pixels else recipe
 
     @property
@@ -68,7 +64,9 @@ class Recipe(NamedTuple):
     def style(self) -> Style:
         return own_style(self.color)
 
-    def plan(self, media: Media, frames: list[int] | None = None) -> "Planned":
+    def plan(
+        self, media: Sequence[Picture] | VideoIndex, frames: list[int] | None = None
+    ) -> "Planned":
         """`frames` are those of a video, if they have been chosen already."""
         try:
             if not isinstance(media, VideoIndex):
@@ -89,50 +87,46 @@ class Recipe(NamedTuple):
         return self._replace(sampling=sampling).plan(index)
 
     def _pictures(self, pictures: Sequence[Picture]) -> "Planned":
-        sizes, most = tuple([picture.size for picture in pictures]), self.max_tokens
-        if not self.sampling:
-            family, plan = _plan_images(self.family, most, sizes)
-            if self.draft:
-                pictures, plan = with_drafts(pictures, plan)
-            return Planned(self, pictures, family, plan)
-        if len(set(sizes)) > 1:
+        sizes, rate = tuple([it.size for it in pictures]), 1 if self.sampling else None
+        if self.sampling and len(set(sizes)) > 1:
             raise MediaError(f"{pictures[0].name}: the video's frames differ in size")
-        clip = _fitted(self.family, lambda it: it.plan_video(sizes[0], len(sizes), 1), most)
-        return Planned(self, pictures, *clip)
+        return Planned(self, pictures, *_fitted(self.model, self.max_tokens, sizes, rate), rate)
 
     def _of_frames(self, index: VideoIndex, frames: list[int]) -> "Planned":
-        items = functools.partial(self._items, index, len(frames))
-        family, plan = _fitted(self.family, items, self.max_tokens)
-        return Planned(self, index, family, plan, frames, index.times[frames].tolist())
+        sizes, rate = self._taken(index, len(frames))
+        model, counts = _fitted(self.model, self.max_tokens, sizes, rate)
+        return Planned(self, index, model, counts, rate, frames, index.times[frames].tolist())
 
-    def _items(self, index: VideoIndex, count: int, family: Family) -> list[Item]:
-        seconds = (self.sampling or Sampling()).seconds(index)
-        return family.plan_video(index.geometry.size, count, count / seconds)
+    def _taken(self, index: VideoIndex, count: int) -> tuple[tuple[Size, ...], float]:
+        """The sizes and the rate of that many frames."""
+        return (index.geometry.size,) * count, count / (self.sampling or Sampling()).seconds(index)
 
     def _video(self, index: VideoIndex) -> "Planned":
         sampling, budget = self.sampling or Sampling(), self.max_tokens
-        frames = sampling.frames(index, self.family)
+        frames = sampling.frames(index, self.model)
         try:
             planned = self._of_frames(index, frames)
-            if sampling.fixes_count or not budget or planned.family == self.family:
+            if sampling.fixes_count or not budget or planned.model == self.model:
                 return planned
             count = len(frames)
         except BudgetError as error:
             budget, least, _ = error.args
             if sampling.fixes_count:
                 raise BudgetError(budget, least, ", or ask for fewer frames") from None
-            coarsest = self.family.with_detail(1)
-            count = largest_fitting(len(frames), lambda n: self._items(index, n, coarsest), budget)
+            coarsest = self.model.with_detail(1)
+            count = largest_fitting(
+                len(frames), lambda n: coarsest.count(*self._taken(index, n)), budget
+            )
         if (count := self._legible_count(index, count)) < len(frames):
-            frames = sampling.with_count(count).frames(index, self.family)
+            frames = sampling.with_count(count).frames(index, self.model)
         return self._of_frames(index, frames)
 
     def _legible_count(self, index: VideoIndex, most: int) -> int:
         """The most frames that each keep the size that `least_tokens` buy, or else one group."""
 
         def tokens(count: int, budget: int | None) -> Sequence[int]:
-            plan = _fitted(self.family, functools.partial(self._items, index, count), budget)[1]
-            return plan.tokens if plan.unit == "token" else [0]  # a tile cannot shrink
+            _, counts = _fitted(self.model, budget, *self._taken(index, count))
+            return counts.tokens if counts.unit == "token" else [0]  # a tile cannot shrink
 
         with contextlib.suppress(BudgetError):  # the model has a floor of its own
             groups = sum(map(bool, tokens(2, None)))
@@ -148,22 +142,22 @@ class Recipe(NamedTuple):
 
 class Planned(NamedTuple):
     recipe: Recipe
-    media: Media
-    family: Family  # with the detail that the budget allows
-    plan: BatchPlan
+    media: Sequence[Picture] | VideoIndex
+    model: Preprocessing  # with the detail that the budget allows
+    counts: Counts
+    rate: float | None = None  # of a video's sampled frames
     frames: list[int] | None = None
     timestamps: list[float] | None = None
 
     @property
     def nbytes(self) -> int:
-        return self.plan.nbytes(ITEMSIZES[self.recipe.element])
+        return self.counts.nbytes(ITEMSIZES[self.recipe.element])
 
-
-class Delegated(Family):
-    """Other code makes its tensors, so its plans have sizes and counts, but no stages."""
-
-    def run(self, planned: Planned, backend: Any, decoder: str) -> Any:
-        raise NotImplementedError
+    @property
+    def counted(self) -> Counted:
+        media = self.media
+        taken = Frames(media, self.frames or []) if isinstance(media, VideoIndex) else media
+        return Counted(self.model, self.counts, taken, self.rate)
 
 
 def _bounds(least: Any, most: Any) -> tuple[int | None, int | None]:
@@ -174,21 +168,15 @@ def _bounds(least: Any, most: Any) -> tuple[int | None, int | None]:
     return least, most
 
 
+@functools.lru_cache(maxsize=8)
 def _fitted(
-    family: Family, plan: Callable[[Family], list[Item]], max_tokens: int | None
-) -> tuple[Family, BatchPlan]:
+    model: Preprocessing, max_tokens: int | None, sizes: tuple[Size, ...], rate: float | None
+) -> tuple[Preprocessing, Counts]:
     """With the most detail that fits."""
     if max_tokens:
-        at = family.with_detail
-        family = at(largest_fitting(family.detail, lambda it: plan(at(it)), max_tokens))
-    collated = family.collate(plan(family))
-    if max_tokens and not any(collated.tokens):
+        at = model.with_detail
+        model = at(largest_fitting(model.detail, lambda it: at(it).count(sizes, rate), max_tokens))
+    counts = model.count(sizes, rate)
+    if max_tokens and not any(counts.tokens):
         raise Unsupported("max_tokens cannot apply, since this model's tokens count as 0")
-    return family, collated
-
-
-@functools.lru_cache(maxsize=8)
-def _plan_images(
-    family: Family, most: int | None, sizes: tuple[Size, ...]
-) -> tuple[Family, BatchPlan]:
-    return _fitted(family, lambda it: [plan_image(it, size) for size in sizes], most)
+    return model, counts

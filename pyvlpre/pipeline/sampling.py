@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre.errors import FrameIndexError, finite_number, one_of, positive_int
-from pyvlpre.families.base import Clip, Family
 from pyvlpre.media.arrays import is_array
 from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.pipeline.preprocessing import Preprocessing
+from pyvlpre.plan.clips import Clip
 from pyvlpre.runtime import limits
 
 _COUNTS = ("num_frames", "fps", "indices", "timestamps")
@@ -142,21 +143,21 @@ class Sampling:
         last = index.num_frames - 1 if self.end is None else _nearest(index, self.end)
         return Clip(_nearest(index, start) if start else 0, last, index.fps)
 
-    def frames(self, index: VideoIndex, family: Family) -> list[int]:
+    def frames(self, index: VideoIndex, model: Preprocessing) -> list[int]:
         if self.pick:
             return check_indices(index, self.pick(index))
         if self.max_frames and self.fps and self.seconds(index) * self.fps > self.max_frames:
-            return self.with_count(self.max_frames).frames(index, family)
-        frames, allowed = self._exact_frames(index, family), index.readable
+            return self.with_count(self.max_frames).frames(index, model)
+        frames, allowed = self._exact_frames(index, model), index.readable
         if self.max_frames and len(frames) > self.max_frames:
-            frames = self.with_count(self.max_frames)._exact_frames(index, family)
+            frames = self.with_count(self.max_frames)._exact_frames(index, model)
         if self.snap:
             keyframes = index.keyframes
             whole = keyframes if allowed is None else np.intersect1d(keyframes, allowed)
             allowed = whole if len(whole) else allowed
         return frames if allowed is None else _moved(frames, allowed, index.times)
 
-    def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
+    def _exact_frames(self, index: VideoIndex, model: Preprocessing) -> list[int]:
         if self.indices is not None:
             return check_indices(index, self.indices)
         if self.timestamps:
@@ -171,7 +172,7 @@ class Sampling:
             limits.check("frames", exact, subject)
             count = max(1, math.ceil(exact))
             return _on_screen(index, start + np.arange(count) / self.fps)
-        return family.sample(clip, self.num_frames)
+        return model.sample(clip, self.num_frames)
 
 
 def _on_screen(index: VideoIndex, times: NDArray[Any]) -> list[int]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pyvlpre.backends.base import Stack
 from pyvlpre.backends.cpu import CpuBackend
-from pyvlpre.media.image.pictures import Picture
+from pyvlpre.media.image.pictures import at_hand
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.reading import load_frames
@@ -35,10 +35,10 @@ def selected(planned: Planned) -> Planned:
     index, sampling = planned.media, planned.recipe.sampling
     if not (isinstance(index, VideoIndex) and sampling and sampling.select == "changes"):
         return planned
-    most, seconds = len(tokens := planned.plan.tokens), sampling.seconds(index)
+    most, seconds = len(tokens := planned.counts.tokens), sampling.seconds(index)
     rate = min(max(_RATE, most / seconds), (limits.current().frames - 1) / seconds) or 1 / seconds
     looking = Sampling(fps=rate, start=sampling.start, end=sampling.end, snap=sampling.snap)
-    candidates = sorted(set(looking.frames(index, planned.family)))
+    candidates = sorted(set(looking.frames(index, planned.model)))
 
     room = _KEPT_BYTES // (math.prod(index.geometry.size) * (3 if index.first.matrix else 6) // 2)
     spaced = set(evenly(range(len(candidates)), room * 3 // 4 // most * most or min(room, most)))
@@ -52,13 +52,9 @@ def selected(planned: Planned) -> Planned:
     places = watcher.choose(max(1, most // group), spaced)
     frames = [candidates[it] for it in places for _ in range(group)]
     logger.debug("%s: chose %d of %d frames", index.source.name, len(places), len(candidates))
-    pictures = {it: _picture(index, kept[it]) for it in frames if it in kept}
+    pictures = {it: at_hand(index.source.name, kept[it]) for it in frames if it in kept}
     recipe = planned.recipe._replace(max_tokens=sum(tokens) or None)
     return recipe.plan(replace(index, pictures={**pictures, **index.pictures}), frames)
-
-
-def _picture(index: VideoIndex, pixels: Pixels) -> Picture:
-    return Picture(index.source.name, pixels.size, lambda: pixels, in_memory=True)
 
 
 def _in_order(

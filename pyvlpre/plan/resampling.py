@@ -2,18 +2,17 @@
 
 import platform
 
-import PIL
-
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size
 from pyvlpre.plan.stages import SOURCE, Box, Canvas, Stage, Window
+from pyvlpre.runtime.versions import release_of
 
 FILTERS = ("bicubic", "bilinear", "lanczos", "box", "hamming", "nearest", "nearest-exact")
 LIKES = ("pillow", "pillow-12.1", "pillow-12.2", "pillow-13", "torchvision")
 
 
 def installed_pillow() -> str:
-    version = tuple(int(part) for part in PIL.__version__.split(".")[:2])
+    version = release_of("PIL")
     if version >= (13, 0):
         return "pillow-13"
     return "pillow-12.2" if version >= (12, 2) else "pillow-12.1"
@@ -67,3 +66,14 @@ def resample(
     order = drops_rows or _vertical_first(like, source, target)
     kernel = _kernel(filter, like, antialias, target)
     return Stage(input, region, target, kernel, precision, order, canvas or Canvas(target), windows)
+
+
+def resample_in_floats(
+    target: Size, *windows: Window, input: int = SOURCE, antialias: bool, rounds: bool
+) -> Stage:
+    """torch's bicubic filter on the float32 values of each window's table, which `rounds` to the
+    levels 0 to 255 at the end. Without antialiasing, the target must divide the input's sides.
+    See Note [Float resize] in csrc/core/float_taps.h."""
+    filter = "bicubic" if antialias else "aliased-bicubic"
+    precision = "rounded-float" if rounds else "float"
+    return Stage(input, None, target, filter, precision, False, Canvas(target), windows)

@@ -2,7 +2,7 @@
 
 It is resampled as uint8, in one stage or several. Each stage puts its result on a canvas, which
 pads or crops it. Windows of the canvas go through a table to the tensors, and later stages may
-read the canvas.
+read the canvas. A stage in floating point resamples after the table instead, and no other reads it.
 """
 
 from collections.abc import Iterator
@@ -37,11 +37,14 @@ class Stage(NamedTuple):
     region: Box | None  # the part of the input that is resampled, if not all
     size: Size
     filter: str
-    precision: str
+    precision: str  # "pillow", "torchvision", "float" or "rounded-float"
     vertical_first: bool
     canvas: Canvas
     windows: tuple[Window, ...]
-    float_shrink: bool = False  # see Note [Float shrink] in csrc/core/shrink.h
+
+    @property
+    def is_in_floats(self) -> bool:
+        return self.precision.endswith("float")
 
 
 class Plan(NamedTuple):

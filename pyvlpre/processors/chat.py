@@ -1,4 +1,7 @@
-"""Video parts of a chat message that carry a range, a budget or a way of selecting frames."""
+"""Video parts of a chat message that carry a range, a budget or a way of selecting frames.
+
+Their frames are chosen here, before the processor is called. The call then takes a usual route.
+"""
 
 import contextlib
 import copy
@@ -8,17 +11,18 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pyvlpre.media.video.index import Request, VideoIndex, scan_index
+from pyvlpre.media.video.index import Frames, Request, VideoIndex
 from pyvlpre.media.video.listed import is_listed
 from pyvlpre.media.video.reading import index_for
-from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.media.video.retry import Recount, retrying
 from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.sampling import OPTIONS, Sampling
 from pyvlpre.pipeline.selection import selected
-from pyvlpre.pipeline.traced import Frames
 from pyvlpre.processors import detail, omni
-from pyvlpre.processors.hosted import Hosted, Model
 from pyvlpre.processors.loading import pixel_ids
+from pyvlpre.processors.parts import attributes_of
+from pyvlpre.processors.preprocessing import TracedProcessor
+from pyvlpre.processors.prompts import Prompter
 from pyvlpre.processors.stand_ins import Sampled
 from pyvlpre.processors.videos import source_named
 
@@ -32,12 +36,7 @@ def apply_chat_template(
 ) -> Any:
     if not (options.get("tokenize") and any(map(_is_ours, _parts(conversation)))):
         return stock(processor, conversation, *args, **options)
-    try:
-        return _applied(stock, processor, conversation, args, options, scans=False)
-    except Exception as error:  # transformers wraps errors in its conversion to arrays
-        if Misprediction not in (type(error), type(error.__cause__)):
-            raise
-    return _applied(stock, processor, conversation, args, options, scans=True)
+    return retrying(lambda it: _applied(stock, processor, conversation, args, options, it))
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -58,7 +57,12 @@ def _is_ours(part: Any) -> bool:
 
 
 def _applied(
-    stock: Any, processor: Any, conversation: Any, args: Any, options: dict[str, Any], scans: bool
+    stock: Any,
+    processor: Any,
+    conversation: Any,
+    args: Any,
+    options: dict[str, Any],
+    recount: Recount,
 ) -> Any:
     outer = options | (options.get("processor_kwargs") or {})
     outer |= outer.get("videos_kwargs") or {}
@@ -69,8 +73,8 @@ def _applied(
         if isinstance(value, list | tuple):
             return [replaced(it) for it in value]
         if _is_ours(value):
-            planned = _plan(processor, value, outer, scans)
-            limits.append(planned.family.detail)
+            planned = _plan(processor, value, outer, recount)
+            limits.append(planned.model.detail)
             rates.append(omni.rate_of(planned))
             path = Path(sounds, str(len(rates))) if sounds else None
             name = omni.sound_file(planned, processor, outer, path) if path else "video"
@@ -103,7 +107,9 @@ def _with_rate(options: Mapping[str, Any], fps: float) -> dict[str, Any]:
     return {**options, "fps": fps}
 
 
-def _plan(processor: Any, part: Mapping[str, Any], outer: dict[str, Any], scans: bool) -> Planned:
+def _plan(
+    processor: Any, part: Mapping[str, Any], outer: dict[str, Any], recount: Recount
+) -> Planned:
     names = [part[it] for it in _SOURCES if part.get(it) is not None]
     if len(names) != 1:
         raise ValueError(f"a video needs exactly one of {', '.join(map(repr, _SOURCES))}")
@@ -117,20 +123,19 @@ def _plan(processor: Any, part: Mapping[str, Any], outer: dict[str, Any], scans:
         given |= {it: outer.get(it) for it in ("num_frames", "fps")}
     sampling = Sampling.among(given)
     budget = part.get("max_tokens")
-    recipe = Recipe.checked(_family(processor), "float32", None, budget, sampling, color="stored")
+    recipe = Recipe.checked(_model(processor), "float32", None, budget, sampling, color="stored")
     if is_listed(names[0]):
         return selected(recipe.plan_listed(names[0], None))
     index = index_for(Request(source_named(names[0]), as_shown=False))
-    return selected(recipe.plan(scan_index(index.request) if scans else index))
+    return selected(recipe.plan(recount(index)))
 
 
-def _family(processor: Any) -> Hosted:
+def _model(processor: Any) -> TracedProcessor:
     videos, ids = processor.video_processor, pixel_ids({}, processor)
-    model = Model(processor, getattr(processor, "image_processor", videos), videos, ids)
+    prompter = Prompter(processor, getattr(processor, "image_processor", videos), videos, ids)
     settings = {key: it for key, it in vars(processor).items() if isinstance(it, int | float | str)}
-    return Hosted(
-        model, repr((type(processor), settings, type(videos), vars(videos), ids)), "torchvision"
-    )
+    digest = repr((type(processor), settings, type(videos), attributes_of(videos), ids))
+    return TracedProcessor(prompter, digest, "torchvision")
 
 
 def _sampled(planned: Planned, name: str) -> Sampled:

@@ -1,58 +1,54 @@
 """Image files that a processor is given by name. transformers' own loader decides what they are."""
 
+import base64
 import functools
 import io
 import os
-import tempfile
-from collections.abc import Callable
 from typing import Any
 
+import cachetools
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils._pytree import tree_leaves
 
 from pyvlpre.errors import LimitError, MediaError
 from pyvlpre.media.download import is_url
 from pyvlpre.media.image import formats, internals, pillow
 from pyvlpre.media.image.pictures import AS_STORED, open_image, plain_rgb
 from pyvlpre.media.source import Source, as_source, path_source
-from pyvlpre.processors.calls import is_on_torch, is_stock, manner
+from pyvlpre.processors.call import is_on_torch, is_stock
 from pyvlpre.runtime.workers import in_parallel
 
-Stock = functools.partial[Any]  # the method that a hook stands in front of
+Method = functools.partial[Any]  # the method that a hook stands in front of
 
 _PROBE = Image.fromarray(np.random.default_rng(0).integers(256, size=(7, 5, 3), dtype=np.uint8))
-_agreeing: dict[Callable[..., Any], bool] = {}
 
 
-def fetch_images(stock: Stock, images: Any) -> Any:
+def fetch_images(stock: Method, images: Any) -> Any:
     """The files load side by side."""
-
-    def names(value: Any) -> list[str]:
-        if isinstance(value, list | tuple):
-            return [name for it in value for name in names(it)]
-        return [value] if isinstance(value, str) else []
-
-    def replaced(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [replaced(it) for it in value]
-        return loaded[value] if isinstance(value, str) else stock(value)
-
-    if not (distinct := dict.fromkeys(names(images))):
+    if not (names := dict.fromkeys(it for it in tree_leaves(images) if isinstance(it, str))):
         return stock(images)
-    fetch = functools.partial(_unread if manner.get().counts else _loaded, stock)
-    loaded = dict(in_parallel(fetch, distinct))
-    return replaced(images)
+    fetch = _unread if stock.args[0]._pyvlpre_settings.counts else _loaded
+    loaded = dict(in_parallel(functools.partial(fetch, stock), names))
+    return _replaced(images, lambda it: loaded[it] if isinstance(it, str) else stock(it))
 
 
-def _loaded(stock: Stock, name: str) -> Any:
+def _replaced(value: Any, change: Any) -> Any:
+    return (
+        [_replaced(it, change) for it in value]
+        if isinstance(value, list | tuple)
+        else change(value)
+    )
+
+
+def _loaded(stock: Method, name: str) -> Any:
     """Our codecs take the files that leave a loader no choice, if it gives what they give."""
-    if stock.func not in _agreeing:
-        _agreeing[stock.func] = all(_agrees(stock, it) for it in (".jpg", ".png"))
-    ours = _tensor(name) if _agreeing[stock.func] else None
-    if ours is None:
-        _check_size(name)
-    return stock(name) if ours is None else ours
+    is_file = os.path.isfile(name)  # noqa: PTH113 - it may be far too long for a path
+    if is_file and _agrees(stock) and (ours := _tensor(path_source(name))) is not None:
+        return ours
+    _check_size(name)
+    return stock(name)
 
 
 def _check_size(name: str) -> None:
@@ -68,22 +64,29 @@ def _check_size(name: str) -> None:
         pass
 
 
-def _tensor(name: str) -> torch.Tensor | None:
-    is_file = os.path.isfile(name)  # noqa: PTH113 - it may be far too long for a path
-    rgb = plain_rgb(path_source(name)) if is_file else None
+def _tensor(source: Source) -> torch.Tensor | None:
+    rgb = plain_rgb(source)
     return None if rgb is None else torch.from_numpy(np.ascontiguousarray(rgb)).permute(2, 0, 1)
 
 
-def _agrees(stock: Stock, suffix: str) -> bool:
-    with tempfile.NamedTemporaryFile(suffix=suffix) as file:
-        _PROBE.copy().save(file.name)  # saving puts its settings on the image, which threads share
-        ours, theirs = _tensor(file.name), stock(file.name)
-    if ours is None:
-        return True  # that codec has not been built
-    return type(theirs) is torch.Tensor and ours.stride() == theirs.stride() and ours.equal(theirs)
+def _probe(stock: Method, format: str, **options: Any) -> tuple[Source, Any]:
+    """A tiny file, and what the loader makes of it."""
+    _PROBE.copy().save(file := io.BytesIO(), format, **options)  # saving changes the image
+    return Source("the probe", file.getvalue()), stock(base64.b64encode(file.getvalue()).decode())
 
 
-def _unread(stock: Stock, name: str) -> Any:
+@cachetools.cached({}, lambda stock: stock.func)
+def _agrees(stock: Method) -> bool:
+    """A codec that has not been built is never used, and so cannot disagree."""
+    pairs = [(_tensor(file), it) for file, it in (_probe(stock, "JPEG"), _probe(stock, "PNG"))]
+    return all(
+        type(theirs) is torch.Tensor and ours.stride() == theirs.stride() and ours.equal(theirs)
+        for ours, theirs in pairs
+        if ours is not None
+    )
+
+
+def _unread(stock: Method, name: str) -> Any:
     """An image of the size in the file's header, which the stock loader fills if it is read.
 
     A Pillow class always reads it. None of transformers' own looks at the values to decide how many
@@ -111,7 +114,7 @@ def _unread(stock: Stock, name: str) -> Any:
     return internals.Deferred(size, load)
 
 
-def _turns(stock: Stock, jpeg: Source) -> bool:
+def _turns(stock: Method, jpeg: Source) -> bool:
     """Loaders differ in where they look for an orientation. So this one is given a tiny picture
     with the file's own EXIF and XMP."""
     with jpeg.open() as file, pillow.reporting(jpeg.name):
@@ -119,8 +122,5 @@ def _turns(stock: Stock, jpeg: Source) -> bool:
     if not (metadata := [data for marker, data in segments if marker == "APP1"]):
         return False
     extra = b"".join(b"\xff\xe1" + (len(it) + 2).to_bytes(2, "big") + it for it in metadata)
-    _PROBE.copy().save(probe := io.BytesIO(), "JPEG", extra=extra)
-    with tempfile.NamedTemporaryFile(suffix=".jpg", buffering=0) as temporary:
-        temporary.write(probe.getvalue())
-        it = stock(temporary.name)
+    _, it = _probe(stock, "JPEG", extra=extra)
     return (it.width if isinstance(it, Image.Image) else it.shape[-1]) != _PROBE.width

@@ -6,17 +6,18 @@ import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import cachetools
 import numpy as np
 import torch
 from PIL import Image
 
-from pyvlpre.backends.floats import as_levels
-from pyvlpre.backends.tensors import empty
+from pyvlpre.backends.levels import as_levels
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.arrays import array_pixels, copied
 from pyvlpre.media.image.pictures import Picture, detached, open_images
-from pyvlpre.processors.calls import Call, current
-from pyvlpre.processors.fetching import Stock, fetch_images
+from pyvlpre.processors.call import Call, current
+from pyvlpre.processors.fetching import Method, fetch_images
+from pyvlpre.processors.in_part import normalised_in_parts
 from pyvlpre.processors.stand_ins import is_unread, plain_picture
 from pyvlpre.processors.videos import fetch_videos
 from pyvlpre.runtime import limits
@@ -27,12 +28,8 @@ from pyvlpre.tracing.levels import BYTES
 GENERIC = ("transformers.image_processing", "transformers.video_processing")
 _PLAIN = frozenset([bool, int, float, tuple, type(None)])
 _ARITHMETIC = ("rescale", "normalize", "_fuse_mean_std_and_rescale_factor")
-_PART = 1 << 19  # values
 _MODES = ("RGB", "RGBA", "L", "LA", "P", "CMYK")
 _PROBE = Image.frombytes("RGB", (5, 7), bytes(it * 37 % 251 for it in range(105)))
-_probes: dict[Any, tuple[bool, bool]] = {}
-# Older versions put the channels of a video's array first, but leave those of a tensor.
-_turns_tensors: dict[Any, bool] = {}
 
 
 def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
@@ -105,20 +102,19 @@ def _parameters(method: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(method).parameters)
 
 
-def _probed(stock: Stock, mode: str, args: Any, options: Any) -> tuple[bool, bool] | None:
+def _probe_key(stock: Method, mode: str, args: Any, options: Any) -> Any:
+    read = [options.get(it) for it in _parameters(stock.func)]
+    return type(stock.args[0]), mode, repr((args, read))
+
+
+@cachetools.cached({}, _probe_key)
+def _probed(stock: Method, mode: str, args: Any, options: Any) -> tuple[bool, bool] | None:
     """What the method makes of a small image of that mode. None unless that is three planes of
     bytes; else whether they are the image's own, and whether they lie one after the other."""
-    read = [options.get(it) for it in _parameters(stock.func)]
-    if (key := (type(stock.args[0]), mode, repr((args, read)))) not in _probes:
-        result = stock(probe := _PROBE.convert(mode), *args, **options)
-        fits = type(result) is torch.Tensor and result.shape == (3, 7, 5)
-        if not fits or result.dtype != torch.uint8:
-            return None
-        _probes[key] = (
-            np.array_equal(result.permute(1, 2, 0), np.asarray(probe)),
-            result.is_contiguous(),
-        )
-    return _probes[key]
+    result = stock(probe := _PROBE.convert(mode), *args, **options)
+    if type(result) is not torch.Tensor or (result.shape, result.dtype) != ((3, 7, 5), torch.uint8):
+        return None
+    return np.array_equal(result.permute(1, 2, 0), np.asarray(probe)), result.is_contiguous()
 
 
 def _open_plain(image: Image.Image) -> list[Picture]:
@@ -132,7 +128,7 @@ def _open_detached(image: Image.Image) -> list[Picture]:
     return [detached(plain_picture(image))]
 
 
-def process_image(stock: Stock, image: Any, *args: Any, **options: Any) -> Any:
+def process_image(stock: Method, image: Any, *args: Any, **options: Any) -> Any:
     def converted(image: Any) -> Any:
         return stock(image, *args, **options)
 
@@ -162,16 +158,20 @@ def process_image(stock: Stock, image: Any, *args: Any, **options: Any) -> Any:
     return call.stand_in(image, open_plain if is_plain else open_converted, meta, "CHW")
 
 
-def prepare_input_videos(stock: Stock, videos: Any, **options: Any) -> Any:
+@cachetools.cached({}, lambda stock, _: stock.func)
+def _turns_tensors(stock: Method, options: Any) -> bool:
+    """Older versions put the channels of a video's array first, but leave those of a tensor."""
+    probe = torch.zeros(1, 5, 7, 3, dtype=torch.uint8)
+    return stock([probe], **options | {"input_data_format": None})[0].shape != probe.shape
+
+
+def prepare_input_videos(stock: Method, videos: Any, **options: Any) -> Any:
     from transformers.image_utils import infer_channel_dimension_format
 
     if not (call := current.get()):
         return stock(videos, **options)
     stated, lazy = options.get("input_data_format"), []
-    if (turns_tensors := _turns_tensors.get(stock.func)) is None:
-        probe = torch.zeros(1, 5, 7, 3, dtype=torch.uint8)
-        (result,) = stock([probe], **options | {"input_data_format": None})
-        turns_tensors = _turns_tensors[stock.func] = result.shape != probe.shape
+    turns_tensors = _turns_tensors(stock, options)
     for video in videos:
         lazy.append(_stand_in(call, video, 4, stated))
         is_ours = type(video) is np.ndarray and lazy[-1] is not video and not turns_tensors
@@ -187,7 +187,7 @@ def _has_generic_arithmetic(processor: Any) -> bool:
     return all(it.get("__name__", "").startswith(GENERIC) for it in scopes)
 
 
-def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any) -> Any:
+def rescale_and_normalize(stock: Method, images: Any, *args: Any, **options: Any) -> Any:
     """Some classes call it for each tile, and tracing it every time would take half of the call."""
     settings = [tuple(it) if type(it) is list else it for it in (*args, *options.values())]
     is_plain = _PLAIN.issuperset(map(type, settings)) and type(images) in (Lazy, torch.Tensor)
@@ -201,7 +201,7 @@ def rescale_and_normalize(stock: Stock, images: Any, *args: Any, **options: Any)
     if call.borrowed and any(it is True for it in settings):
         images = _copy_if_borrowed(images)  # one of the two steps is on, so it will be copied
     if type(images) is not Lazy:
-        return _in_parts(images, normalised)
+        return normalised_in_parts(images, normalised)
     if (asked := (id(stock.args[0]), *options, repr(settings))) not in call.tables:
         call.tables[asked] = _values_of(normalised)
     key = call.tables[asked]
@@ -215,21 +215,6 @@ def _values_of(function: Callable[[Any], Any]) -> Hashable:
         table = function(BYTES.values[:, None].clone())
         return table.dtype, table.contiguous().view(torch.uint8).numpy().tobytes()
     return None
-
-
-def _in_parts(images: torch.Tensor, change: Callable[[Any], Any]) -> Any:
-    """After a fallback. Parts that fit the cache, into reused memory, spare most page faults."""
-    count = images.numel() // _PART
-    is_usual = images.ndim == 4 and images.is_cpu and not images.requires_grad
-    if not (is_usual and images.is_contiguous() and 8 <= count <= len(images)):
-        return change(images)
-    parts = images.chunk(count)
-    if (changed := change(parts[0])) is parts[0] or changed.shape != parts[0].shape:
-        return change(images)
-    result = empty(tuple(images.shape), changed.dtype)
-    for n, target in enumerate(result.chunk(count)):
-        target.copy_(change(parts[n]) if n else changed)
-    return result
 
 
 FOR_ALL: dict[str, Callable[..., Any]] = {"fetch_images": fetch_images}

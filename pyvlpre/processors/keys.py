@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 from pyvlpre.errors import Unsupported
+from pyvlpre.processors.call import Settings
 
 _PLAIN = frozenset([bool, int, float, str, type(None)])
 
@@ -31,6 +32,8 @@ def key_of(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int,
             items = value if kind is dict else vars(value)
             values = [it if type(it) in _PLAIN else form(it) for it in items.values()]
             return kind, *items, *map(type, items.values()), *values
+        if kind is Settings:
+            return value.dtype
         twice = list(leaves).index(id(value)) if id(value) in leaves else None
         leaves[id(value)] = value
         if isinstance(value, Image.Image):

@@ -10,22 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from pyvlpre.families.config import Checkpoint, ConfigError
+from pyvlpre.families.merging import is_version_4
 from pyvlpre.plan.resampling import installed_pillow
-from pyvlpre.processors.calls import is_on_torch
-from pyvlpre.processors.hosted import Hosted, Model
-from pyvlpre.processors.merging import is_version_4
+from pyvlpre.processors.call import is_on_torch
+from pyvlpre.processors.preprocessing import TracedProcessor
+from pyvlpre.processors.prompts import Prompter
 
 _FILES = ("config", "processor_config", "preprocessor_config", "video_preprocessor_config")
 _REMOTE = "transformers_modules."
 
 
-def load_hosted(
+def load_processor(
     checkpoint: Checkpoint,
     reason: str,
     revision: str | None,
     like: str | None,
     trust_remote_code: bool,
-) -> Hosted:
+) -> TracedProcessor:
     """`reason` tells why no preset serves."""
     like = "pillow" if like == installed_pillow() else like
     if like not in (None, "pillow", "torchvision"):
@@ -47,10 +48,10 @@ def load_hosted(
         and not hasattr(model.images, "merge_size")
     ):
         warnings.warn(f"{checkpoint.name} has no tokenizer, so its tokens count as 0", stacklevel=4)
-    return Hosted(model, _digest(checkpoint, model), own)
+    return TracedProcessor(model, _digest(checkpoint, model), own)
 
 
-def _model(checkpoint: Checkpoint, like: str | None, options: dict[str, Any]) -> Model:
+def _model(checkpoint: Checkpoint, like: str | None, options: dict[str, Any]) -> Prompter:
     import transformers
 
     folder = Path(checkpoint.name).expanduser()
@@ -75,7 +76,7 @@ def _model(checkpoint: Checkpoint, like: str | None, options: dict[str, Any]) ->
         if hasattr(whole, "image_processor")
         else frozenset()
     )
-    return Model(whole if ids else None, images, videos, ids)
+    return Prompter(whole if ids else None, images, videos, ids)
 
 
 def pixel_ids(config: Mapping[str, Any], whole: Any) -> frozenset[int]:
@@ -92,7 +93,7 @@ def pixel_ids(config: Mapping[str, Any], whole: Any) -> frozenset[int]:
     return frozenset(ids)
 
 
-def _digest(checkpoint: Checkpoint, model: Model) -> str:
+def _digest(checkpoint: Checkpoint, model: Prompter) -> str:
     import transformers
 
     files = [

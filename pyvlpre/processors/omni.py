@@ -5,16 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pyvlpre.media.video.index import VideoIndex
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.sound import write_sound
 from pyvlpre.pipeline.recipe import Planned
 from pyvlpre.pipeline.sampling import Sampling
 
 _INTERVALS = "video_second_per_grid"
 _LOADS, _INTERLEAVES = "load_audio_from_video", "use_audio_in_video"
-_UNNOTICED = 0.05  # seconds by which the sound may begin after the first frame
 _USUAL_RATE = 2.0  # that they assume for a video when the call has none
 
 
@@ -29,41 +26,16 @@ def _interleaves(processor: Any, options: Mapping[str, Any]) -> bool:
 
 def sound_file(planned: Planned, processor: Any, options: Mapping[str, Any], path: Path) -> str:
     """Writes the sound of the sampled range, at the rate at which the processor will load it."""
-    from torchcodec.decoders import AudioDecoder, VideoDecoder
-
     index, sampling = planned.media, planned.recipe.sampling or Sampling()
     assert isinstance(index, VideoIndex)
     if index.pictures:
         raise ValueError(f"{_LOADS} needs a file, and not a list of frames")
     asked = options.get("sampling_rate") or (options.get("audio_kwargs") or {}).get("sampling_rate")
     usual = getattr(getattr(processor, "feature_extractor", None), "sampling_rate", 16000)
-    content, rate = index.source.content, asked or usual
-    try:
-        decoder = AudioDecoder(content, sample_rate=rate, num_channels=1)
-    except ValueError:  # it is silent, and the processor has its own way with that
-        if isinstance(content, str):
-            return content
-        path.write_bytes(content)
-        return str(path)
-    first = VideoDecoder(content, seek_mode="approximate").metadata.begin_stream_seconds or 0
-    start = first + sampling.start if sampling.start else 0.0
-    end = first + sampling.end if sampling.end and sampling.end < index.duration else None
-    begins = decoder.metadata.begin_stream_seconds or 0
-    late = min(begins, end or math.inf) - max(start, first)  # seconds, which stay silent
-    parts = [np.zeros((1, round(late * rate) if late > _UNNOTICED else 0), np.float32)]
-    try:
-        parts.append(decoder.get_samples_played_in_range(start, end).data.numpy())
-    except RuntimeError as error:
-        if "No audio frames" not in str(error):  # as when the range lies outside the sound
-            raise index.source.error(f"its sound cannot be decoded: {error}") from error
-    if not (samples := np.hstack(parts)).size:
-        samples = np.zeros((1, math.ceil(sampling.seconds(index) * rate)), np.float32)
-    frame = av.AudioFrame.from_ndarray(samples, "flt", "mono")
-    frame.sample_rate = rate
-    with av.open(str(path), "w", "wav") as file:
-        stream = file.add_stream("pcm_f32le", rate, layout="mono")
-        file.mux(stream.encode(frame) + stream.encode())
-    return str(path)
+    start = sampling.start or 0.0
+    return write_sound(
+        index, start, min(sampling.end or math.inf, index.duration), asked or usual, path
+    )
 
 
 def rate_of(planned: Planned) -> float:

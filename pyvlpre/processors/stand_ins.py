@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 
 from pyvlpre.functions import read_image
+from pyvlpre.media.decoders import Media
 from pyvlpre.media.image.internals import Deferred
 from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image
-from pyvlpre.pipeline.traced import Media
 from pyvlpre.plan import Size
 
 
@@ -47,3 +47,12 @@ class Sampled(str):
 def black(size: Size) -> Picture:
     """For counting. It takes no memory."""
     return open_image(np.broadcast_to(np.zeros(3, np.uint8), (*size[::-1], 3)), "HWC")
+
+
+def metadata_of(count: int, rate: float, size: Size | None = None) -> Any:
+    """Of a video of that many frames. With their size, they count as the sampled ones."""
+    from transformers.video_utils import VideoMetadata
+
+    width, height = size or (None, None)
+    indices = list(range(count)) if size else None
+    return VideoMetadata(count, rate, width, height, count / rate, frames_indices=indices)

@@ -7,16 +7,15 @@ from urllib.parse import urlparse
 import numpy as np
 import torch
 
+from pyvlpre.media.decoders import Media
 from pyvlpre.media.download import download, is_url
 from pyvlpre.media.source import Source, as_source
 from pyvlpre.media.video.drop_in import open_as_stock
-from pyvlpre.media.video.index import VideoIndex, scan_index
-from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.media.video.index import Frames, VideoIndex
 from pyvlpre.media.video.stock import Header, Torchcodec, Torchvision
 from pyvlpre.pipeline.sampling import as_indices, check_indices
-from pyvlpre.pipeline.traced import Frames, Media
-from pyvlpre.processors.calls import Call, current
-from pyvlpre.processors.fetching import Stock
+from pyvlpre.processors.call import Call, current
+from pyvlpre.processors.fetching import Method
 from pyvlpre.processors.stand_ins import Sampled
 from pyvlpre.tracing.lazy import Lazy
 
@@ -30,12 +29,10 @@ def source_named(name: Any) -> Source:
     return download(name) if _is_url(name) else as_source(name, "the video")
 
 
-def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **options: Any) -> Any:
+def fetch_videos(stock: Method, videos: Any, sample_indices_fn: Any = None, **options: Any) -> Any:
     """Our decoder stands in for the stock one. For a list, the stock method calls this on each."""
     call = current.get()
     if call and isinstance(videos, Sampled):
-        if call.scans:
-            raise Misprediction  # whoever sampled it must do so again
         return _clip(call, videos.frames), videos.metadata
     is_named = isinstance(videos, str) and (_is_url(videos) or os.path.isfile(videos))  # noqa: PTH113
     if not call or not is_named:
@@ -43,8 +40,7 @@ def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **opt
     source, refusals = source_named(videos), call.refusals
     reader = (Torchcodec if Torchcodec.is_installed() else Torchvision)(source)
     index = open_as_stock(source, [reader], lambda what: refusals.append(f"it left {what}"))
-    if call.scans and index.packets and not index.stock:
-        index = scan_index(index.request)
+    index = call.recount(index)
     metadata = _metadata(index)
     every = np.arange(index.num_frames)
     chosen = sample_indices_fn(metadata=metadata) if sample_indices_fn else every
@@ -55,13 +51,8 @@ def fetch_videos(stock: Stock, videos: Any, sample_indices_fn: Any = None, **opt
 def _metadata(index: VideoIndex) -> Any:
     from transformers.video_utils import VideoMetadata
 
-    if index.stock:
-        header, name = index.stock.reader.header, index.stock.reader.name
-    else:
-        header, name = (
-            Header(index.num_frames, index.num_frames / index.duration, index.duration),
-            "pyav",
-        )
+    header = Header(index.num_frames, index.num_frames / index.duration, index.duration)
+    header = index.stock.reader.header if index.stock else header
     width, height = index.geometry.size
     return VideoMetadata(
         total_num_frames=header.num_frames,
@@ -69,11 +60,11 @@ def _metadata(index: VideoIndex) -> Any:
         duration=header.duration,
         width=width,
         height=height,
-        video_backend=name,
+        video_backend=index.stock.reader.name if index.stock else "pyav",
     )
 
 
 def _clip(call: Call, frames: Media) -> Lazy:
-    root = call.add(frames)
+    root = call.recording.add(frames)
     meta = torch.empty(root.frames, 3, *root.size[::-1], dtype=torch.uint8, device="meta")
     return call.lazy(root, meta, "TCHW")

@@ -14,7 +14,7 @@ async def awaited(work: Callable[[], T]) -> T:
     """A cancellation is passed on only once the work has let go of the caller's memory."""
     import asyncio  # whoever awaits has imported it, and others need not wait for that
 
-    stopped, busy = cancellation.Signal(), threading.Event()
+    stopped, busy = cancellation.Stop(), threading.Event()
 
     def obediently() -> T | None:
         busy.set()

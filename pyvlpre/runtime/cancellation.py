@@ -7,7 +7,7 @@ class Cancelled(Exception):
     """Unwinds such work."""
 
 
-class Signal(threading.Event):
+class Stop(threading.Event):
     def __init__(self) -> None:
         super().__init__()
         self.flag = bytearray(1)  # which native code can watch
@@ -18,18 +18,18 @@ class Signal(threading.Event):
 
 
 class _Local(threading.local):
-    signals: tuple[Signal, ...] = ()
+    signals: tuple[Stop, ...] = ()
 
 
 _local = _Local()
 
 
-def signals() -> tuple[Signal, ...]:
+def signals() -> tuple[Stop, ...]:
     """Those that this thread obeys, for passing on to threads that work for it."""
     return _local.signals
 
 
-def obey(*events: Signal) -> None:
+def obey(*events: Stop) -> None:
     _local.signals = events
 
 

@@ -59,3 +59,9 @@ def check_size(size: tuple[int, int], name: str, what: str = "the size") -> None
         check("pixels", width * height, f"{name}: {what} {width}x{height}")
     if max(size) > _LONGEST_SIDE:
         raise LimitError(f"{name}: {what} {width}x{height} has a side over {_LONGEST_SIDE:,}")
+
+
+def check_output(nbytes: int, name: str, tiles: int = 0) -> None:
+    if tiles > _current.tiles or nbytes > _current.output_bytes:
+        check("tiles", tiles, f"{name}: a batch of {tiles:,} tiles")
+        check("output_bytes", nbytes, f"{name}: an output of {nbytes:,} bytes")

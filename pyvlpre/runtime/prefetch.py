@@ -48,7 +48,7 @@ class _Window(Generic[T]):
 
     def __init__(self, threads: int, depth: int, max_bytes: int) -> None:
         self.jobs: collections.deque[_Job[T]] = collections.deque()
-        self._abandoned = cancellation.Signal()
+        self._abandoned = cancellation.Stop()
         self._executor: ThreadPoolExecutor | None = ThreadPoolExecutor(
             threads, "pyvlpre-ahead", cancellation.obey, (self._abandoned,)
         )

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from pyvlpre.errors import one_of
 
@@ -25,3 +25,9 @@ def dtype_named(name: str) -> "torch.dtype":
     import torch  # estimates do without it
 
     return getattr(torch, name)
+
+
+def as_array(tensor: "torch.Tensor") -> Any:
+    """The same memory. numpy has no bfloat16, so it sees that as integers."""
+    is_bfloat16 = tensor.dtype == dtype_named("bfloat16")
+    return (tensor.view(dtype_named("int16")) if is_bfloat16 else tensor).numpy()

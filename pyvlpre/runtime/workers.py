@@ -65,7 +65,7 @@ class _Call(Generic[T]):
         self._changed = threading.Condition()
         self._results: list[T] = []
         self._error: BaseException | None = None
-        self._stopped = cancellation.Signal()
+        self._stopped = cancellation.Stop()
         self._signals = (self._stopped, *cancellation.signals())
         self._running = 0
         self._unfinished = len(tasks)

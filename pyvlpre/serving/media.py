@@ -8,21 +8,24 @@ import torch
 from PIL import Image
 
 from pyvlpre.backends.base import Backend
+from pyvlpre.families.base import plan_in
 from pyvlpre.media.image import pillow
 from pyvlpre.media.image.pictures import AS_STORED, open_image
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.reading import open_video
 from pyvlpre.pipeline.recipe import Planned, Recipe
-from pyvlpre.pipeline.running import run
+from pyvlpre.pipeline.runner import Runner
+from pyvlpre.pipeline.running import settled
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import collate
+from pyvlpre.plan.work import apart
 from pyvlpre.serving import opencv
 
 Content = Source | list[Source] | Image.Image  # the list is a video given as frames
 
 
-class Piece(NamedTuple):
+class Finished(NamedTuple):
     """What becomes one of the engine's items. Its pixels have a storage of their own."""
 
     pixels: torch.Tensor
@@ -56,11 +59,11 @@ class Medium:
         self.recipe, self.name, self.whole, self._content = recipe, name, whole, content
         self._reading, settings = reading, repr((recipe, reading)).encode()
         self.key = sha256(_digest(content) + settings).digest() if hashed else b""
-        self.pieces: Sequence[Piece] = ()
+        self.pieces: Sequence[Finished] = ()
 
     @property
     def tokens(self) -> int:
-        return sum(it.tokens for it in self.pieces) or sum(self.planned.plan.tokens)
+        return sum(it.tokens for it in self.pieces) or sum(self.planned.counts.tokens)
 
     def open(self) -> None:
         """Reads headers or the index, which is enough to know the tokens."""
@@ -80,10 +83,12 @@ class Medium:
             [],
             {"video_metadata": _metadata(planned, self._reading.fps)} if self.whole else {},
         )
-        for n, (item, pixels) in enumerate(zip(planned.plan.items, tensors, strict=True)):
+        for n, (item, pixels) in enumerate(
+            zip(plan_in(planned.counts).items, tensors, strict=True)
+        ):
             own = self.key and sha256(self.key + n.to_bytes(8, "big")).digest()
             inputs = {**item.inputs, **more}
-            pieces.append(Piece(pixels, sum(item.tokens), item.plans[0].size, inputs, own))
+            pieces.append(Finished(pixels, sum(item.tokens), item.plans[0].size, inputs, own))
         self.pieces = pieces
 
 
@@ -91,16 +96,21 @@ def compute(media: Sequence[Medium], backend: Backend, keeps_device: bool) -> No
     """Gives the media their pieces. They share their model, and so their type."""
 
     def tensors_of(planned: Planned) -> tuple[Planned, list[torch.Tensor]]:
-        result = run(planned, backend, apart=True)
-        return result.planned, [it if keeps_device else it.cpu() for it in result.tensors]
+        def make(final: Planned) -> tuple[Planned, list[torch.Tensor]]:
+            work = apart([collate([it]).work for it in plan_in(final.counts).items])
+            dtypes = [final.recipe.dtype] * len(work.shapes)
+            tensors = runner.run(work, dtypes, [final.counted.media])
+            return final, [it if keeps_device else it.cpu() for it in tensors]
+
+        return settled(planned, runner := Runner(backend), make)
 
     stills = [it for it in media if not (it.whole or isinstance(it.planned.media, VideoIndex))]
     if stills:  # all in one go, so that they decode in parallel
         pictures = [picture for it in stills for picture in it.planned.media]  # type: ignore[union-attr]
-        plan = collate([item for it in stills for item in it.planned.plan.items])
-        tensors = iter(tensors_of(stills[0].planned._replace(media=pictures, plan=plan))[1])
+        plan = collate([item for it in stills for item in plan_in(it.planned.counts).items])
+        tensors = iter(tensors_of(stills[0].planned._replace(media=pictures, counts=plan))[1])
         for it in stills:
-            it._finish(it.planned, [next(tensors) for _ in it.planned.plan.items])
+            it._finish(it.planned, [next(tensors) for _ in plan_in(it.planned.counts).items])
     for it in media:
         if not it.pieces:
             it._finish(*tensors_of(it.planned))

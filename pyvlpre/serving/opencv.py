@@ -8,6 +8,7 @@ from pyvlpre.media.source import Source
 from pyvlpre.media.video.drop_in import check_header
 from pyvlpre.media.video.index import Request, VideoIndex, predict_index
 from pyvlpre.media.video.stock import Header
+from pyvlpre.runtime.versions import release_of
 
 _FIRST_TO_READ_TAGS = (4, 13)  # the earliest version known to follow a video's colour matrix
 
@@ -34,12 +35,10 @@ def read_header(source: Source) -> Header:
 def index_of(source: Source, header: Header) -> VideoIndex:
     """With the header's rate. It raises `Unsupported`, here or when they are decoded, unless the
     frames and their numbers are those that OpenCV gives. See Note [Known videos]."""
-    import cv2
-
     if not (index := predict_index(Request(source, as_shown=False, only_known=True))):
         raise Unsupported("its frames must be counted from the start, which OpenCV does sooner")
     is_tagged = index.first.full_range or index.first.colorspace == 1
-    if is_tagged and tuple(map(int, cv2.__version__.split(".")[:2])) < _FIRST_TO_READ_TAGS:
+    if is_tagged and release_of("cv2") < _FIRST_TO_READ_TAGS:
         raise Unsupported("this version of OpenCV may ignore its colour matrix")
     if not header.duration:
         raise Unsupported("its header gives no rate")

@@ -4,3 +4,7 @@ The code runs on lazy tensors, which have a shape and strides but no values. The
 of pieces, each a constant or a window of a resampled picture. An operation that is known rearranges
 the pieces. Any other first has them computed, so a result never depends on what is understood.
 """
+
+from pyvlpre.tracing import arithmetic, movement
+
+__all__ = ["arithmetic", "movement"]  # importing them lists their operations

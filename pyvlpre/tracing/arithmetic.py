@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan.resampling import torch_has_vectors
+from pyvlpre.runtime.caches import Recent
 from pyvlpre.tracing import pictures
-from pyvlpre.tracing.lattice import Box, span
+from pyvlpre.tracing.lattice import Lattice, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import Formula, Levels, guessed
 from pyvlpre.tracing.movement import assign, blank, cloned, converted, copied
@@ -18,17 +19,18 @@ from pyvlpre.tracing.pieces import (
     CHANNEL,
     Contents,
     Piece,
-    View,
+    Place,
     coordinates,
     dense,
     moved,
     place_of,
 )
+from pyvlpre.tracing.refusals import UNUSUAL, refusals, whole_numbers
 
 _CASTS = {"float": torch.float32, "double": torch.float64, "half": torch.float16}
 _CASTS |= {"bfloat16": torch.bfloat16, "byte": torch.uint8, "int": torch.int32, "long": torch.int64}
-_formulas: dict[Hashable, Formula] = {}
-_tabled: dict[Hashable, tuple[torch.Tensor, list[tuple[Box, Levels]]]] = {}  # of single pieces
+_formulas = Recent[Formula](256)
+_tabled = Recent[tuple[torch.Tensor, list[tuple[Lattice, Levels]]]](1024)  # of single pieces
 _MOST_VALUES = 4  # in an operand, such as a mean for each channel
 
 # Each rounds once, so its result cannot depend on where a value lies or on how many there are.
@@ -41,9 +43,10 @@ def _cast(
     trace: Trace, function: Any, x: Lazy, *args: Any, copy: bool = False, **kwargs: Any
 ) -> Lazy:
     name = function.__name__
-    if name in _CASTS or name == "type_as":
-        args = (_CASTS.get(name) or args[0].dtype,)
-    device, dtype, _, format = torch._C._nn._parse_to(*args, **kwargs)
+    with refusals():
+        if name in _CASTS or name == "type_as":
+            args = (_CASTS.get(name) or args[0].dtype,)
+        device, dtype, _, format = torch._C._nn._parse_to(*args, **kwargs)
     if type(x) is not Lazy or (device and device.type != "cpu"):
         raise Unsupported("it moves the pixels to another device")
     meta = x.shadow.to(dtype or x.dtype, copy=copy, memory_format=format or torch.preserve_format)
@@ -53,14 +56,16 @@ def _cast(
     return trace.new(meta, pieces if meta.dtype == x.dtype else converted(pieces, meta.dtype))
 
 
-def is_castable(x: Lazy) -> bool:
-    """Whether it is made of pixels, and stays lazy in another type."""
+def cast_if_it_stays_lazy(x: Lazy, dtype: torch.dtype) -> Any:
+    """Only pixels in floating point are cast. To uint8 they are rounded."""
     sources = [it.source for it in x.buffer.pieces if it.source]
-    return bool(sources) and not any(map(pictures.is_shrunk, sources))
+    if not (sources and x.is_floating_point()) or any(map(pictures.is_in_floats, sources)):
+        return x
+    return (x if dtype.is_floating_point else x.clamp(0, 255).round()).to(dtype)
 
 
 @functools.lru_cache(maxsize=1024)
-def _channel_indices(box: Box, stride: int, count: int) -> list[int] | None:
+def _channel_indices(box: Lattice, stride: int, count: int) -> list[int] | None:
     start, origin, digits = box
     index, channel = start // stride % count, coordinates(origin)[1]
     along = [it for it in digits if it[1] >= stride and it[1] % (stride * count)]
@@ -82,7 +87,7 @@ def _by_channel(
         yield piece, indices
         return
     for index in range(count):
-        plane = View((length // stride // count, stride), (stride * count, 1), index * stride)
+        plane = Place((length // stride // count, stride), (stride * count, 1), index * stride)
         yield from ((it, [index] * 3) for it in moved([piece], plane, plane))
 
 
@@ -96,6 +101,8 @@ def _pointwise(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Lazy:
     name, given = function.__name__.strip("_"), [*args, *kwargs.values()]
     in_place = function.__name__.endswith("_") and (function.__name__[0] != "_" or name[0] == "i")
     tensors: list[Any] = [it for it in given if isinstance(it, torch.Tensor)]
+    if not any(type(it) is Lazy for it in tensors):
+        raise Unsupported(UNUSUAL)
     (x, *others), operands = (
         [it for it in tensors if (type(it) is Lazy) == lazy] for lazy in (True, False)
     )
@@ -141,7 +148,7 @@ def _pointwise(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Lazy:
             name.removeprefix("i").removeprefix("true") if len(args) == 2 and args[0] is x else ""
         )
         return levels.after(
-            (key, repr(own)), apply, functools.partial(guessed, hint, own or args[-1])
+            (key, repr(own)), apply, functools.partial(guessed, hint, own or given[-1])
         )
 
     meta, pieces = _mapped(x, axes[0] if axes else None, mapped)
@@ -163,7 +170,7 @@ def _mapped(
     """`change` is told where along that axis each of a source's three channels lies."""
     meta, pieces = cloned(*x.place[:2], x.dtype), []
     for piece in copied(x, meta):
-        if pictures.is_shrunk(piece.source):
+        if pictures.is_in_floats(piece.source):
             raise Unsupported("it follows a resampling in floating point")
         parts: Any = [(piece, [0] * 3)]
         if axis is not None:
@@ -181,8 +188,8 @@ def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any
     if not (formula := _formulas.get(key)):  # it is traced once, for the guess at its formula
         result = function(x)
         for piece in result.buffer.pieces if type(result) is Lazy else ():
-            if piece.source and len(_formulas) < 256:
-                _formulas[key] = piece.levels.formula
+            if piece.source:
+                _formulas.put(key, piece.levels.formula)
         return result
 
     def change(levels: Levels, indices: list[int]) -> Levels:
@@ -199,10 +206,8 @@ def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any
             return x.buffer.trace.new(known[0], [Piece(a, source, b) for a, b in known[1]])
         meta, pieces = _mapped(x, -3, change)
         if meta.dtype.is_floating_point:
-            if len(_tabled) > 1024:
-                _tabled.clear()
             if case:
-                _tabled[case] = meta, [(it.box, it.levels) for it in pieces]
+                _tabled.put(case, (meta, [(it.box, it.levels) for it in pieces]))
             return x.buffer.trace.new(meta, pieces)
     return function(x)  # which may well return its argument
 
@@ -232,9 +237,9 @@ def _interpolate(
     if shape[1] != 3 or 0 in shape:
         raise Unsupported("the picture does not have three channels")
     _check_settings(input.dtype, mode, align_corners, antialias)
-    sides = [int(it) for it in size] if isinstance(size, list | tuple) else [size, size]
+    sides = whole_numbers(size if isinstance(size, list | tuple) else [size, size])
     if len(sides) != 2 or min(sides) < 1:
-        raise TypeError
+        raise Unsupported(UNUSUAL)
     meta = blank((*shape[:2], *sides), input.dtype, input.place)
     pieces = moved(input.buffer.read(), input.place, dense(shape))
     contents, to = Contents(pieces, input.shadow.numel(), input.dtype), place_of(meta)
@@ -242,7 +247,7 @@ def _interpolate(
     if input.dtype != torch.uint8:
         if mode != "bicubic" or antialias or not has_vectors:
             raise Unsupported("it resamples in floating point")
-        return trace.new(meta, pictures.shrunk(contents, shape, to))
+        return trace.new(meta, pictures.resized_in_floats(contents, shape, to))
     if mode == "area" or (mode == "bilinear" and not has_vectors):
         raise Unsupported(f"torch's {mode} filter is not matched on this processor")
     return trace.new(meta, pictures.resized(contents, shape, to, mode, antialias))

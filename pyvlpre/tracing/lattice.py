@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 from pyvlpre.errors import Unsupported
 
-Digit = tuple[int, int, int]
+Dimension = tuple[int, int, int]
 _Pending = tuple[int, int, int, int]  # a count, the stride that is yet to be matched, and a digit's
 
 _MOST_CUTS = 20_000
 
 
-class Box(NamedTuple):
+class Lattice(NamedTuple):
     start: int
     origin: int  # in the source
-    digits: tuple[Digit, ...]  # by falling stride; each spans all those after it
+    digits: tuple[Dimension, ...]  # by falling stride; each spans all those after it
 
 
-def box_of(start: int, origin: int, digits: Iterable[Digit]) -> Box:
+def lattice_of(start: int, origin: int, digits: Iterable[Dimension]) -> Lattice:
     """With rising addresses, and as few digits as can be."""
     rising = []
     for count, stride, step in digits:
@@ -31,13 +31,13 @@ def box_of(start: int, origin: int, digits: Iterable[Digit]) -> Box:
             stride, step = -stride, -step
         if count > 1:
             rising.append((stride, count, step))
-    joined: list[Digit] = []
+    joined: list[Dimension] = []
     for stride, count, step in sorted(rising):
         if joined and (last := joined[-1])[0] * last[1] == stride and last[0] * last[2] == step:
             joined[-1] = (last[0] * count, last[1], last[2])
         else:
             joined.append((count, stride, step))
-    return Box(start, origin, tuple(joined[::-1]))
+    return Lattice(start, origin, tuple(joined[::-1]))
 
 
 def span(digits: Iterable[Sequence[int]]) -> int:
@@ -48,11 +48,11 @@ def span(digits: Iterable[Sequence[int]]) -> int:
     return total
 
 
-def is_nested(digits: Sequence[Digit]) -> bool:
+def is_nested(digits: Sequence[Dimension]) -> bool:
     return all(span(digits[n + 1 :]) < it[1] for n, it in enumerate(digits))
 
 
-def _levels(box: Box) -> list[tuple[int, int, int, int, int]]:
+def _levels(box: Lattice) -> list[tuple[int, int, int, int, int]]:
     """Each digit cuts the addresses into cells. These begin at multiples of its stride, if they
     can, because other boxes are likely to lie that way too."""
     digits = box.digits if box.digits and box.digits[-1][1] == 1 else (*box.digits, (1, 1, 0))
@@ -66,14 +66,14 @@ def _levels(box: Box) -> list[tuple[int, int, int, int, int]]:
 
 @functools.lru_cache(maxsize=4096)  # pictures of any size end up in the same few grids of tiles
 def cut(
-    address: int, box: tuple[_Pending, ...], at: tuple[int, int], by: Box, inside: bool
-) -> list[Box]:
+    address: int, box: tuple[_Pending, ...], at: tuple[int, int], by: Lattice, inside: bool
+) -> list[Lattice]:
     """The parts of a box that lie inside `by`, or outside it.
 
     The box begins at `address`. Its parts are given by its digits' own strides and steps, from `at`
     on, and those inside also gain the steps that they take through `by`.
     """
-    levels, found = _levels(by), list[Box]()
+    levels, found = _levels(by), list[Lattice]()
     todo = [(0, address, *at, [it for it in box if it[0] > 1])]
     for _ in range(_MOST_CUTS):
         if not todo:
@@ -99,7 +99,7 @@ def cut(
         if depth == len(levels) or is_apart:
             if inside == (depth == len(levels)):
                 own = [(count, stride, step) for count, _, stride, step in digits]
-                found.append(box_of(start, origin + by.origin * inside, own))
+                found.append(lattice_of(start, origin + by.origin * inside, own))
             continue
 
         wraps = rest + within >= stride

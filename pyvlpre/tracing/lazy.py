@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import inspect
 import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -10,10 +11,13 @@ from typing import Any, TypeVar
 import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from pyvlpre.errors import Unsupported
-from pyvlpre.tracing.pictures import as_one
-from pyvlpre.tracing.pieces import Contents, Piece, Root, View, place_of
+from pyvlpre.runtime.caches import Recent
+from pyvlpre.tracing.pictures import as_one, piece_of
+from pyvlpre.tracing.pieces import Chain, Contents, Piece, Place, Root, place_of
+from pyvlpre.tracing.refusals import UNUSUAL
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,8 +25,6 @@ CPU = torch.device("cpu")
 HANDLERS: dict[Any, Callable[..., Any]] = {}  # by torch's function
 FACTORIES: set[Any] = set()  # those that are handled even without a lazy argument
 
-# torch's own errors for bad arguments, which the real operation then raises for itself.
-_REFUSALS = (Unsupported, RuntimeError, IndexError, TypeError)
 _MOST_RENDERINGS = 4
 _LONG_RUN = 64  # of one operation, a picture. It foretells as many of each later one, so costs more
 _WORTH_TRACING = 1 << 16  # values, which take longer to compute than an operation does to record
@@ -31,6 +33,7 @@ _OWN = ("buffer", "shadow", "place")  # a lazy tensor's attributes
 # These never return a view of their first argument.
 _COPYING = {torch.stack, torch.cat, torch.flip, torch.Tensor.flip, torch.Tensor.clone}
 _COPYING |= {functional.interpolate, functional.pad}
+_TO_ARRAYS = {torch.Tensor.__array__, torch.Tensor.numpy}
 
 
 class Exhausted(BaseException):
@@ -88,7 +91,7 @@ class Buffer:
                 torch.utils.swap_tensors(view, plain)  # type: ignore[no-untyped-call]
 
 
-_views: dict[Hashable, tuple[torch.Tensor, View]] = {}
+_views = Recent[tuple[torch.Tensor, Place]](4096)
 
 
 def _plain(values: Any) -> Hashable:
@@ -115,13 +118,11 @@ def _remembering(function: Any) -> Any:
                 key = function, self.place, buffer.dtype, _plain(args)
             except Unsupported:
                 pass
-        if known := _views.get(key):
+        if known := key and _views.get(key):
             return buffer.trace.spent(function, Lazy.of(buffer, *known))
         result = function(self, *args, **kwargs)
         if key and type(result) is Lazy and result.buffer is buffer and result is not self:
-            if len(_views) > 4096:
-                _views.clear()
-            _views[key] = result.shadow, result.place
+            _views.put(key, (result.shadow, result.place))
         return result
 
     return method
@@ -132,10 +133,10 @@ class Lazy(torch.Tensor):
 
     buffer: Buffer
     shadow: torch.Tensor
-    place: View
+    place: Place
 
     @staticmethod
-    def of(buffer: Buffer, meta: torch.Tensor, place: View | None = None) -> "Lazy":
+    def of(buffer: Buffer, meta: torch.Tensor, place: Place | None = None) -> "Lazy":
         place = place or place_of(meta)
         self: Lazy = torch.Tensor._make_wrapper_subclass(
             Lazy, *place, dtype=buffer.dtype, device=CPU
@@ -201,6 +202,8 @@ class Trace(TorchFunctionMode):
         self.pictures = 0  # among its inputs
         self.is_exposed = False  # to code that may do anything with them, and keep them
         self.copy_of: Callable[[Any], Any] | None = None  # a lazy one, for real tensors of note
+        self.ends_in_arrays = False  # then making them is no obstacle, unless more work follows
+        self._exports: list[str] = []  # which would then be the obstacles
         self._run: tuple[Any, int] = None, 0  # the last of them, and how often it has come in a row
         self._renderings = collections.Counter[Root]()
 
@@ -216,7 +219,11 @@ class Trace(TorchFunctionMode):
             )
             args, types = (first, *args[1:]), (*types, *map(type, _lazies([first])))
         if Lazy not in types and function not in FACTORIES:
-            return function(*args, **kwargs) if kwargs else function(*args)
+            result = function(*args, **kwargs) if kwargs else function(*args)
+            if self._exports and type(result) is torch.Tensor and result.ndim > 2:
+                self.obstacles += self._exports
+                self._exports.clear()
+            return result
         with torch._C.DisableTorchFunctionSubclass():
             result = _call(self, function, args, kwargs or {})
         return self.spent(function, result) if Lazy in types else result
@@ -239,13 +246,28 @@ class Trace(TorchFunctionMode):
         """`meta` must be dense, and start its memory."""
         return Lazy.of(Buffer(self, meta, pieces), meta)
 
+    def input(self, root: Root, meta: torch.Tensor, axes: str) -> Lazy:
+        """`meta` has the shape and strides. `axes` names its axes, such as "HWC" or "TCHW"."""
+        self.pictures += root.frames
+        with torch._C.DisableTorchFunction():
+            strides = [meta.stride(axes.index(it)) if it in axes else 0 for it in "TCHW"]
+            place = Place((root.frames, 3, *root.size[::-1]), strides)
+            return self.new(meta, [piece_of(Chain(root), place)])
+
     def pending(self) -> list[Buffer]:
         """Those that are still lazy, and in use."""
         return [it for ref in self.buffers if (it := ref()) and it.real is None]
 
-    def realise(self, buffers: list[Buffer], obstacle: str) -> None:
+    @property
+    def has_read_pixels(self) -> bool:
+        return bool(self._renderings)
+
+    def realise(self, buffers: list[Buffer], obstacle: str = "", function: Any = None) -> None:
+        """`function` is the one that needs them."""
         roots = {piece.source.root for it in buffers for piece in it.pieces if piece.source}
-        self.obstacles += [obstacle] * bool(roots)
+        if roots and obstacle:
+            may_be_last = self.ends_in_arrays and function in _TO_ARRAYS
+            (self._exports if may_be_last else self.obstacles).append(obstacle)
         self._renderings.update(roots)
         if any(self._renderings[it] > _MOST_RENDERINGS for it in roots):
             # A loop over a picture's parts would have it resampled again for each.
@@ -258,7 +280,8 @@ class Trace(TorchFunctionMode):
 
 def handles(names: str, *others: Any, factory: bool = False) -> Callable[[F], F]:
     """Registers a handler for torch's functions and a tensor's methods and properties of these
-    names. It gets the trace and the function first. It must change nothing if it raises."""
+    names. It gets the trace and the function first. It raises `Unsupported` for what it cannot
+    record, and must then have changed nothing."""
     found: list[Any] = [
         getattr(owner, name, None) for name in names.split() for owner in (torch, torch.Tensor)
     ]
@@ -284,29 +307,41 @@ def _lazies(values: Any) -> list[Lazy]:
     return found
 
 
-def _unwrapped(value: Any) -> Any:
-    if isinstance(value, _SEQUENCES) and _lazies(value):
-        return (list if isinstance(value, list) else tuple)(map(_unwrapped, value))
-    return value.unwrapped() if type(value) is Lazy else value
+def _unwrapped(args: Any, kwargs: dict[str, Any]) -> Any:
+    return tree_map_only(Lazy, Lazy.unwrapped, (args, kwargs))
 
 
 def _call(trace: Trace | None, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     given = _lazies((*args, *kwargs.values()))
     buffers = [it.buffer for it in given if it.buffer.real is None]
     if len(buffers) < len(given):
-        args, kwargs = _unwrapped(args), {key: _unwrapped(it) for key, it in kwargs.items()}
-    handler, why = HANDLERS.get(function), ""
+        args, kwargs = _unwrapped(args, kwargs)
+    handler, why, fault = HANDLERS.get(function), "", None
     if handler and (buffers or (trace and function in FACTORIES)) and "out" not in kwargs:
         try:
             return handler(buffers[0].trace if buffers else trace, function, *args, **kwargs)
-        except _REFUSALS as error:
-            why = f", since {error}" if isinstance(error, Unsupported) else ""
+        except Unsupported as error:
+            why = f", since {error}"
+        except Exception as error:
+            why = f", since {UNUSUAL}"
+            fault = error if _takes(handler, trace, function, *args, **kwargs) else None
     if buffers:
         for owner in {it.trace for it in buffers}:
             own = [it for it in dict.fromkeys(buffers) if it.trace is owner and it.real is None]
-            owner.realise(own, f"{_name(function)}(){why}")
-        args, kwargs = _unwrapped(args), {key: _unwrapped(it) for key, it in kwargs.items()}
-    return function(*args, **kwargs)
+            owner.realise(own, f"{_name(function)}(){why}", function)
+        args, kwargs = _unwrapped(args, kwargs)
+    result = function(*args, **kwargs)  # for bad arguments, this raises what the stock code gets
+    if fault:
+        raise fault  # the arguments were good, so it is the handler's own
+    return result
+
+
+def _takes(handler: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
+    try:
+        inspect.signature(handler).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 def _name(function: Any) -> str:

@@ -8,12 +8,13 @@ import torch
 
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan.tables import LEVELS, Table
+from pyvlpre.runtime.caches import Recent
+from pyvlpre.tracing.refusals import refusals
 
 Formula = tuple[float, Any, Any]  # a guess at a table's range, mean and spread
 
 # One bound for all levels: random operands would grow a tree of results without end.
-_MOST_RESULTS = 1024
-_results: "dict[tuple[Levels, Hashable], Levels]" = {}
+_results: "Recent[Levels]" = Recent(1024)
 
 
 class Levels:
@@ -30,14 +31,13 @@ class Levels:
     ) -> "Levels":
         """`key` must determine what `apply` does."""
         if (result := _results.get((self, key))) is None:
-            values = apply(self.values.clone())
+            with refusals():
+                values = apply(self.values.clone())
             if self.values.is_floating_point() and not values.is_floating_point():
                 error = (self.values.double() - values.double()).abs().max()
                 if values.dtype != torch.bool and not error < 1:  # torch leaves that undefined
                     raise Unsupported("it might overflow an integer")
-            if len(_results) > _MOST_RESULTS:
-                _results.clear()
-            result = _results[self, key] = Levels(values, guess(self.formula))
+            result = _results.put((self, key), Levels(values, guess(self.formula)))
         return result
 
     @functools.cached_property
@@ -73,9 +73,9 @@ def guessed(name: str, operand: Any, formula: Formula) -> Formula:
     range, mean, spread = formula
     if name not in ("sub", "div", "mul"):
         return formula
-    numbers = (
-        torch.as_tensor(operand, dtype=torch.float64, device="cpu").flatten().expand(3).tolist()
-    )
+    with refusals():
+        given = torch.as_tensor(operand, dtype=torch.float64, device="cpu")
+        numbers = given.flatten().expand(3).tolist()
     if name == "sub":
         return range, tuple(numbers), spread
     if not all(1e-9 < abs(it) < 1e9 for it in numbers):
@@ -95,4 +95,5 @@ def combined(*channels: Levels) -> Levels:
 
 @functools.lru_cache(maxsize=256, typed=True)
 def constant(value: Any, dtype: torch.dtype) -> Levels:
-    return Levels(torch.empty((3, 256), dtype=dtype, device="cpu").fill_(value))
+    with refusals():
+        return Levels(torch.empty((3, 256), dtype=dtype, device="cpu").fill_(value))

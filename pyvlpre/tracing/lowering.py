@@ -8,28 +8,23 @@ from typing import NamedTuple
 
 import torch
 
-from pyvlpre.plan.items import Fill, Placement
 from pyvlpre.plan.layouts import Digit, Layout
 from pyvlpre.plan.resampling import resample
 from pyvlpre.plan.stages import SOURCE, Plan, Stage, Window
-from pyvlpre.tracing.lattice import Box, box_of
+from pyvlpre.plan.work import Fill, Placement, Work
+from pyvlpre.tracing.lattice import Lattice, lattice_of
 from pyvlpre.tracing.levels import Levels, combined
-from pyvlpre.tracing.pictures import is_shrunk
-from pyvlpre.tracing.pieces import CHANNEL, FRAME, Contents, Piece, Root, Source, X, Y, coordinates
+from pyvlpre.tracing.pictures import is_in_floats
+from pyvlpre.tracing.pieces import CHANNEL, FRAME, Chain, Contents, Piece, Root, X, Y, coordinates
 
 _MOST_TENSORS = 16  # that the kernels write at once
 _MOST_WINDOWS = 1024  # that one piece has in one picture
 
 
-class Job(NamedTuple):
-    tensors: tuple[int, ...]  # which all have one type
-    placement: Placement
-
-
 class Lowered(NamedTuple):
-    tensors: list[tuple[int, torch.dtype]]  # each one's length and type
-    jobs: dict[Root, dict[int, list[Job]]]  # by frame
-    fills: list[Fill]
+    work: Work  # its tensors are flat, and its pictures are all the frames of the roots
+    dtypes: list[torch.dtype]
+    roots: list[Root]
     leftovers: list[tuple[int, Piece]]  # that the kernels cannot write, each with its tensor
 
 
@@ -37,7 +32,7 @@ class _Form(NamedTuple):
     """A window, but for its frame and for where its channels start."""
 
     tensor: int
-    source: Source
+    source: Chain
     corner: tuple[int, int]
     x: tuple[Digit, ...]
     y: tuple[Digit, ...]
@@ -48,18 +43,16 @@ _Written = tuple[_Form, Levels, tuple[int, int, int]]
 
 
 def lower(tensors: Sequence[Contents]) -> Lowered:
-    lowered = Lowered([(it.length, it.dtype) for it in tensors], {}, [], [])
+    fills, leftovers = [], []
     frames: dict[tuple[Root, int], list[_Written]] = collections.defaultdict(list)
     single: dict[tuple[_Form, int], list[list[tuple[int, Piece]]]] = {}
     for tensor, contents in enumerate(tensors):
         for piece in _joined(contents.pieces):
             if not piece.source:
                 counts, strides, _ = zip(*piece.box.digits or [(1, 1, 0)], strict=True)
-                lowered.fills.append(
-                    Fill(piece.levels.value, piece.box.start, counts, strides, tensor)
-                )
+                fills.append(Fill(piece.levels.value, piece.box.start, counts, strides, tensor))
             elif not (windows := list(_windows(tensor, piece)) if piece.levels.table else []):
-                lowered.leftovers.append((tensor, piece))
+                leftovers.append((tensor, piece))
             else:
                 for form, frame, channel, start, gap in windows:
                     if gap is None:
@@ -72,19 +65,24 @@ def lower(tensors: Sequence[Contents]) -> Lowered:
 
     stray: dict[int, tuple[int, Piece]] = {}
     for (form, frame), channels in single.items():  # the kernels write three channels at once
-        if len(set(map(len, channels))) > 1 or is_shrunk(form.source):
+        if len(set(map(len, channels))) > 1 or is_in_floats(form.source):
             stray |= {id(it): (form.tensor, it) for found in channels for _, it in found}
             continue
         for three in zip(*channels, strict=True):
             levels = combined(*(it.levels for _, it in three))
             places = three[0][0], three[1][0], three[2][0]
             frames[form.source.root, frame].append((form, levels, places))
-    lowered.leftovers.extend(stray.values())
+    leftovers.extend(stray.values())
 
     plans: dict[tuple[_Written, ...], Plan] = {}
-    for (root, frame), written in frames.items():
-        lowered.jobs.setdefault(root, {})[frame] = list(_jobs(written, tensors, plans))
-    return lowered
+    roots = list(dict.fromkeys(root for root, _ in frames))
+    placements = [
+        list(_placements(frames.get((root, frame), []), tensors, plans))
+        for root in roots
+        for frame in range(root.frames)
+    ]
+    work = Work([(it.length,) for it in tensors], placements, fills)
+    return Lowered(work, [it.dtype for it in tensors], roots, leftovers)
 
 
 def _joined(pieces: Sequence[Piece]) -> Sequence[Piece]:
@@ -105,7 +103,7 @@ def _joined(pieces: Sequence[Piece]) -> Sequence[Piece]:
                     continue
             runs.append((piece, 1, 0, 0))
         pieces = [
-            it._replace(box=box_of(*it.box[:2], [*it.box.digits, (n, stride, step)]))
+            it._replace(box=lattice_of(*it.box[:2], [*it.box.digits, (n, stride, step)]))
             if n > 1
             else it
             for it, n, stride, step in runs
@@ -113,7 +111,7 @@ def _joined(pieces: Sequence[Piece]) -> Sequence[Piece]:
     return pieces
 
 
-def _continues(box: Box, move: int) -> bool:
+def _continues(box: Lattice, move: int) -> bool:
     return any(count * step == move for count, _, step in box.digits)
 
 
@@ -141,7 +139,7 @@ def _windows(tensor: int, piece: Piece) -> Iterator[tuple[_Form, int, int, int, 
             loops.append((count, stride, step))
     if math.prod(count for count, _, step in loops if step < FRAME) > _MOST_WINDOWS:
         return
-    if is_shrunk(source) and (lengths[X], lengths[Y]) != source.size:
+    if is_in_floats(source) and (lengths[X], lengths[Y]) != source.size:
         return
     forms: dict[tuple[int, int], _Form] = {}
     for indices in itertools.product(*(range(it[0]) for it in loops)):
@@ -152,9 +150,9 @@ def _windows(tensor: int, piece: Piece) -> Iterator[tuple[_Form, int, int, int, 
         yield forms[x, y], frame, channel, start + sum([n * it[1] for n, it in pairs]), gap
 
 
-def _jobs(
+def _placements(
     written: list[_Written], tensors: Sequence[Contents], plans: dict[tuple[_Written, ...], Plan]
-) -> Iterator[Job]:
+) -> Iterator[Placement]:
     """Places count from the picture's first, so that like pictures share their plan."""
     by_type: dict[torch.dtype, dict[int, list[_Written]]] = {}
     for it in written:
@@ -170,7 +168,7 @@ def _jobs(
             )
             if not (plan := plans.get(key)):
                 plan = plans[key] = _plan(key)
-            yield Job(numbers, Placement(plan, offsets))
+            yield Placement(plan, numbers, offsets)
 
 
 def _lowest(written: _Written) -> int:

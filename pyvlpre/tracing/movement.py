@@ -12,18 +12,19 @@ import torch
 from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
-from pyvlpre.tracing.lattice import Box, box_of, span
+from pyvlpre.tracing.lattice import Lattice, lattice_of, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import constant
-from pyvlpre.tracing.pictures import is_shrunk
-from pyvlpre.tracing.pieces import Axes, Piece, View, dense, moved, place_of, without
+from pyvlpre.tracing.pictures import is_in_floats
+from pyvlpre.tracing.pieces import Axes, Piece, Place, dense, moved, place_of, without
+from pyvlpre.tracing.refusals import UNUSUAL, refusals, whole_numbers
 
 _is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _FEW_VALUES = 16
 _LARGE = 1 << 12
 
 
-def blank(shape: Sequence[int], dtype: torch.dtype, *like: View) -> torch.Tensor:
+def blank(shape: Sequence[int], dtype: torch.dtype, *like: Place) -> torch.Tensor:
     """With the channels last if all of `like` have them so."""
     last = bool(like) and len(shape) in (4, 5) and all(map(_has_channels_last, like))
     return _blank(tuple(shape), dtype, last)
@@ -47,7 +48,7 @@ def cloned(shape: Axes, strides: Axes, dtype: torch.dtype) -> torch.Tensor:
     return torch.empty_strided(shape, own, dtype=dtype, device="meta")
 
 
-def _has_channels_last(view: View) -> bool:
+def _has_channels_last(view: Place) -> bool:
     shape, strides, least = view.shape, view.strides, 0
     if len(shape) not in (4, 5) or 0 in shape or not strides[1]:
         return False
@@ -64,13 +65,13 @@ def copied(x: Lazy, meta: torch.Tensor) -> list[Piece]:
 
 
 def converted(pieces: Sequence[Piece], dtype: torch.dtype) -> list[Piece]:
-    if any(is_shrunk(it.source) for it in pieces):
+    if any(is_in_floats(it.source) for it in pieces):
         raise Unsupported("it follows a resampling in floating point")
     return [it._replace(levels=it.levels.after(dtype, lambda x: x.to(dtype))) for it in pieces]
 
 
 def filled(trace: Trace, meta: torch.Tensor, value: Any) -> Lazy:
-    box = box_of(0, 0, [(meta.numel(), 1, 0)])
+    box = lattice_of(0, 0, [(meta.numel(), 1, 0)])
     return trace.new(meta, [Piece(box, None, constant(value, meta.dtype))] * bool(meta.numel()))
 
 
@@ -85,7 +86,7 @@ def as_lazy(trace: Trace, value: Any, dtype: torch.dtype) -> Lazy:
     meta = torch.empty_like(value).to("meta")
     if value.numel() <= _FEW_VALUES:
         listed = [constant(it, value.dtype) for it in value.flatten().tolist()]
-        pieces = [Piece(Box(n, 0, ()), None, it) for n, it in enumerate(listed)]
+        pieces = [Piece(Lattice(n, 0, ()), None, it) for n, it in enumerate(listed)]
         return trace.new(meta, moved(pieces, dense(meta.shape), place_of(meta)))
     if not (value == (first := value[(0,) * value.ndim])).all():
         raise Unsupported("it mixes the pixels with other values")
@@ -103,6 +104,11 @@ def assign(target: Lazy, value: Lazy) -> Lazy:
     pieces = pieces if value.dtype == target.dtype else converted(pieces, target.dtype)
     buffer.pieces, buffer.may_be_padded = kept + pieces, bool(kept)
     return target
+
+
+def _listed(args: Sequence[Any]) -> Sequence[Any]:
+    """torch takes them one by one, or as one sequence."""
+    return args[0] if args and isinstance(args[0], list | tuple) else args
 
 
 def _require_lazy(x: Any) -> None:
@@ -132,7 +138,8 @@ def _locate(trace: Trace, function: Any, x: Lazy) -> Any:
 def _rearrange(trace: Trace, function: Any, x: Lazy, *args: Any, **kwargs: Any) -> Any:
     """torch itself tells whether the result is a view, and how it lies."""
     _require_lazy(x)
-    result = function(x.shadow, *args, **kwargs)
+    with refusals():
+        result = function(x.shadow, *args, **kwargs)
     if result is x.shadow:
         return x
     if not isinstance(result, torch.Tensor):
@@ -166,7 +173,9 @@ def _index(trace: Trace, function: Any, x: Lazy, index: Any) -> Lazy:
         is_number = hasattr(it, "__index__") and not getattr(it, "ndim", 0) and type(it) is not Lazy
         if not (it is None or it is ... or type(it) is slice or is_number):
             raise Unsupported("it gathers values")
-    if not _is_alias(result := x.shadow[index], x.shadow):
+    with refusals():
+        result = x.shadow[index]
+    if not _is_alias(result, x.shadow):
         raise Unsupported("it gathers values")
     return Lazy.of(x.buffer, result)
 
@@ -186,41 +195,43 @@ def _overwrite(
 ) -> Lazy:
     _require_lazy(x)
     if function.__name__ == "fill_" and getattr(value, "ndim", 0):
-        raise TypeError
+        raise Unsupported(UNUSUAL)
     return assign(x, as_lazy(trace, value, x.dtype))
 
 
 @handles("flip")
 def _flip(trace: Trace, function: Any, x: Lazy, *axes: Any, dims: Any = None) -> Lazy:
-    listed = dims or (axes[0] if isinstance(axes[0], list | tuple) else axes)
+    if not (listed := whole_numbers(dims or _listed(axes))) or not x.ndim:
+        raise Unsupported(UNUSUAL)
     flipped, meta = {range(x.ndim)[it] for it in listed}, cloned(*x.place[:2], x.dtype)
     if len(flipped) < len(listed) or 0 in x.place.strides:
-        raise TypeError
+        raise Unsupported(UNUSUAL)
     strides = [-it if n in flipped else it for n, it in enumerate(meta.stride())]
     start = sum((x.shape[n] - 1) * meta.stride(n) for n in flipped)
-    return trace.new(meta, moved(x.buffer.read(), x.place, View(x.shape, strides, start)))
+    return trace.new(meta, moved(x.buffer.read(), x.place, Place(x.shape, strides, start)))
 
 
 @handles("repeat")
 def _repeat(trace: Trace, function: Any, x: Lazy, *repeats: Any) -> Lazy:
-    counts = list(repeats[0] if isinstance(repeats[0], list | tuple) else repeats)
+    _require_lazy(x)
+    counts = whole_numbers(_listed(repeats))
     if (missing := len(counts) - x.ndim) < 0:
-        raise TypeError
+        raise Unsupported(UNUSUAL)
     shape, strides = [1] * missing + [*x.shape], [0] * missing + [*x.place.strides]
     pairs = [n for pair in zip(counts, shape, strict=True) for n in pair]
-    seen = View(pairs, [n for it in strides for n in (0, it)], x.place.start)
+    seen = Place(pairs, [n for it in strides for n in (0, it)], x.place.start)
     meta = blank([a * b for a, b in zip(counts, shape, strict=True)], x.dtype)
     return trace.new(meta, moved(x.buffer.read(), seen, dense(pairs)))
 
 
 @handles("cat concat concatenate")
 def _cat(trace: Trace, function: Any, tensors: Any, dim: int = 0, axis: int | None = None) -> Lazy:
-    if not all(isinstance(it, torch.Tensor) for it in tensors):
-        raise TypeError
+    if len({getattr(it, "ndim", None) for it in tensors}) > 1:
+        raise Unsupported(UNUSUAL)
     parts = [as_lazy(trace, it, it.dtype) for it in tensors]
     dim = range(parts[0].ndim)[dim if axis is None else axis]
-    if len({(it.ndim, it.shape[:dim], it.shape[dim + 1 :]) for it in parts}) > 1:
-        raise TypeError
+    if len({(it.shape[:dim], it.shape[dim + 1 :]) for it in parts}) > 1:
+        raise Unsupported(UNUSUAL)
     shape = [
         *parts[0].shape[:dim],
         sum([it.shape[dim] for it in parts]),
@@ -230,7 +241,7 @@ def _cat(trace: Trace, function: Any, tensors: Any, dim: int = 0, axis: int | No
     meta = blank(shape, dtype, *(it.place for it in parts))
     pieces, strides, start = [], meta.stride(), 0
     for it in parts:
-        own = moved(it.buffer.read(), it.place, View(it.shape, strides, start))
+        own = moved(it.buffer.read(), it.place, Place(it.shape, strides, start))
         pieces += own if it.dtype == dtype else converted(own, dtype)
         start += it.shape[dim] * strides[dim]
     result = trace.new(meta, pieces)
@@ -242,7 +253,9 @@ def _cat(trace: Trace, function: Any, tensors: Any, dim: int = 0, axis: int | No
 def _stack(
     trace: Trace, function: Any, tensors: Any, dim: int = 0, axis: int | None = None
 ) -> Lazy:
-    (shape,) = {it.shape for it in tensors} if len({it.shape for it in tensors}) == 1 else None  # type: ignore[misc]
+    shape, *others = {it.shape for it in tensors}
+    if others:
+        raise Unsupported(UNUSUAL)
     dim = range(len(shape) + 1)[dim if axis is None else axis]
     if len(tensors) == 1 and not dim and len(shape) < 4 and type(x := tensors[0]) is Lazy:
         pieces = moved(x.buffer.read(), x.place, dense(shape))
@@ -258,7 +271,7 @@ def _stack(
 
 @handles("constant_pad_nd")
 def _constant_pad(trace: Trace, function: Any, input: Lazy, pad: Any, value: Any = 0) -> Lazy:
-    amounts, inside, place = [int(it) for it in pad], input.shadow, [slice(None)] * input.ndim
+    amounts, inside, place = whole_numbers(pad), input.shadow, [slice(None)] * input.ndim
     if min(amounts, default=0) < 0 or len(amounts) % 2 or not any(amounts):
         if any(amounts) or len(amounts) % 2 or len(amounts) > 2 * input.ndim:
             raise Unsupported("it pads by a negative amount")
@@ -286,7 +299,7 @@ def _pad_sequence(
 ) -> Lazy:
     parts = [as_lazy(trace, it, it.dtype) for it in tensors]
     if not batch_first or side != "right" or len({(it.shape[1:], it.dtype) for it in parts}) > 1:
-        raise TypeError
+        raise Unsupported(UNUSUAL)
     shape = len(parts), max(it.shape[0] for it in parts), *parts[0].shape[1:]
     result = filled(trace, blank(shape, parts[0].dtype), value)
     for n, it in enumerate(parts):
@@ -311,12 +324,10 @@ def _unfold(
         or input.ndim not in (3, 4)
         or not input.dtype.is_floating_point
     ):
-        raise TypeError
-    cut = (
-        input.shadow.unfold(-2, size[0], step[0])
-        .unfold(-2, size[1], step[1])
-        .movedim((-2, -1), (-4, -3))
-    )
+        raise Unsupported(UNUSUAL)
+    with refusals():
+        cut = input.shadow.unfold(-2, size[0], step[0]).unfold(-2, size[1], step[1])
+    cut = cut.movedim((-2, -1), (-4, -3))
     meta = blank(
         (*cut.shape[:-5], math.prod(cut.shape[-5:-2]), math.prod(cut.shape[-2:])), input.dtype
     )
@@ -331,8 +342,10 @@ def _like(trace: Trace, sample: torch.Tensor, meta: torch.Tensor) -> Lazy:
         or sample.layout != torch.strided
         or sample.is_complex()
     ):
-        raise TypeError
-    return filled(trace, meta, sample.item())
+        raise Unsupported(UNUSUAL)
+    with refusals():
+        value = sample.item()
+    return filled(trace, meta, value)
 
 
 @handles("zeros ones empty full new_zeros new_ones new_empty new_full", factory=True)
@@ -342,14 +355,13 @@ def _make(trace: Trace, function: Any, *args: Any, size: Any = None, **kwargs: A
     if name.startswith("new_"):
         owner, args = [torch.empty(0, dtype=args[0].dtype, device=args[0].device)], args[1:]
     if size is None:
-        is_listed = isinstance(args[0], list | tuple)
-        size, args = (args[0], args[1:]) if is_listed else (args, ())
-    if (len(size) < 3 and math.prod(size) < _LARGE) or kwargs.keys() & {
-        "memory_format",
-        "pin_memory",
-    }:
-        raise TypeError
-    sample = function(*owner, (1,), *args, **kwargs)
+        size, args = _listed(args), args[1:] if _listed(args) is not args else ()
+    if kwargs.keys() & {"memory_format", "pin_memory"}:
+        raise Unsupported(UNUSUAL)
+    if len(size := whole_numbers(size)) < 3 and math.prod(size) < _LARGE:
+        raise Unsupported("it is small")
+    with refusals():
+        sample = function(*owner, (1,), *args, **kwargs)
     return _like(trace, sample.zero_() if "empty" in name else sample, blank(size, sample.dtype))
 
 
@@ -362,6 +374,8 @@ def _make_like(
     memory_format: Any = torch.preserve_format,
     **kwargs: Any,
 ) -> Lazy:
-    sample = function(torch.empty(1, dtype=x.dtype, device="cpu"), *args, **kwargs)
-    meta = x.shadow.to(sample.dtype, copy=True, memory_format=memory_format)
+    _require_lazy(x)
+    with refusals():
+        sample = function(torch.empty(1, dtype=x.dtype, device="cpu"), *args, **kwargs)
+        meta = x.shadow.to(sample.dtype, copy=True, memory_format=memory_format)
     return _like(trace, sample.zero_() if function is torch.empty_like else sample, meta)

@@ -7,18 +7,18 @@ import torch
 
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size
-from pyvlpre.plan.resampling import resample
+from pyvlpre.plan.resampling import resample, resample_in_floats
 from pyvlpre.plan.stages import Canvas
-from pyvlpre.tracing.lattice import box_of
+from pyvlpre.tracing.lattice import lattice_of
 from pyvlpre.tracing.levels import BYTES, Levels
 from pyvlpre.tracing.pieces import (
     CHANNEL,
     FRAME,
+    Chain,
     Contents,
     Piece,
+    Place,
     Root,
-    Source,
-    View,
     X,
     Y,
     coordinates,
@@ -30,11 +30,17 @@ Shape = tuple[int, int, int, int]  # frames, 3, height, width
 
 
 def piece_of(
-    source: Source, view: View, origin: int = 0, step: int = FRAME, levels: Levels = BYTES
+    source: Chain, view: Place, origin: int = 0, step: int = FRAME, levels: Levels = BYTES
 ) -> Piece:
     """The view's axes are the frames, the channels, y and x."""
     digits = zip(view.shape, view.strides, (step, CHANNEL, Y, X), strict=True)
-    return Piece(box_of(view.start, origin, digits), source, levels)
+    return Piece(lattice_of(view.start, origin, digits), source, levels)
+
+
+def whole(source: Chain, levels: Levels) -> Contents:
+    """[frames, 3, height, width]"""
+    shape = source.root.frames, 3, *source.size[::-1]
+    return Contents([piece_of(source, dense(shape), levels=levels)], math.prod(shape), levels.dtype)
 
 
 def _frame_step(piece: Piece) -> int:
@@ -50,7 +56,7 @@ def as_one(pieces: Sequence[Piece], shape: Shape) -> Piece | None:
     counts, step = {step: count for count, _, step in box.digits}, _frame_step(found[0])
     size, (top, left) = (counts.get(X, 1), counts.get(Y, 1)), divmod(box.start, width)
     frame, channel, y, x = coordinates(box.origin)
-    seen = View((frames, 3, size[1], size[0]), block.strides, box.start)
+    seen = Place((frames, 3, size[1], size[0]), block.strides, box.start)
     if channel or left + size[0] > width or top + size[1] > height:
         return None
     if piece_of(source, seen, box.origin, step).box != box:
@@ -60,15 +66,15 @@ def as_one(pieces: Sequence[Piece], shape: Shape) -> Piece | None:
 
     colour = []
     for channel in range(3):
-        plane = View((frames, height * width), (block.strides[0], 1), channel * height * width)
+        plane = Place((frames, height * width), (block.strides[0], 1), channel * height * width)
         values = {it.levels.value for it in moved(pieces, plane, plane) if not it.source}
         colour.append(levels.level_of(values.pop(), channel) if len(values) == 1 else None)
     last = source.stages[-1] if source.stages else None
-    if None in colour or (last and last.float_shrink):
+    if None in colour or (last and last.is_in_floats):
         return None
     canvas = Canvas((width, height), (left, top), tuple(colour))  # type: ignore[arg-type]
     if last and last.canvas == Canvas(last.size) and size == last.size:
-        source = Source(source.root, source.stages[:-1]).then(last._replace(canvas=canvas))
+        source = Chain(source.root, source.stages[:-1]).then(last._replace(canvas=canvas))
     else:
         copy = resample(size, size, "nearest", "torchvision", region=(x, y, *size), canvas=canvas)
         source = source.then(copy)
@@ -77,22 +83,22 @@ def as_one(pieces: Sequence[Piece], shape: Shape) -> Piece | None:
 
 def _runs(pieces: Sequence[Piece], shape: Shape) -> list[tuple[int, int, Piece]]:
     """The first frame, the number of frames and the piece of each picture or clip in a block."""
-    if whole := as_one(pieces, shape):
-        return [(0, shape[0], whole)]
+    if single := as_one(pieces, shape):
+        return [(0, shape[0], single)]
     one, each = (1, *shape[1:]), math.prod(shape[1:])
     frames = [as_one(moved(pieces, dense(one, n * each), dense(one)), one) for n in range(shape[0])]
     return [(n, 1, it) for n, it in enumerate(frames) if it] if all(frames) else []
 
 
 def resized(
-    contents: Contents, shape: Shape, to: View, filter: str, antialias: bool
+    contents: Contents, shape: Shape, to: Place, filter: str, antialias: bool
 ) -> list[Piece]:
     """Of a dense uint8 block. Whatever is no plain picture is computed first, as one."""
     source_size, size = (shape[3], shape[2]), (to.shape[3], to.shape[2])
     runs = _runs(contents.pieces, shape)
     if not runs or not all(it.levels.are_bytes for *_, it in runs):
         root = Root(source_size, shape[0], contents)
-        runs = [(0, shape[0], piece_of(Source(root), dense(shape)))]
+        runs = [(0, shape[0], piece_of(Chain(root), dense(shape)))]
     stage = resample(source_size, size, filter, "torchvision", antialias=antialias)
     result = []
     for first, count, piece in runs:
@@ -106,18 +112,16 @@ def resized(
     return result
 
 
-def shrunk(contents: Contents, shape: Shape, to: View) -> list[Piece]:
-    """Of a dense float32 block. See Note [Float shrink] in csrc/core/shrink.h."""
+def resized_in_floats(contents: Contents, shape: Shape, to: Place) -> list[Piece]:
+    """Of a dense float32 block. See Note [Float resize] in csrc/core/float_taps.h."""
     source_size: Size = shape[3], shape[2]
     size, result = (to.shape[3], to.shape[2]), []
-    stage = resample(source_size, size, "bicubic", "torchvision")._replace(float_shrink=True)
+    stage = resample_in_floats(size, antialias=False, rounds=False)
     is_whole = not (shape[3] % size[0] or shape[2] % size[1]) and contents.dtype == torch.float32
     for first, count, piece in _runs(contents.pieces, shape) if is_whole else ():
         source, levels, step = piece.source, piece.levels, _frame_step(piece)
-        if not (source and source.size == source_size and levels.table) or is_shrunk(source):
+        if not (source and source.size == source_size and levels.table) or is_in_floats(source):
             break
-        if not source.stages:  # it reads a canvas
-            source = source.then(resample(source_size, source_size, "nearest", "torchvision"))
         place = _frames(to, first, count)
         result.append(piece_of(source.then(stage), place, piece.box.origin, step, levels))
         if first + count == shape[0]:
@@ -125,10 +129,10 @@ def shrunk(contents: Contents, shape: Shape, to: View) -> list[Piece]:
     raise Unsupported("it resamples in floating point")
 
 
-def is_shrunk(source: Source | None) -> bool:
-    """Its table applies before the shrinking, so no more arithmetic can be added to it."""
-    return bool(source and source.stages and source.stages[-1].float_shrink)
+def is_in_floats(source: Chain | None) -> bool:
+    """Its table applies before the resampling, so no more arithmetic can be added to it."""
+    return bool(source and source.stages and source.stages[-1].is_in_floats)
 
 
-def _frames(view: View, first: int, count: int) -> View:
-    return View((count, *view.shape[1:]), view.strides, view.start + first * view.strides[0])
+def _frames(view: Place, first: int, count: int) -> Place:
+    return Place((count, *view.shape[1:]), view.strides, view.start + first * view.strides[0])

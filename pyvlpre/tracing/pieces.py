@@ -10,7 +10,7 @@ import torch
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size
 from pyvlpre.plan.stages import Stage
-from pyvlpre.tracing.lattice import Box, box_of, cut, is_nested, span
+from pyvlpre.tracing.lattice import Lattice, cut, is_nested, lattice_of, span
 from pyvlpre.tracing.levels import Levels
 
 # A place in a source is one number, in which these are the steps along its four axes.
@@ -26,7 +26,7 @@ class Root:
         self.size, self.frames, self.contents = size, frames, contents
 
 
-class Source(NamedTuple):
+class Chain(NamedTuple):
     root: Root
     stages: tuple[Stage, ...] = ()  # each reads the one before
 
@@ -34,13 +34,18 @@ class Source(NamedTuple):
     def size(self) -> Size:
         return self.stages[-1].canvas.size if self.stages else self.root.size
 
-    def then(self, stage: Stage) -> "Source":
-        return Source(self.root, (*self.stages, stage))
+    @property
+    def is_resized(self) -> bool:
+        """Whether its first stage takes the whole picture."""
+        return bool(self.stages) and not self.stages[0].region
+
+    def then(self, stage: Stage) -> "Chain":
+        return Chain(self.root, (*self.stages, stage))
 
 
 class Piece(NamedTuple):
-    box: Box
-    source: Source | None  # None for a constant
+    box: Lattice
+    source: Chain | None  # None for a constant
     levels: Levels
 
 
@@ -52,24 +57,24 @@ class Contents(NamedTuple):
     dtype: torch.dtype
 
 
-class View(NamedTuple):
+class Place(NamedTuple):
     shape: Sequence[int]
     strides: Sequence[int]
     start: int = 0
 
     @property
-    def box(self) -> Box:
-        return box_of(
+    def box(self) -> Lattice:
+        return lattice_of(
             self.start, 0, [(*it, 0) for it in zip(self.shape, self.strides, strict=True)]
         )
 
 
-def place_of(tensor: torch.Tensor) -> View:
-    return View(tensor.shape, tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
+def place_of(tensor: torch.Tensor) -> Place:
+    return Place(tensor.shape, tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
 
 
-def dense(shape: Sequence[int], start: int = 0) -> View:
-    return View(shape, _dense_strides(tuple(shape)), start)
+def dense(shape: Sequence[int], start: int = 0) -> Place:
+    return Place(shape, _dense_strides(tuple(shape)), start)
 
 
 @functools.lru_cache(maxsize=256)
@@ -82,7 +87,7 @@ def coordinates(origin: int) -> tuple[int, int, int, int]:
     return origin // FRAME, origin % FRAME // CHANNEL, origin % CHANNEL // Y, origin % Y
 
 
-def moved(pieces: Sequence[Piece], old: View, new: View) -> list[Piece]:
+def moved(pieces: Sequence[Piece], old: Place, new: Place) -> list[Piece]:
     """What the old view sees, at the addresses of the new one, which has the same shape."""
     if 0 in old.shape:
         return []
@@ -93,7 +98,7 @@ def moved(pieces: Sequence[Piece], old: View, new: View) -> list[Piece]:
         if box.start > last or (end := box.start + span(box.digits)) < first:
             continue
         if is_block and box.start >= first and end <= last:
-            result.append(Piece(Box(box.start + shift, box.origin, box.digits), source, levels))
+            result.append(Piece(Lattice(box.start + shift, box.origin, box.digits), source, levels))
         else:
             result += [
                 Piece(it, source, levels) for it in cut(first, digits, (new.start, 0), box, True)
@@ -109,7 +114,7 @@ def _move(shape: Axes, old: Axes, new: Axes) -> tuple[tuple[Any, ...], int, bool
     return digits, length, all(it[1] == it[2] for it in digits) and length + 1 == math.prod(shape)
 
 
-def without(pieces: Sequence[Piece], view: View) -> list[Piece]:
+def without(pieces: Sequence[Piece], view: Place) -> list[Piece]:
     """What is left when that view is overwritten."""
     if 0 in view.shape:
         return list(pieces)

@@ -5,11 +5,16 @@ import pytest
 import torch
 
 from pyvlpre import LimitError, _cpu, set_limits, set_num_threads
-from pyvlpre.backends.floats import as_levels, resized_in_floats
+from pyvlpre.backends.cpu import CpuBackend
+from pyvlpre.backends.levels import as_levels
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.arrays import array_pixels
-from pyvlpre.media.pixels import strided
+from pyvlpre.plan.items import Item
+from pyvlpre.plan.layouts import tiles
+from pyvlpre.plan.resampling import resample_in_floats
+from pyvlpre.plan.stages import Canvas, Plan, Window
 from tests.support.helpers import assert_same, noise, random_sizes
+from tests.support.plans import run_items
 from tests.support.qwen import assert_within_the_bound
 
 pytestmark = pytest.mark.needs("torchvision")
@@ -20,9 +25,20 @@ def kernels(request, monkeypatch):
     monkeypatch.setenv("PYVLPRE_ISA", request.param)
 
 
-def ours(frames, size):
-    groups = ([(n, array_pixels(it, "HWC", "a frame"))] for n, it in enumerate(frames))
-    return resized_in_floats(groups, len(frames), size, "the clip")
+def stage_for(size, antialias=True):
+    return resample_in_floats(
+        size, Window(tiles(size, size)), antialias=antialias, rounds=antialias
+    )
+
+
+def run(frames, stage, backend=None):
+    pixels = [array_pixels(it, "HWC", "a frame") for it in frames]
+    item = Item([Plan(pixels[0].size, (stage,))], {"frames": (1, 3, *stage.size[::-1])}, [1])
+    return run_items(backend or CpuBackend(), [item] * len(frames), pixels, torch.float32)[0].cpu()
+
+
+def ours(frames, size, backend=None):
+    return run(frames, stage_for(size), backend)
 
 
 def theirs(frames, size):
@@ -62,34 +78,38 @@ def test_drawings_at_simple_ratios(kernels, size):
 def test_the_limits_hold():
     set_limits(pixels=5000, output_bytes=50000)
     for source, size in [((9, 9), (80, 80)), ((9, 9), (70, 70)), ((2, 900), (90, 2))]:
-        with pytest.raises(LimitError, match="the clip"):
+        with pytest.raises(LimitError, match="the test"):
             ours([noise(*source)], size)
 
 
-def test_the_binding_checks_every_size():
-    good = strided(memory := np.zeros(8 * 6 * 3, np.uint8), (8, 6), (24, 3, 1))
-    tensor = np.zeros((2, 3, 4, 4), np.float32)
+def test_every_back_end_gives_the_same_bits(backend):
+    for source, target in zip(random_sizes(3, 6, 150), random_sizes(4, 6, 90, 2), strict=True):
+        picture = noise(*source)
+        frames = [picture, np.ascontiguousarray(picture.swapaxes(0, 1)).swapaxes(0, 1)[::-1]]
+        assert_same(ours(frames, target, backend), ours(frames, target))
+        assert_within_the_bound(ours(frames, target, backend), theirs(frames, target))
 
-    def call(frames=((0, good),), size=(4, 4), tensor=tensor, threads=1):
-        _cpu.resize_in_floats(frames, size, tensor, "scalar", threads)
 
-    call()
-    for changes, message in [
-        ({"frames": [(2, good)]}, "outside its tensor"),
-        ({"frames": [(-1, good)]}, "outside its tensor"),
-        ({"frames": [(0, strided(memory, (8, 6), (25, 3, 1)))]}, "outside its buffer"),
-        ({"frames": [(0, good), (1, good._replace(size=(4, 6)))]}, "one size"),
-        ({"frames": [(0, good._replace(stack_height=2))]}, "stack"),
-        ({"size": (0, 4)}, "a side must be"),
-        ({"size": (1 << 24, 1 << 24)}, "outside its tensor"),
-        ({"tensor": tensor[..., ::2]}, "contiguous"),
-        ({"tensor": tensor.view(np.uint8).ravel()[1:]}, "aligned"),
-        ({"threads": 0}, "threads"),
+@pytest.mark.parametrize("factors", [(1, 2), (2, 3), (4, 1), (5, 6)])
+def test_without_antialiasing(backend, factors):
+    frames = [noise(13 * factors[0], 21 * factors[1])]
+    given = torch.from_numpy(frames[0]).permute(2, 0, 1)[None].float().contiguous()
+    expected = torch.nn.functional.interpolate(given, (21, 13), mode="bicubic")
+    assert_same(run(frames, stage_for((13, 21), antialias=False), backend), expected)
+
+
+def test_what_a_float_stage_cannot_do_is_refused(backend):
+    stage = stage_for((4, 4))
+    for changed, message in [
+        (stage._replace(filter="bilinear"), "is bicubic"),
+        (stage_for((5, 4), antialias=False), "by whole numbers"),
+        (stage._replace(canvas=Canvas((6, 4))), "neither cropped nor padded"),
+        (stage._replace(region=(0, 0, 4, 4)), "neither cropped nor padded"),
     ]:
         with pytest.raises(ValueError, match=message):
-            call(**changes)
+            run([noise(8, 8)], changed, backend)
     with pytest.raises(ValueError, match="one level"):
-        _cpu.to_levels(tensor, memory, "scalar", 1)
+        _cpu.to_levels(np.zeros(4, np.float32), np.zeros(5, np.uint8), "scalar", 1)
 
 
 def test_whole_floats_become_bytes_in_any_layout(kernels):

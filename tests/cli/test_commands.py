@@ -168,6 +168,21 @@ def test_doctor(monkeypatch):
     assert "the `pdf` extra" in report
 
 
+@pytest.mark.parametrize(
+    ("has_gpu", "version", "line"),
+    [
+        (False, "17.1.0", "not used, since torch finds no GPU"),
+        (True, "17.1.0", "needs PyAV 18, not 17.1.0: pip install 'av==18.*'"),
+        (True, "19.1.0", "needs PyAV 18, not 19.1.0: pip install 'av==18.*'"),
+    ],
+)
+def test_what_doctor_says_of_nvdec(has_gpu, version, line, monkeypatch):
+    monkeypatch.setattr("pyvlpre.cli.doctor._cuda", lambda: "")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+    monkeypatch.setattr("av.__version__", version)
+    assert f"NVDEC            {line}\n" in invoke("doctor").stdout
+
+
 def test_the_commands_in_the_docs(tmp_path, monkeypatch):
     write_media(tmp_path)
     monkeypatch.chdir(tmp_path)

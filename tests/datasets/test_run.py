@@ -274,5 +274,10 @@ def test_entries_that_are_no_files_here_are_explained(media):
 def test_ctrl_c_while_torch_loads_leaves_no_traceback(tmp_path):
     (tmp_path / "torch.py").write_text("import os, signal\nos.kill(os.getpid(), signal.SIGINT)\n")
     environment = {**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
-    result = subprocess.run([*COMMAND, "doctor"], env=environment, capture_output=True)
+    result = subprocess.run(
+        [*COMMAND, "doctor"],
+        env=environment,
+        capture_output=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # jobs may ignore it
+    )
     assert (result.returncode, result.stderr) == (130, b"")

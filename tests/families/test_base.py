@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pyvlpre.families.base import Clip
+from pyvlpre.plan.clips import Clip
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ CALL = {"return_tensors": "pt", "return_metadata": True}
 NATIVE = {"torchcodec": {"odd count.mkv", "odd cut.mp4"}, "decord": {"odd count.mkv"}}
 NATIVE["torchvision"] = NATIVE["torchcodec"]
 UNREADABLE = {
-    "torchcodec": {"odd change.mp4", "one group.ts"},
+    "torchcodec": {"odd change.mp4", "odd crop.mp4", "one group.ts"},
     "decord": {"av1.mp4", "odd end.mkv", "one group.ts"},
     "torchvision": {"odd change.mp4"},
 }

@@ -41,14 +41,16 @@ def test_videos(files, threads):
         info = probe(path, **policy)
         found = {"frames": info.num_frames, "width": info.width, "height": info.height}
         assert found == {key: entry[key] for key in found}, path.name
+        color = "stored" if info.is_hdr else "shown"  # the card has no tone mapping
         whole = info.num_frames - entry.get("may_refuse", 0)
         singly = [[it] for it in range(whole) if threads == 1]
         for indices in [*singly, *random.integers(0, whole, (3, 5)), range(whole)[::-1]]:
-            frames = read_frames(path, indices, **policy)
+            frames = read_frames(path, indices, color=color, **policy)
             assert frames.shape[1:] == (info.height, info.width, 3)
             for index, frame in zip(indices, frames, strict=True):
                 assert_card(frame, entry["first_index"] + index, (path.name, index))
-        batch = TILES.video(path, num_frames=8, **policy)
+        tiles = Preprocessor("internvl2", dtype=torch.uint8, color=color)
+        batch = tiles.video(path, num_frames=8, **policy)
         for index, tile in zip(batch.frame_indices, batch.pixel_values, strict=True):
             assert_card(tile.permute(1, 2, 0), entry["first_index"] + index, (path.name, index))
         by_pyav = "pyav" + "-sequential" * (path.name in SEQUENTIAL)

@@ -64,6 +64,37 @@ Picture one_pass(Picture in, const Stage& stage, bool vertical) {
   return out;
 }
 
+// See Note [Float resize].
+template <typename Input>
+float weighed(const FloatTaps& taps, int i, Input input) {
+  float sum = input(taps.inputs[taps.of(i)[0].input]) * taps.of(i)[0].weight;
+  for (int t = 1; t < taps.count[i]; ++t) {
+    const float value = input(taps.inputs[taps.of(i)[t].input]), weight = taps.of(i)[t].weight;
+    sum = t < first_fused_tap(taps.count[i]) ? sum + value * weight : std::fma(value, weight, sum);
+  }
+  return sum;
+}
+
+// One channel, row by row.
+std::vector<float> resized_in_floats(Picture& in, const Stage& stage, int c, const float* values) {
+  const FloatTaps across(in.width, stage.width, stage.filter);
+  const FloatTaps down(in.height, stage.height, stage.filter);
+  std::vector<float> between, result;
+  for (int y = 0; y < in.height; ++y) {
+    for (int x = 0; x < stage.width; ++x) {
+      between.push_back(weighed(across, x, [&](int at) { return values[in.at(at, y, c)]; }));
+    }
+  }
+  for (int y = 0; y < stage.height; ++y) {
+    for (int x = 0; x < stage.width; ++x) {
+      const float sum = weighed(down, y, [&](int at) { return between[at * stage.width + x]; });
+      const float level = sum > 0 ? std::nearbyint(std::min(sum, 255.0f)) : 0;
+      result.push_back(stage.precision == Precision::kFloat ? sum : level);
+    }
+  }
+  return result;
+}
+
 Picture region_of(Picture& whole, Box box) {
   Picture part(box.width, box.height);
   part.each([&](int x, int y, int c, uint8_t& it) { it = whole.at(box.left + x, box.top + y, c); });
@@ -144,22 +175,29 @@ Case::Case(Random& random, Element element, int width, int height, int longest_s
     : width(width), height(height), element(element) {
   make_source(random);
   for (int n = random.between(1, 3); n > 0; --n) add_stage(random, longest_side);
-  if (random.one_in(4)) add_shrink(random);
+  if (random.one_in(3)) add_float_stage(random, longest_side);
 }
 
-void Case::add_shrink(Random& random) {
+void Case::add_float_stage(Random& random, int longest_side) {
   Stage stage;
-  stage.input = static_cast<int>(stages.size()) - 1;
-  stage.float_shrink = true;
-  const auto divided = [&](int length) {
+  stage.input = random.between(kSourceImage, static_cast<int>(stages.size()) - 1);
+  stage.precision = random.one_in(2) ? Precision::kFloat : Precision::kRoundedFloat;
+  stage.filter = random.one_in(2) ? Filter::kBicubic : Filter::kAliasedBicubic;
+  const auto side_for = [&](int length) {
     int factor = random.between(1, 6);
     while (length % factor) --factor;
-    return length / factor;
+    const bool is_free = stage.filter == Filter::kBicubic && !random.one_in(5);
+    return is_free ? random_side(random, longest_side) : length / factor;
   };
-  stage.width = divided(stages.back().canvas.width);
-  stage.height = divided(stages.back().canvas.height);
+  const Canvas* input = stage.input == kSourceImage ? nullptr : &stages[stage.input].canvas;
+  stage.width = side_for(input ? input->width : width);
+  stage.height = side_for(input ? input->height : height);
   stage.canvas = {stage.width, stage.height, 0, 0, {}};
-  add_output(random, stage, {0, 0, stage.width, stage.height});
+  for (int n = random.between(1, 2); n > 0; --n) {
+    add_output(random, stage, {0, 0, stage.width, stage.height});
+    if (random.one_in(2)) continue;
+    for (auto& row : stage.outputs.back().table.values) std::iota(row.begin(), row.end(), 0.0f);
+  }
   stages.push_back(stage);
 }
 
@@ -253,9 +291,32 @@ Bytes Case::expected() {
   const Picture source = source_picture(image());
   float levels[256];
   std::iota(levels, levels + 256, 0.0f);
+  const auto values_of = [&](const Output& output, int c) {
+    return element == Element::kUint8 ? levels : output.table.values[c].data();
+  };
+  const auto write = [&](const Layout& layout, int x, int y, int c, float value) {
+    const uint32_t bits = to_bits(value, element);
+    for (int copy = 0; copy < layout.copies.count; ++copy) {
+      const int64_t at = offset_of(layout.x, x) + offset_of(layout.y, y) + layout.channels[c] +
+                         copy * layout.copies.stride;
+      std::memcpy(&tensor[at * size_of(element)], &bits, size_of(element));
+    }
+  };
   std::vector<Picture> canvases;
   for (const Stage& stage : stages) {
     Picture picture = stage.input == kSourceImage ? source : canvases[stage.input];
+    if (stage.precision >= Precision::kFloat) {  // only the last stage is
+      for (const Output& output : stage.outputs) {
+        for (int c = 0; c < 3; ++c) {
+          int n = 0;
+          for (const float value : resized_in_floats(picture, stage, c, values_of(output, c))) {
+            write(output.layout, n % stage.width, n / stage.width, c, value);
+            ++n;
+          }
+        }
+      }
+      continue;
+    }
     if (stage.region) picture = region_of(picture, *stage.region);
     picture =
         one_pass(one_pass(picture, stage, stage.vertical_first), stage, !stage.vertical_first);
@@ -268,21 +329,8 @@ Bytes Case::expected() {
     for (const Output& output : stage.outputs) {
       const Layout& layout = output.layout;
       const Box window{output.left, output.top, length_of(layout.x), length_of(layout.y)};
-      region_of(canvas, window).each([&](int x, int y, int c, uint8_t value) {
-        const float* values = element == Element::kUint8 ? levels : output.table.values[c].data();
-        float result = values[value];
-        if (stage.float_shrink) {
-          Picture& in = canvases[stage.input];
-          const Shrink shrink{in.width, in.height, in.width / stage.width,
-                              in.height / stage.height};
-          result = shrink.at({&in.at(0, 0, c), 3, 3 * in.width}, values, x, y);
-        }
-        const uint32_t bits = to_bits(result, element);
-        for (int copy = 0; copy < layout.copies.count; ++copy) {
-          const int64_t at = offset_of(layout.x, x) + offset_of(layout.y, y) + layout.channels[c] +
-                             copy * layout.copies.stride;
-          std::memcpy(&tensor[at * size_of(element)], &bits, size_of(element));
-        }
+      region_of(canvas, window).each([&](int x, int y, int c, uint8_t level) {
+        write(layout, x, y, c, values_of(output, c)[level]);
       });
     }
   }

@@ -46,7 +46,7 @@ struct Case {
  private:
   void make_source(Random& random);
   void add_stage(Random& random, int longest_side);
-  void add_shrink(Random& random);
+  void add_float_stage(Random& random, int longest_side);
   void add_output(Random& random, pyvlpre::Stage& stage, pyvlpre::Box window);
 };
 

@@ -65,7 +65,7 @@ def test_pages_equal_pypdfium2s_at_a_given_resolution(model):
 def test_pages_are_rendered_at_the_size_that_the_model_uses(model, budget):
     planned = plan_document(PDF, Recipe.checked(PRESETS[model], "uint8", None, budget))
     sizes = [it.size for it in planned.media]
-    assert sizes == [it.plan.stages[0].size for it in planned.plan.placements]
+    assert sizes == [it.plans[0].stages[0].size for it in planned.counts.items]
     pre = Preprocessor(model, dtype=torch.uint8)
     batch = pre.document(PDF, max_tokens=budget)
     assert batch.num_tokens <= (budget or batch.num_tokens)

@@ -1,4 +1,4 @@
-"""What users stored with the first release still opens, whole, and their runs still resume."""
+"""What users stored with a released version still opens, whole, and their runs still resume."""
 
 import dataclasses
 import importlib.metadata
@@ -13,21 +13,23 @@ import pyvlpre
 from pyvlpre.datasets.key import settings_key
 from pyvlpre.families import PRESETS
 from pyvlpre.families.internvl import InternVL
-from pyvlpre.integrations.transformers import _restore
 from tests.cli import invoke
 from tests.released import write
-from tests.support.helpers import assert_same, noise_image, run_python
-from tests.support.processors import assert_same_output, image_processor, natively
+from tests.support.processors import assert_same_output
 
-each_checkpoint = pytest.mark.parametrize("name", write.CHECKPOINTS)
+CASES = [(commit, name) for commit in ("e985e24", "fd18594") for name in write.CHECKPOINTS]
 
 
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
+@pytest.fixture(params=[*CASES, ("fd18594", "clip")], ids="-".join)
+def name(request, tmp_path, monkeypatch):
+    """Of a checkpoint, whose results a release has stored."""
+    commit, name = request.param
     monkeypatch.chdir(tmp_path)
+    if name in write.TRACED:
+        monkeypatch.setattr("transformers.__version__", write.TRANSFORMERS)
     write.write_inputs()
-    shutil.unpack_archive(Path(__file__).with_name("stored.zip"), "stored")
-    return pickle.loads(Path("stored/objects.pickle").read_bytes())
+    shutil.unpack_archive(Path(__file__).with_name(f"{commit}.zip"), "stored")
+    return name
 
 
 def assert_same_batch(old, new):
@@ -38,8 +40,7 @@ def assert_same_batch(old, new):
     assert_same_output(old.split(features), new.split(features))
 
 
-@each_checkpoint
-def test_a_folder_resumes_with_nothing_made_again(stored, name):
+def test_a_folder_resumes_with_nothing_made_again(name):
     before = {it: it.read_bytes() for it in Path("stored", name).glob("*.safetensors")}
     assert invoke(*write.arguments(name)).stdout.startswith("0 written, 2 unchanged, 0 failed")
     assert {it: it.read_bytes() for it in Path("stored", name).glob("*.safetensors")} == before
@@ -73,36 +74,16 @@ def test_a_key_outlives_a_new_setting_but_follows_its_value():
     assert settings_key(later()) == settings_key(InternVL()) != settings_key(later(sharpen=True))
 
 
-@each_checkpoint
-def test_pickles(stored, name):
-    old, new = stored[name], write.objects()[name]
-    assert_same_batch(old["preprocessor"].images(write.pictures()), new["images"])
-    assert_same_batch(old["preprocessor"].video("clip.y4m", num_frames=3), new["video"])
-    assert_same_batch(old["images"], new["images"])
-    assert_same_batch(old["video"], new["video"])
-    assert (old["estimate"], old["estimate"].tokens_per_item) == (new["estimate"], [])
-    rows = [it["ray"]({"path": ["photo.ppm"]})["batch"][0] for it in (old, new)]
-    assert_same(*(pyvlpre.load_batch(it).pixel_values for it in rows))
+def test_a_pickled_batch(name):
+    stored = pickle.loads(Path(f"stored/{name}.pickle").read_bytes())
+    for old, new in zip(stored, write.batches(name), strict=True):
+        assert_same_batch(old, new)
+        for field in ("num_tiles", "num_tokens", "num_bytes", "frame_indices", "timestamps"):
+            assert getattr(old, field) == getattr(new, field)
+        assert list(old.errors) == list(new.errors)
+    assert all(isinstance(it, pyvlpre.MediaError) for it in stored[-1].errors.values())
 
 
-def test_other_pickles(stored):
-    new = write.objects()
-    assert all(stored[it] == new[it] for it in ("limits", "info", "functions"))
-    assert list(map(str, stored["errors"])) == list(map(str, new["errors"]))
-
-
-@pytest.mark.slow
-def test_a_pickle_can_be_what_first_imports_the_package():
-    code = r"import pickle; print(pickle.loads(b'cpyvlpre.limits\nLimits\n.')().tiles)"
-    assert run_python("-c", code) == "32768\n"
-
-
-def test_the_names_that_pickles_and_installed_commands_hold():
-    stock, image = image_processor("Qwen2VL"), noise_image(60, 60)
-    assert (_restore.__module__, _restore.__name__) == (
-        "pyvlpre.integrations.transformers",
-        "_restore",
-    )
-    assert_same_output(natively(_restore(type(stock), None, vars(stock)), image), stock(image))
+def test_the_name_that_installed_commands_hold():
     command = importlib.metadata.EntryPoint("pyvlpre", "pyvlpre.cli:main", "console_scripts").load()
     assert command.list_commands(None) == ["bench", "doctor", "plan", "preview", "run", "serve"]

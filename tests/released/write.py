@@ -1,13 +1,14 @@
-"""Writes stored.zip, which holds results and pickles as the first release made them.
+"""Writes an archive of results and pickled batches, as a released version makes them.
 
-It is kept to show how: run it in an empty folder, with that release first on PYTHONPATH. Never make
-the archive again with a later one. A new format gets an archive of its own.
+It is kept to show how: run it in an empty folder, with that release first on PYTHONPATH, and name
+the archive after the release's commit. Never make an archive again with a later version.
 """
 
 import json
 import os
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,6 @@ import torch
 
 import pyvlpre
 from pyvlpre.cli import main
-from pyvlpre.integrations.ray import Preprocess
 
 # A result is named after its input's absolute path. This one is the same in any folder.
 INPUTS = ["/proc/self/cwd/photo.ppm", "/proc/self/cwd/clip.y4m"]
@@ -56,6 +56,12 @@ CHECKPOINTS = {
         }
     },
 }
+# It has no preset. The key of its results holds the version of transformers that made them.
+TRACED = {
+    "clip": {"preprocessor_config": {"image_processor_type": "CLIPImageProcessor", "size": 24}}
+}
+TRACED["clip"]["preprocessor_config"]["crop_size"] = 20
+TRANSFORMERS = "5.27.1"
 
 
 def write_inputs():
@@ -65,42 +71,31 @@ def write_inputs():
     Path("clip.y4m").write_bytes(b"YUV4MPEG2 W56 H40 F25:1 Ip A1:1 C420jpeg\n" + frames)
     for path in INPUTS:
         os.utime(path, ns=(0, 10**18))
-    for name, files in CHECKPOINTS.items():
+    for name, files in (CHECKPOINTS | TRACED).items():
         Path(name).mkdir()
         for file, values in files.items():
             Path(name, f"{file}.json").write_text(json.dumps(values))
 
 
 def arguments(name):
-    return ["run", *INPUTS, "-o", f"stored/{name}", "--model", name, *OPTIONS]
+    options = OPTIONS if name in CHECKPOINTS else ["--frames", "3"]
+    return ["run", *INPUTS, "-o", f"stored/{name}", "--model", name, *options]
 
 
 def pictures():
     return ["photo.ppm", np.full((30, 20, 3), 9, np.uint8)]
 
 
-def objects():
-    found = {"limits": pyvlpre.Limits(tiles=7), "info": pyvlpre.probe("clip.y4m")}
-    found["functions"] = [pyvlpre.set_limits, pyvlpre.set_num_threads, pyvlpre.load_batch]
-    found["functions"] += [pyvlpre.encode_tiles, pyvlpre.resize, pyvlpre.accelerate]
-    for name in CHECKPOINTS:
-        pre = pyvlpre.Preprocessor.from_pretrained(name, dtype=torch.float16, like="pillow-12.1")
-        found[name] = {
-            "preprocessor": pre,
-            "images": pre.images(pictures()),
-            "video": pre.video("clip.y4m", num_frames=3),
-            "estimate": pre.estimate_images(pictures()),
-            "ray": Preprocess(name, dtype=torch.float16, like="pillow-12.1"),
-        }
-    found["errors"] = list(
-        pre.images(["photo.ppm", "none.png", b"x"], on_error="report").errors.values()
-    )
-    return found
+def batches(name):
+    like = "pillow-12.1" if name in CHECKPOINTS else None
+    pre = pyvlpre.Preprocessor.from_pretrained(name, dtype=torch.float16, like=like)
+    with_errors = pre.images(["photo.ppm", "none.png", b"x"], on_error="report")
+    return [pre.images(pictures()), pre.video("clip.y4m", num_frames=3), with_errors]
 
 
 if __name__ == "__main__":
     write_inputs()
-    for checkpoint in CHECKPOINTS:
+    for checkpoint in CHECKPOINTS | (TRACED if "--traced" in sys.argv else {}):
         main(arguments(checkpoint), standalone_mode=False)
-    Path("stored/objects.pickle").write_bytes(pickle.dumps(objects()))
+        Path(f"stored/{checkpoint}.pickle").write_bytes(pickle.dumps(batches(checkpoint)))
     shutil.make_archive("stored", "zip", "stored")

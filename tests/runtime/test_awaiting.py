@@ -71,7 +71,7 @@ def test_cancelling_ends_the_work_after_the_step_at_hand(clip, monkeypatch, kind
 
 def test_a_jpeg_is_given_up_and_not_left_to_pillow():
     file = io.BytesIO(encoded(noise_image(64, 64), "JPEG"))
-    cancellation.obey(cancellation.Signal(), stop := cancellation.Signal())
+    cancellation.obey(cancellation.Stop(), stop := cancellation.Stop())
     try:
         assert native.decode_jpeg(file, (64, 64))
         stop.set()

@@ -1,11 +1,11 @@
 import torch
 
 from pyvlpre.serving.cache import Cache
-from pyvlpre.serving.media import Piece
+from pyvlpre.serving.media import Finished
 
 
 def pieces(*sizes):
-    return [Piece(torch.empty(it, dtype=torch.uint8), 1, (1, 1), {}, b"") for it in sizes]
+    return [Finished(torch.empty(it, dtype=torch.uint8), 1, (1, 1), {}, b"") for it in sizes]
 
 
 def test_the_least_recently_used_make_room():

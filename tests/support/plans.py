@@ -2,7 +2,7 @@
 
 import torch
 
-from pyvlpre.pipeline.running import execute
+from pyvlpre.backends.executor import execute
 from pyvlpre.plan.items import Item, collate
 from pyvlpre.plan.layouts import tiles
 from pyvlpre.plan.resampling import resample
@@ -17,7 +17,8 @@ def resizing(source, target, filter="bicubic", like="pillow", **options):
 
 def run_items(backend, items, pixels, dtype, samples=None):
     arrivals = (it for it in [list(enumerate(pixels))])
-    return execute(collate(items, samples), arrivals, backend, dtype, "the test")
+    work = collate(items, samples).work
+    return execute(work, [dtype] * len(work.shapes), arrivals, backend, "the test")
 
 
 def resized(backend, pixels, size, *settings, **options):

@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from pyvlpre.backends import backend_for
 from pyvlpre.media.image.pictures import open_images
-from pyvlpre.pipeline.traced import Recording, run_lowered
-from pyvlpre.tracing.lazy import Lazy
+from pyvlpre.pipeline.recording import Recording
+from pyvlpre.pipeline.runner import Runner
+from pyvlpre.tracing.lazy import Lazy, Trace
 from pyvlpre.tracing.lowering import lower
 from tests.support.helpers import assert_same, noise
 
@@ -146,18 +147,18 @@ def sources(seed):
 
 def traced(seed, operations, backend):
     """The tensors, and whether all were left for the kernels."""
-    recording, clip = Recording(), sources(seed)
+    recording, clip = Recording(Runner(backend)), sources(seed)
     root = recording.add(open_images(clip, "CHW"))
-    with recording.trace:
-        tensors = program(seed, [recording.lazy(root, clip.to("meta"), "TCHW")], operations)
+    with (trace := Trace(recording.midway)):
+        tensors = program(seed, [trace.input(root, clip.to("meta"), "TCHW")], operations)
     tensors = [it.unwrapped() if type(it) is Lazy else it for it in tensors]
     buffers = list(dict.fromkeys(it.buffer for it in tensors if type(it) is Lazy))
-    flat = run_lowered(lower([it.contents for it in buffers]), recording.media, backend)
+    flat = recording.run(lower([it.contents for it in buffers]), backend)
     results = [
         flat[buffers.index(it.buffer)].cpu().as_strided(*it.place) if type(it) is Lazy else it
         for it in tensors
     ]
-    return results, not recording.trace.obstacles
+    return results, not trace.obstacles
 
 
 def check(seeds, operations, backend):

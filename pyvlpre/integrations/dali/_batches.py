@@ -1,27 +1,28 @@
 """From some files to one batch."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 
 from pyvlpre.backends.base import Backend
 from pyvlpre.batch import Batch, contents_of
 from pyvlpre.errors import MediaError
-from pyvlpre.integrations.dali._entries import Entry, Image, Settings, Video, open_entry
+from pyvlpre.integrations.dali._entries import Entry, Recipes, Video, entry_for, open_entry
 from pyvlpre.media.gpu.dali.pipelines import DaliError, Decoder, Sample
-from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.source import as_source
 from pyvlpre.media.video.seeking import Misprediction
 from pyvlpre.pipeline.outcomes import outcome
-from pyvlpre.pipeline.recipe import Delegated, Planned
-from pyvlpre.pipeline.running import Result, execute
-from pyvlpre.plan.items import BatchPlan, starts
+from pyvlpre.pipeline.recipe import Planned
+from pyvlpre.pipeline.runner import Runner
+from pyvlpre.pipeline.running import Result, run
+from pyvlpre.plan.counts import Counts
 from pyvlpre.preprocessor import Preprocessor
-from pyvlpre.runtime import logger
+from pyvlpre.processors.stand_ins import black
+from pyvlpre.runtime import limits, logger
 from pyvlpre.runtime.workers import in_parallel
 
 
@@ -41,11 +42,11 @@ class Assembly:
     """The making of one batch. Throughout, a file goes by its position in the loader's sources."""
 
     def __init__(
-        self, sources: Mapping[int, tuple[Any, Any]], settings: Settings, reports: bool
+        self, sources: Mapping[int, tuple[Any, Any]], recipes: Recipes, reports: bool
     ) -> None:
-        self._sources, self._settings, self._reports = sources, settings, reports
+        self._sources, self._recipes, self._reports = sources, recipes, reports
         self._entries: dict[int, Entry] = {}
-        self._decoded: dict[int, list[Pixels]] = {}  # by DALI
+        self._decoded: dict[int, Planned] = {}  # by DALI
         self._fallbacks: dict[int, str] = {}
         self._errors: dict[int, MediaError] = {}
 
@@ -57,14 +58,16 @@ class Assembly:
             self._decode_with_dali(decoder, backend.device)
         for position, reason in self._fallbacks.items():
             logger.debug("%s: not decoded by DALI: %s", self._entries[position].name, reason)
-        family, dtype = self._settings.images.family, self._settings.images.dtype
-        while entries := dict(self._entries):
-            plan = family.collate([item for it in entries.values() for item in it.plan.items])
-            tensors = execute(plan, self._arrivals(entries), backend, dtype, "the batch")
-            if entries == self._entries:  # otherwise the layout has changed
-                return self._batch(plan, tensors, backend)
-        plan = _emptied(family.collate([family.plan((448, 448))]))
-        return self._batch(plan, [backend.empty(it, dtype) for it in plan.shapes.values()], backend)
+        with contextlib.suppress(MediaError, Misprediction):
+            return self._batch(backend)
+        for position, entry in list(self._entries.items()):  # each alone, to find the bad ones
+            alone = functools.partial(run, self._planned(position), Runner(backend))
+            result = outcome(alone, entry.name)
+            self._put(position, entry_for(result.planned) if isinstance(result, Result) else result)
+        return self._batch(backend)
+
+    def _planned(self, position: int) -> Planned:
+        return self._decoded.get(position) or self._entries[position].planned
 
     def _open(self, position: int) -> Entry | MediaError:
         _, source = self._sources[position]
@@ -72,7 +75,7 @@ class Assembly:
             source = outcome(functools.partial(as_source, source, f"source {position}"), "")
         if isinstance(source, MediaError):
             return source
-        return outcome(lambda: open_entry(source, self._settings), source.name)
+        return outcome(lambda: open_entry(source, self._recipes), source.name)
 
     def _put(self, position: int, result: Entry | MediaError) -> None:
         if not isinstance(result, MediaError):
@@ -81,6 +84,7 @@ class Assembly:
             self._errors[position] = result
             self._entries.pop(position, None)
             self._fallbacks.pop(position, None)
+            self._decoded.pop(position, None)
         else:
             raise result
 
@@ -107,7 +111,7 @@ class Assembly:
                 return
             for position, result in zip(samples, results, strict=True):
                 try:
-                    self._decoded[position] = self._entries[position].pixels(result)
+                    self._decoded[position] = self._entries[position].with_pixels(result)
                 except MediaError as error:
                     self._fallbacks[position] = str(error)
 
@@ -116,38 +120,33 @@ class Assembly:
         if samples := {at: it for at, it in asked.items() if isinstance(it, Sample)}:
             decode(samples)
 
-    def _arrivals(self, entries: Mapping[int, Entry]) -> Arrivals:
-        """Goes on past a file that fails, so that one more try is enough."""
-        firsts = dict(zip(entries, starts(len(it.frames) for it in entries.values()), strict=True))
-        if decoded := self._decoded.items():
-            yield [it for at, pixels in decoded for it in enumerate(pixels, firsts[at])]
-        left = {at: it for at, it in entries.items() if at not in self._decoded}
-        images = {at: it.picture for at, it in left.items() if isinstance(it, Image)}
-        for at, result in in_parallel(lambda at: outcome(images[at].load, ""), images):
-            if isinstance(result, MediaError):
-                self._put(at, result)
-            else:
-                yield [(firsts[at], result)]
-        for at, entry in left.items():
-            if isinstance(entry, Video):
-                try:
-                    yield from entry.decode(firsts[at])
-                except Misprediction:
-                    self._put(at, outcome(entry.counted_from_the_start, entry.name))
-                except MediaError as error:
-                    self._put(at, type(error)(*error.args))
-
-    def _batch(self, plan: BatchPlan, tensors: list[torch.Tensor], backend: Backend) -> LoadedBatch:
-        entries, recipe = self._entries.values(), self._settings.images
-        planned = Planned(recipe, (), recipe.family, plan)
+    def _batch(self, backend: Backend) -> LoadedBatch:
+        entries, recipe = self._entries.values(), self._recipes.images
+        runner = Runner(backend, name="the batch")
+        if parts := [self._planned(it) for it in self._entries]:
+            tiles = sum(sum(it.counts.num_tiles) for it in parts)
+            limits.check_output(sum(it.nbytes for it in parts), runner.name, tiles)
+            counted = [it.counted for it in parts]
+            counts, pixels, inputs = parts[0].model.run(counted, runner, recipe.dtype, None)
+        else:  # the usual inputs, with no rows
+            _, pixels, inputs, _ = run(
+                recipe._replace(max_tokens=None).plan([black((448, 448))]), runner
+            )
+            counts = Counts((), (), (), (), (), "tile", None, 0, 0)
+            emptied = {id(it): it[:0] for it in inputs.values()}
+            pixels, inputs = (
+                emptied[id(pixels)],
+                {name: emptied[id(it)] for name, it in inputs.items()},
+            )
+        planned = Planned(recipe, (), recipe.model, counts)
         if any(isinstance(it, Video) for it in entries):
             frames = [frame for it in entries for frame in it.frames]
             times = [time for it in entries for time in it.times]
             planned = planned._replace(frames=frames, timestamps=times)
         own = {it.own_decoder for at, it in self._entries.items() if at not in self._decoded}
-        decoders = own | {"dali"} if self._decoded else own
+        runner.ran = "+".join(sorted(own | {"dali"} if self._decoded else own))
         return LoadedBatch(
-            **contents_of(Result(planned, tensors, backend, "+".join(sorted(decoders)))),
+            **contents_of(Result(planned, pixels, inputs, runner)),
             errors=self._errors,
             sources=[self._sources[at][0] for at in self._entries],
             frames_per_source=[len(it.frames) for it in entries],
@@ -155,18 +154,6 @@ class Assembly:
         )
 
 
-def _emptied(plan: BatchPlan) -> BatchPlan:
-    """The same inputs, with no rows."""
-    shapes = {name: (0, *shape[1:]) for name, shape in plan.shapes.items()}
-    inputs: dict[str, Any] = {
-        key: [] if isinstance(it, list) else np.empty((0, *it.shape[1:]), it.dtype)
-        for key, it in plan.inputs.items()
-    }
-    return BatchPlan((), shapes, inputs, (), (), (), (), (), {}, plan.unit)
-
-
 def check_preprocessor(pre: Preprocessor) -> None:
     if not isinstance(pre, Preprocessor):
         raise TypeError(f"pre must be a Preprocessor, not {type(pre).__name__}")
-    if isinstance(pre._family, Delegated):
-        raise ValueError("DALI works with the presets' families, and this model has none")

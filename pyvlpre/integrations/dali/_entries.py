@@ -2,27 +2,24 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from pyvlpre.datasets.kinds import is_video
-from pyvlpre.media.decoders import by_position
 from pyvlpre.media.gpu.dali import colour, images, segments, video
 from pyvlpre.media.gpu.dali.pipelines import Sample
-from pyvlpre.media.image.pictures import open_image
-from pyvlpre.media.pixels import Arrivals, Pixels
+from pyvlpre.media.image.pictures import at_hand, open_image
 from pyvlpre.media.source import Source
-from pyvlpre.media.video.index import VideoIndex, scan_index
-from pyvlpre.media.video.reading import load_frames, open_video
-from pyvlpre.pipeline.recipe import Recipe
-from pyvlpre.pipeline.running import check_limits
+from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.media.video.reading import open_video
+from pyvlpre.pipeline.recipe import Planned, Recipe
 
 _ONLY_JPEG = "of images, it takes only colour and grey JPEG, in sRGB and with square pixels"
 
 
 @dataclass(frozen=True)
-class Settings:
+class Recipes:
     images: Recipe
     videos: Recipe
     on_damage: str
@@ -33,10 +30,10 @@ class Image:
     times: Sequence[float] = (0.0,)
     own_decoder = "pillow"
 
-    def __init__(self, source: Source, settings: Settings) -> None:
-        self.name, self.picture = source.name, open_image(source, style=settings.images.style)
-        self.plan = settings.images.plan([self.picture]).plan
-        check_limits(self.plan, settings.images.dtype, self.name)
+    def __init__(self, planned: Planned) -> None:
+        assert not isinstance(planned.media, VideoIndex)
+        self.planned, (self.picture,) = planned, planned.media
+        self.name = self.picture.name
 
     def obstacle(self, device: torch.device) -> str | None:
         return None if images.is_for_dali(self.picture) else _ONLY_JPEG
@@ -44,19 +41,20 @@ class Image:
     def sample(self) -> Sample:
         return images.sample_of(self.picture)
 
-    def pixels(self, decoded: torch.Tensor) -> list[Pixels]:
-        return [images.pixels_of(self.picture, decoded)]
+    def with_pixels(self, decoded: torch.Tensor) -> Planned:
+        pixels = images.pixels_of(self.picture, decoded)
+        return self.planned._replace(media=[at_hand(self.name, pixels)])
 
 
 class Video:
-    def __init__(self, index: VideoIndex, settings: Settings) -> None:
-        self.name, self._index, self._settings = index.source.name, index, settings
-        planned = settings.videos.plan(index)
-        check_limits(planned.plan, settings.videos.dtype, self.name)
-        self.plan, self.frames = planned.plan, planned.frames or []
+    def __init__(self, planned: Planned) -> None:
+        index = planned.media
+        assert isinstance(index, VideoIndex)
+        self.name, self._index = index.source.name, index
+        self.planned, self.frames = planned, planned.frames or []
         self.times = planned.timestamps or []
         self.own_decoder = index.decoder
-        self._wanted, self._clip = sorted(set(self.frames)), video.Clip(index)
+        self._wanted, self._clip = sorted(set(self.frames)), video.DaliVideo(index)
 
     def obstacle(self, device: torch.device) -> str | None:
         if len(self._wanted) > video.most_frames(self._index):
@@ -72,23 +70,21 @@ class Video:
             self._segment = next(cut)
         return self._clip.sample_of(self._segment)
 
-    def pixels(self, decoded: torch.Tensor) -> list[Pixels]:
-        by_number = dict(self._clip.pixels_of(self._segment, decoded))
-        return [by_number[frame] for frame in self.frames]
-
-    def decode(self, first: int) -> Arrivals:
-        """With our own decoder. The frames are numbered from `first`."""
-        return by_position(load_frames(self._index, self._wanted), self.frames, first)
-
-    def counted_from_the_start(self) -> "Video":
-        """For when its timestamps have proved wrong. See Note [Frame numbers]."""
-        return Video(scan_index(self._index.request), self._settings)
+    def with_pixels(self, decoded: torch.Tensor) -> Planned:
+        frames = self._clip.pixels_of(self._segment, decoded)
+        pictures = {number: at_hand(self.name, it) for number, it in frames}
+        return self.planned._replace(media=replace(self._index, pictures=pictures))
 
 
 Entry = Image | Video
 
 
-def open_entry(source: Source, settings: Settings) -> Entry:
+def entry_for(planned: Planned) -> Entry:
+    return Video(planned) if isinstance(planned.media, VideoIndex) else Image(planned)
+
+
+def open_entry(source: Source, recipes: Recipes) -> Entry:
     if is_video(source):
-        return Video(open_video(source, settings.on_damage, settings.videos.color), settings)
-    return Image(source, settings)
+        index = open_video(source, recipes.on_damage, recipes.videos.color)
+        return Video(recipes.videos.plan(index))
+    return Image(recipes.images.plan([open_image(source, style=recipes.images.style)]))

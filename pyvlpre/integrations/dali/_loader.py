@@ -12,7 +12,7 @@ from pyvlpre.backends.streams import made_aside
 from pyvlpre.batch import values_of
 from pyvlpre.errors import SourceTypeError, int_from, one_of, positive_int
 from pyvlpre.integrations.dali._batches import Assembly, LoadedBatch, check_preprocessor
-from pyvlpre.integrations.dali._entries import Settings
+from pyvlpre.integrations.dali._entries import Recipes
 from pyvlpre.media.gpu.dali.pipelines import Decoder, library
 from pyvlpre.media.source import SourceLike, as_source, is_source
 from pyvlpre.media.video.reading import salvages
@@ -70,9 +70,9 @@ class Loader:
         self._shuffle, self._seed, self._epoch = shuffle, int_from(0, "seed", seed), 0
         self._prefetch = positive_int("prefetch", prefetch)
         recipe = functools.partial(
-            Recipe.checked, pre._family, pre._dtype, max_tiles, max_tokens, color=pre._color
+            Recipe.checked, pre._model, pre._dtype, max_tiles, max_tokens, color=pre._color
         )
-        self._settings = Settings(recipe(), recipe(sampling.Sampling.among(options)), on_damage)
+        self._recipes = Recipes(recipe(), recipe(sampling.Sampling.among(options)), on_damage)
         salvages(on_damage)
         self._device = backend_for(pre._device).device
         self._decoder, self._process = None, os.getpid()
@@ -102,7 +102,7 @@ class Loader:
 
         def prepare(positions: list[int]) -> Prepared[Callable[[], LoadedBatch]]:
             files = {it: self._sources[it] for it in positions}
-            assembly = Assembly(files, self._settings, self._reports)
+            assembly = Assembly(files, self._recipes, self._reports)
             make = functools.partial(assembly.make, backend_for(self._device), self._decoder)
             return 0, lambda: made_aside(self._device, make, values_of)
 

@@ -10,6 +10,7 @@ from pyvlpre.integrations.dali._batches import check_preprocessor
 from pyvlpre.media.gpu.dali.pipelines import library
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.preprocessor import Preprocessor
+from pyvlpre.processors.stand_ins import black
 
 
 def preprocess(
@@ -69,10 +70,10 @@ class _Function:
             raise ValueError("DALI has no bfloat16; use float16 or float32 here, or use Loader")
         if isinstance(outputs, str) or (outputs is not None and not outputs):
             raise TypeError(f"outputs must be a sequence of names, not {outputs!r}")
-        Recipe.checked(pre._family, pre._dtype, max_tiles, max_tokens)
-        item = pre._family.plan((448, 448))
-        known = [*item.shapes, *item.inputs]
-        self.names = [one_of("an output", it, known) for it in outputs or known[:1]]
+        Recipe.checked(pre._model, pre._dtype, max_tiles, max_tokens)
+        trial = Preprocessor._of(pre._model, "cpu", pre._dtype).images([black((448, 448))])  # type: ignore[list-item]
+        main = next(name for name in trial if trial[name] is trial.pixel_values)
+        self.names = [one_of("an output", it, list(trial)) for it in outputs or [main]]
         self._pre = pre
         self._options: dict[str, Any] = {
             "max_tiles": max_tiles,
@@ -93,7 +94,7 @@ class _Function:
     def _apply(
         self, samples: list[Any], device: torch.device, export: Callable[[torch.Tensor], Any]
     ) -> Any:
-        pre = Preprocessor._of(self._pre._family, device, self._pre._dtype)
+        pre = Preprocessor._of(self._pre._model, device, self._pre._dtype)
         results = [pre.images(it, **self._options).model_inputs for it in samples]
         batches = tuple(
             [export(torch.as_tensor(it[name]).to(device, non_blocking=True)) for it in results]

@@ -14,14 +14,15 @@ from lmdeploy.vl.model.preprocess_utils import get_override_size
 from PIL import Image
 
 from pyvlpre.backends.tensors import joined
-from pyvlpre.families.base import Family
+from pyvlpre.families.base import Family, plan_in
 from pyvlpre.families.internvl import InternVL
+from pyvlpre.families.matching import family_of
 from pyvlpre.integrations.lmdeploy._sampling import AsLmdeploy, AsTheModel
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.sampling import Sampling
-from pyvlpre.processors.accelerating import accelerate, without_decoding
-from pyvlpre.processors.matching import family_of
-from pyvlpre.serving.media import Medium, Piece
+from pyvlpre.processors.accelerating import accelerate
+from pyvlpre.processors.parts import without_decoding
+from pyvlpre.serving.media import Finished, Medium
 
 Options = Mapping[str, Any]
 
@@ -72,20 +73,20 @@ class Served(Accelerated):
         """Whether lmdeploy's processor would plan the opened medium in another way."""
         return False
 
-    def by_stock(self, part: dict[str, Any], processor_options: Options) -> Piece:
+    def by_stock(self, part: dict[str, Any], processor_options: Options) -> Finished:
         """What lmdeploy's own code makes of one decoded part of a message."""
         messages = super().preprocess([{"role": "user", "content": [part]}])  # type: ignore[misc]
         (item,) = messages[-1]["content"]
         tokens, size = int(item["image_tokens"]), item.get("image_size")
-        return Piece(item["pixel_values"], tokens, size, dict(item), b"")
+        return Finished(item["pixel_values"], tokens, size, dict(item), b"")
 
-    def item(self, piece: Piece) -> dict[str, Any]:
+    def item(self, piece: Finished) -> dict[str, Any]:
         counts = {"image_tokens": piece.tokens, "image_token_id": self.image_token_id}
         return {"pixel_values": piece.pixels, **counts, "image_size": piece.size}
 
-    def pieces(self, messages: list[Any]) -> list[Piece]:
+    def pieces(self, messages: list[Any]) -> list[Finished]:
         found = self.collect_multimodal_items(messages)  # type: ignore[attr-defined]
-        return [data for _, data, _ in found if isinstance(data, Piece)]
+        return [data for _, data, _ in found if isinstance(data, Finished)]
 
     def preprocess(self, messages: list[Any]) -> Any:
         if not (pieces := self.pieces(messages)):
@@ -128,7 +129,7 @@ class InternVL3VisionModel(_InternVL, internvl3_hf.InternVL3VisionModel):  # typ
         # `original` gives the model card's sampling.
         return replace(family, tokens_per_tile=self.image_tokens_per_patch, original=True)
 
-    def item(self, piece: Piece) -> dict[str, Any]:
+    def item(self, piece: Finished) -> dict[str, Any]:
         return {key: it for key, it in super().item(piece).items() if key != "image_size"}
 
 
@@ -150,7 +151,7 @@ class Qwen2VLModel(Served, qwen2.Qwen2VLModel):  # type: ignore[misc]
         family = family_of(self.processor.image_processor, bounds)
         return self.recipe(family, options)
 
-    def item(self, piece: Piece) -> dict[str, Any]:
+    def item(self, piece: Finished) -> dict[str, Any]:
         grid = torch.tensor(piece.inputs["image_grid_thw"].tolist())
         return super().item(piece) | {
             "image_grid_thw": grid,
@@ -193,13 +194,13 @@ class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
         """The rule for the size of a video's frames changes between versions of transformers."""
         if not medium.whole:
             return False
-        part, (item,) = self.processor.video_processor, medium.planned.plan.items
+        part, (item,) = self.processor.video_processor, plan_in(medium.planned.counts).items
         frames = np.broadcast_to(np.uint8(0), (len(item.plans), *item.plans[0].size[::-1], 3))
         options = self._size(part, processor_options.get("video")) | {"do_resize": True}
-        theirs = without_decoding(lambda: part([frames], do_sample_frames=False, **options))
+        theirs = without_decoding(part, lambda it: it([frames], do_sample_frames=False, **options))
         return theirs["video_grid_thw"].tolist() != item.inputs["video_grid_thw"].tolist()
 
-    def by_stock(self, part: dict[str, Any], processor_options: Options) -> Piece:
+    def by_stock(self, part: dict[str, Any], processor_options: Options) -> Finished:
         kind = "video" if part["type"] == "video" else "image"
         prompt = self.vision_start_token + getattr(self, f"{kind}_token") + self.vision_end_token
         metadata = {"video_metadata": copy.deepcopy(part.get("video_metadata"))}
@@ -211,7 +212,7 @@ class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
         grid = torch.tensor([[len(items), *items[0][f"{kind}_grid_thw"][1:]]])
         tokens = sum(it["offset"][1] - it["offset"][0] for it in items)
         pixels = joined([it[name] for it in items])
-        return Piece(pixels, tokens, (0, 0), {f"{kind}_grid_thw": grid, **metadata}, b"")
+        return Finished(pixels, tokens, (0, 0), {f"{kind}_grid_thw": grid, **metadata}, b"")
 
     def preprocess(  # type: ignore[override]
         self, messages: list[Any], input_prompt: Any, mm_processor_kwargs: Any = None
@@ -241,10 +242,10 @@ class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
                 item[key] = next(finished[key])
         return result
 
-    def _answering(self, images: list[Piece], videos: list[Piece]) -> Any:
+    def _answering(self, images: list[Finished], videos: list[Finished]) -> Any:
         from transformers.video_utils import VideoMetadata
 
-        def result(pieces: list[Piece], pixels: str, grid: str) -> dict[str, Any]:
+        def result(pieces: list[Finished], pixels: str, grid: str) -> dict[str, Any]:
             grids = torch.tensor([it.inputs[grid][0].tolist() for it in pieces])
             return {pixels: torch.empty(sum(len(it.pixels) for it in pieces), 0), grid: grids}
 

@@ -8,8 +8,8 @@ import numpy as np
 from lmdeploy.vl.media.video_loader import VideoLoader
 
 from pyvlpre.errors import finite_number, positive_int
-from pyvlpre.families.base import Family
 from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.pipeline.preprocessing import Preprocessing
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.runtime import limits
 
@@ -32,7 +32,7 @@ class AsTheModel(Sampling):
         checked = cls(**vars(Sampling.among({**options, **own})))
         return replace(checked, num_frames=count, fps=fps, is_unbounded=is_unbounded)
 
-    def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
+    def _exact_frames(self, index: VideoIndex, model: Preprocessing) -> list[int]:
         if self.is_unbounded and not (
             self.num_frames or self.fps or self.indices or self.timestamps
         ):
@@ -40,19 +40,19 @@ class AsTheModel(Sampling):
             limits.check("frames", clip.length, f"{index.source.name}: {clip.length} frames")
             return list(range(clip.first, clip.last + 1))
         if self.fps and self.seconds(index) * self.fps > (self.num_frames or np.inf):
-            return replace(self, fps=None)._exact_frames(index, family)
+            return replace(self, fps=None)._exact_frames(index, model)
         if self.num_frames and not self.fps:
             limits.check("frames", self.num_frames, f"num_frames={self.num_frames}")
-        return super()._exact_frames(index, family)
+        return super()._exact_frames(index, model)
 
 
 @dataclass(frozen=True)
 class AsLmdeploy(AsTheModel):
     """The frames are spread from the first to the last."""
 
-    def _exact_frames(self, index: VideoIndex, family: Family) -> list[int]:
+    def _exact_frames(self, index: VideoIndex, model: Preprocessing) -> list[int]:
         if self.indices or self.timestamps:
-            return super()._exact_frames(index, family)
+            return super()._exact_frames(index, model)
         clip, most = (
             self.clip(index),
             self.num_frames or (-1 if self.is_unbounded else _USUAL_COUNT),

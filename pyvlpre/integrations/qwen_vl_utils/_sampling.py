@@ -17,7 +17,7 @@ from pyvlpre.runtime import logger
 _FPS, _MIN_FRAMES, _MAX_FRAMES = 2.0, 4, 768
 
 
-class Sample(NamedTuple):
+class SampledFrames(NamedTuple):
     frames: list[int]
     fps: float  # of the video
     length: float  # in its frames, of the part that was sampled
@@ -41,7 +41,7 @@ def _chosen_reader() -> str:
     return os.environ.get("FORCE_QWENVL_VIDEO_READER", found)
 
 
-def sampled(element: Element, index: VideoIndex) -> Sample:
+def sampled(element: Element, index: VideoIndex) -> SampledFrames:
     fps = _fps(index)
     is_cut = index.stock and isinstance(index.stock.reader, Torchvision)  # by that reader
     first, last = _ends({} if is_cut else element, index.num_frames, fps)
@@ -49,7 +49,7 @@ def sampled(element: Element, index: VideoIndex) -> Sample:
     # A step that lands near a half is decided by torch's own float32 arithmetic.
     steps = torch.linspace(first, last, count, device="cpu")
     reader = index.stock.reader.name if index.stock else "pyav"
-    return Sample(steps.round().long().tolist(), fps, length, count / length * fps, reader)
+    return SampledFrames(steps.round().long().tolist(), fps, length, count / length * fps, reader)
 
 
 def _fps(index: VideoIndex) -> float:

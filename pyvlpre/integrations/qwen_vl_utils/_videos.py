@@ -1,30 +1,34 @@
 """Videos, from a file or a list of frames, which torchvision's float filter resizes."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from pyvlpre.backends.floats import resized_in_floats
+from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.errors import MediaError, positive_int
 from pyvlpre.integrations.qwen_vl_utils._images import Resizing, resizings
 from pyvlpre.integrations.qwen_vl_utils._options import Element, naming, number
-from pyvlpre.integrations.qwen_vl_utils._sampling import Sample, readers, sampled
+from pyvlpre.integrations.qwen_vl_utils._sampling import SampledFrames, readers, sampled
 from pyvlpre.integrations.qwen_vl_utils._sizes import MERGE, frame_size
 from pyvlpre.integrations.qwen_vl_utils._sources import fetched
 from pyvlpre.media.arrays import array_pixels
-from pyvlpre.media.decoders import decode
+from pyvlpre.media.decoders import Media
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.media.source import as_source
 from pyvlpre.media.video.drop_in import open_as_stock
-from pyvlpre.media.video.index import VideoIndex, scan_index
-from pyvlpre.media.video.seeking import Misprediction
+from pyvlpre.media.video.index import Frames, VideoIndex
+from pyvlpre.media.video.retry import retrying
+from pyvlpre.pipeline.runner import Runner
+from pyvlpre.plan import Size
+from pyvlpre.plan.layouts import tiles
+from pyvlpre.plan.resampling import resample_in_floats
+from pyvlpre.plan.stages import Plan, Window
+from pyvlpre.plan.work import Placement, Work
 from pyvlpre.runtime import limits
 
-_CPU = torch.device("cpu")
 _LIST = "the list of frames"
 
 
@@ -52,25 +56,22 @@ def fetch_video(
     return (video, sample.rate) if return_video_sample_fps else video
 
 
-def _from_file(element: Element, factor: int) -> tuple[torch.Tensor, Sample]:
-    def read(index: VideoIndex) -> tuple[torch.Tensor, Sample]:
+def _from_file(element: Element, factor: int) -> tuple[torch.Tensor, SampledFrames]:
+    def read(index: VideoIndex) -> tuple[torch.Tensor, SampledFrames]:
         with naming(name := index.source.name):
             sample = sampled(element, index)
             size = frame_size(element, index.geometry.size, factor, count := len(sample.frames))
         limits.check("frames", count, f"{name}: a sample of {count:,} frames")
-        arrivals, _ = decode(index, sample.frames, "auto", _CPU)
-        return resized_in_floats(arrivals, count, size, name), sample
+        return resized(Frames(index, sample.frames), index.geometry.size, size, name), sample
 
     source = as_source(fetched([element["video"]])[0], "the video")
     with naming(source.name):
         stock_readers = readers(element, source)
     index = open_as_stock(source, stock_readers)
-    with contextlib.suppress(Misprediction):
-        return read(index)
-    return read(scan_index(index.request))
+    return retrying(lambda recount: read(recount(index)))
 
 
-def _from_list(element: Element, factor: int) -> tuple[torch.Tensor, Sample]:
+def _from_list(element: Element, factor: int) -> tuple[torch.Tensor, SampledFrames]:
     """The original first resizes each frame as an image, to multiples of twice the factor."""
     if not (values := element["video"]):
         raise MediaError(f"{_LIST} is empty")
@@ -82,12 +83,19 @@ def _from_list(element: Element, factor: int) -> tuple[torch.Tensor, Sample]:
         size = frame_size(element, work[0].size, factor, count)
         rate = number(element, "sample_fps", 2.0)
         fps = number(element, "raw_fps", rate)
-        sample = Sample(list(range(count)), fps, count / rate * fps, rate)
+        sample = SampledFrames(list(range(count)), fps, count / rate * fps, rate)
     pictures = [
         Picture(it.picture.name, it.size, functools.partial(_pixels, it), False) for it in work
     ]
-    arrivals, _ = decode([*pictures, pictures[-1]][:count], (), "auto", _CPU)
-    return resized_in_floats(arrivals, count, size, _LIST), sample
+    return resized([*pictures, pictures[-1]][:count], work[0].size, size, _LIST), sample
+
+
+def resized(frames: Media, source: Size, size: Size, name: str) -> torch.Tensor:
+    stage = resample_in_floats(size, Window(tiles(size, size)), antialias=True, rounds=True)
+    plan, each = Plan(source, (stage,)), 3 * size[0] * size[1]
+    placements = [[Placement(plan, (0,), (n * each,))] for n in range(len(frames))]
+    work = Work([(len(frames), 3, size[1], size[0])], placements)
+    return Runner(CpuBackend(), name=name).run(work, [torch.float32], [frames])[0]
 
 
 def _check_sizes(work: Sequence[Resizing]) -> None:

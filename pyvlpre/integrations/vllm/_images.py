@@ -11,24 +11,24 @@ from vllm.multimodal.media import image as stock_module
 
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.image import internals, native, pillow
-from pyvlpre.media.image.pictures import Picture, plain_rgb
+from pyvlpre.media.image.pictures import at_hand, plain_rgb
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.media.source import Source
 from pyvlpre.processors.stand_ins import Opened, is_unread
-from pyvlpre.processors.twins import twin_of
 from pyvlpre.runtime import logger
+from pyvlpre.runtime.rebinding import calling_instead
 
 
 def install() -> None:
     stock = stock_module.ImageMediaIO.load_bytes
-    if not (twin := twin_of(stock, stock_module.normalize_image, _upright)):
+    if not (faster := calling_instead(stock, stock_module.normalize_image, _upright)):
         raise RuntimeError("pyvlpre's hooks do not fit the way in which this vLLM loads images")
 
     @functools.wraps(stock)
     def load_bytes(self: Any, data: bytes) -> Any:
         if self.image_mode not in ("RGB", None):
             return stock(self, data)
-        result = twin(self, data)
+        result = faster(self, data)
         result.media = getattr(result.media, "pyvlpre_image", result.media)
         return result
 
@@ -48,7 +48,7 @@ def _upright(normalize: Callable[[Any], Image.Image], image: Image.Image) -> Ima
         return normalize(image)
     logger.debug("the image: decoded by our own codec")
     carrier: Any = Image.new("RGB", (1, 1))
-    carrier.pyvlpre_image = Opened(Picture("the image", pixels.size, lambda: pixels, True))
+    carrier.pyvlpre_image = Opened(at_hand("the image", pixels))
     return carrier
 
 

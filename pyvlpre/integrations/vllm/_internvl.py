@@ -13,6 +13,7 @@ from pyvlpre.integrations._default_dtype import as_torchvision, element_for_torc
 from pyvlpre.media.arrays import is_array
 from pyvlpre.media.image.pictures import Picture, open_images
 from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
 from pyvlpre.processors.stand_ins import plain_picture
 from pyvlpre.runtime import logger
@@ -41,7 +42,7 @@ def _tiles(
     recipe = Recipe.checked(
         family, element_for_torchvision() if do_normalize else "uint8", None, None
     )
-    tiles = run(recipe.plan(pictures), CpuBackend()).tensors[0]
+    tiles = run(recipe.plan(pictures), Runner(CpuBackend())).pixels
     return as_torchvision(tiles) if do_normalize else tiles
 
 

@@ -12,6 +12,7 @@ from pyvlpre.functions import Plain
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.runtime import logger
@@ -69,7 +70,7 @@ def _read(cap: Any, frame_idx: list[int], *arguments: Any, **options: Any) -> An
     if (index := getattr(cap, "index", None)) and wanted and not stops_early:
         recipe = Recipe(Plain(), "uint8", sampling=Sampling(indices=wanted))
         try:
-            frames = run(recipe.plan(index), CpuBackend()).tensors[0]
+            frames = run(recipe.plan(index), Runner(CpuBackend())).pixels
         except (MediaError, Unsupported) as error:
             _leave(error)
         else:

@@ -20,8 +20,9 @@ from pyvlpre.errors import MediaError
 from pyvlpre.media.gpu import reuse
 from pyvlpre.media.pixels import Arrivals, Pixels, Plane
 from pyvlpre.media.video import reading
-from pyvlpre.media.video.container import Container, HardwareError
+from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.index import VideoIndex
+from pyvlpre.media.video.opening import HardwareError
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.runs import runs_for
 

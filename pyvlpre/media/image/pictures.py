@@ -141,6 +141,17 @@ def open_images(
     return [opened[id(value)] for value in listed]
 
 
+def at_hand(name: str, pixels: Pixels) -> Picture:
+    return Picture(name, pixels.size, lambda: pixels, in_memory=True)
+
+
+def unstacked(pictures: Sequence[Picture]) -> Sequence[Picture]:
+    """With a picture of its own for each image of a stack."""
+    if not (first := pictures[0]).is_stack:
+        return pictures
+    return [at_hand(first.name, first.load().part(n, 1)) for n in range(len(pictures))]
+
+
 def open_image(
     value: Listed | Source,
     layout: str | None = None,
@@ -155,8 +166,7 @@ def open_image(
         with pillow.reporting(name := str(getattr(value, "filename", "") or label)):
             return _from_pillow(value, style, name)
     if is_array(value):
-        pixels = array_pixels(value, layout, label)
-        return Picture(label, pixels.size, lambda: pixels, in_memory=True)
+        return at_hand(label, array_pixels(value, layout, label))
     if not is_source(value):
         raise SourceTypeError(
             f"{label} must be a path, bytes, a binary file, a data URI, a PIL image, an array or a "

@@ -10,7 +10,7 @@ from pyvlpre.media.pixels import UPRIGHT
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.frames import FrameFormat, Geometry
-from pyvlpre.media.video.index import Request, Stock, VideoIndex
+from pyvlpre.media.video.index import Request, StockDecoder, VideoIndex
 from pyvlpre.media.video.reading import index_for
 from pyvlpre.media.video.stock import Header, StockReader
 from pyvlpre.runtime import limits, logger
@@ -57,7 +57,7 @@ def _beside(reader: StockReader, report: Callable[[str], None]) -> VideoIndex | 
         index = known_index(source)
         reader.expect(index.num_frames, index.stated_fps)
         check_header(index, reader.header)
-        return replace(index, stock=Stock(reader, leave))
+        return replace(index, stock=StockDecoder(reader, leave))
     except LimitError:
         raise
     except Unsupported as error:
@@ -67,7 +67,7 @@ def _beside(reader: StockReader, report: Callable[[str], None]) -> VideoIndex | 
             return None
         obstacle = str(error).removeprefix(f"{source.name}: ")
     try:
-        index = _by_its_header(Stock(reader, leave, obstacle))
+        index = _by_its_header(StockDecoder(reader, leave, obstacle))
     except LimitError:
         raise
     except MediaError as error:
@@ -86,7 +86,7 @@ def _is_a_video_file(source: Source) -> bool:
     return True
 
 
-def _by_its_header(stock: Stock) -> VideoIndex:
+def _by_its_header(stock: StockDecoder) -> VideoIndex:
     source, header = stock.reader.source, stock.reader.header
     if not (size := header.size):
         _, height, width, _ = stock.reader.frames([0]).shape

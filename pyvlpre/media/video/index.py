@@ -53,7 +53,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Stock:
+class StockDecoder:
     """The decoder that a drop-in replaces. It gives the frames whenever ours may not."""
 
     reader: StockReader
@@ -76,7 +76,7 @@ class VideoIndex:
     threads: int = 1  # that counted the frames. More might conceal a small fault in another way
     is_animation: bool = False  # an animated image, which Pillow decodes
     pictures: Mapping[int, Picture] = field(default_factory=dict)  # frames that need no seeking
-    stock: Stock | None = None
+    stock: StockDecoder | None = None
     container: str = ""  # FFmpeg's name for it
     is_hdr: bool = False
     has_audio: bool = False
@@ -126,6 +126,17 @@ class VideoIndex:
         if stated and abs(stated * self.duration - self.num_frames) < 0.5:
             return stated
         return self.num_frames / self.duration
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Some of a video's frames, in the order in which they are wanted."""
+
+    video: VideoIndex
+    numbers: list[int]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
 
 
 def predict_index(request: Request) -> VideoIndex | None:

@@ -18,7 +18,7 @@ from pyvlpre.media.source import Source, as_source
 from pyvlpre.media.video import animation, known
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.frames import frame_pixels
-from pyvlpre.media.video.index import Request, Stock, VideoIndex, predict_index, scan_index
+from pyvlpre.media.video.index import Request, StockDecoder, VideoIndex, predict_index, scan_index
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.runs import runs_for
 from pyvlpre.media.video.seeking import Misprediction, RunDecoder
@@ -103,7 +103,7 @@ def load_frames(
 
 
 def _ours_or_stock(
-    index: VideoIndex, stock: Stock, wanted: Sequence[int], most: int | None
+    index: VideoIndex, stock: StockDecoder, wanted: Sequence[int], most: int | None
 ) -> Arrivals:
     """If ours give up on the way, all the frames come again."""
     if not stock.obstacle:

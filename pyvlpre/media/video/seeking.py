@@ -11,7 +11,8 @@ import numpy as np
 
 from pyvlpre.errors import DamageError
 from pyvlpre.media.source import Source
-from pyvlpre.media.video.container import Container, HardwareError, Packet
+from pyvlpre.media.video.container import Container, Packet
+from pyvlpre.media.video.opening import HardwareError
 from pyvlpre.media.video.packets import PacketMap, identity
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.runs import Run

@@ -11,10 +11,10 @@ from pyvlpre.errors import DamageError
 from pyvlpre.media.video.container import (
     SILENT_ABOUT_DAMAGE,
     Container,
-    HardwareError,
     Packet,
     showing_time,
 )
+from pyvlpre.media.video.opening import HardwareError
 from pyvlpre.media.video.pyav import av
 
 

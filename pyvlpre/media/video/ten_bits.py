@@ -24,7 +24,7 @@ from pyvlpre.runtime import memory
 _FORMAT = "yuv420p10le"
 _SAMPLE = (32, 8)
 _INSTRUCTION_SET = _cpu.instruction_sets()[0]
-# FFmpeg's weights for BT.2020, BT.709 and BT.601, in the order of `Colours`.
+# FFmpeg's weights for BT.2020, BT.709 and BT.601, in the order of `TenBitColours`.
 _MATRICES = (
     (110013, -12277, -42626, 140363),
     (117489, -13975, -34925, 138438),
@@ -32,7 +32,7 @@ _MATRICES = (
 )
 
 
-class Colours(NamedTuple):
+class TenBitColours(NamedTuple):
     """See TenBitColours in csrc/cpu/ten_bits.h."""
 
     red_v: int
@@ -58,7 +58,7 @@ def converted(frame: av.VideoFrame) -> Pixels | None:
     return None if rgb is None else strided(rgb, size, (width, 1, width * height))
 
 
-def _convert(planes: Sequence[tuple[Any, int]], size: Size, colours: Colours) -> Any:
+def _convert(planes: Sequence[tuple[Any, int]], size: Size, colours: TenBitColours) -> Any:
     rgb = memory.allocate(3 * math.prod(size))
     return rgb if _cpu.convert_ten_bits(planes, size, colours, rgb, _INSTRUCTION_SET) else None
 
@@ -81,10 +81,10 @@ def _converted_noise(like: av.VideoFrame) -> bytes:
 
 
 @functools.lru_cache(maxsize=32)
-def _colours_that_give(wanted: bytes) -> Colours | None:
+def _colours_that_give(wanted: bytes) -> TenBitColours | None:
     planes = [(it, it.strides[0]) for it in _noise()]
     candidates = (
-        Colours(*_slopes(matrix, full_range), full_range, *place)
+        TenBitColours(*_slopes(matrix, full_range), full_range, *place)
         for matrix in _MATRICES
         for full_range in (False, True)
         for place in ((True, False), (True, True), (False, False))

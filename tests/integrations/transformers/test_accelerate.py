@@ -11,7 +11,7 @@ import transformers
 from PIL import Image
 
 from pyvlpre import FallbackWarning, accelerate
-from pyvlpre.processors import presets
+from pyvlpre.processors import pillow
 from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
 from tests.support.helpers import default_dtype, noise, noise_image, random_sizes
@@ -318,7 +318,7 @@ def test_a_call_for_video_may_name_its_device(name):
 
 def test_a_pillow_class_of_a_later_version_is_checked_before_it_is_trusted(monkeypatch):
     stock = image_processor("GotOcr2", "pil")
-    monkeypatch.setattr(presets, "_NEWEST_KNOWN", (4, 0))
+    monkeypatch.setattr(pillow, "_NEWEST_KNOWN", (4, 0))
     assert check(stock, IMAGES)
     monkeypatch.setattr(type(stock), "rescale", lambda self, image, *_, **__: image / 256)
     with pytest.warns(FallbackWarning, match="computes in another way"):

@@ -5,7 +5,7 @@ from PIL import Image, ImageFile
 from transformers import image_utils
 
 from pyvlpre import MediaError, count_tokens
-from pyvlpre.pipeline import traced
+from pyvlpre.pipeline import runner
 from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
 from tests.support.helpers import noise_image
@@ -29,7 +29,12 @@ def forbid_decoding(monkeypatch):
     for owner in (image_utils, torchcodec.decoders, torchvision.io):  # by transformers' version
         if hasattr(owner, "decode_image"):
             monkeypatch.setattr(owner, "decode_image", guarded(owner.decode_image))
-    monkeypatch.setattr(traced, "decode", None)
+
+    def only_at_hand(media, *arguments, decode=runner.decode):
+        assert all(picture.in_memory for it in media for picture in it)
+        return decode(media, *arguments)
+
+    monkeypatch.setattr(runner, "decode", only_at_hand)
     forbid_the_stock_decoder(monkeypatch)
 
 

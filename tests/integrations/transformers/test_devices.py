@@ -9,7 +9,9 @@ from pyvlpre.backends import cuda
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.integrations.deepseek_vl import VLChatProcessor
 from pyvlpre.media.image.pictures import open_images
-from pyvlpre.pipeline.traced import Recording, run_lowered
+from pyvlpre.pipeline.recording import Recording
+from pyvlpre.pipeline.runner import Runner
+from pyvlpre.tracing.lazy import Trace
 from pyvlpre.tracing.lowering import lower
 from tests.support.helpers import assert_same, noise, noise_image
 from tests.support.processors import (
@@ -37,9 +39,10 @@ def test_a_video_on_the_gpu_is_downloaded_once(backend, monkeypatch):
     resident, sizes = clip.to("cuda"), []
     download = type(resident).cpu
     monkeypatch.setattr(type(resident), "cpu", lambda it: sizes.append(it.numel()) or download(it))
-    recording = Recording()
-    lazy = recording.lazy(recording.add(open_images(resident, "HWC")), clip.to("meta"), "THWC")
-    (result,) = run_lowered(lower([lazy.buffer.contents]), recording.media, CpuBackend())
+    recording = Recording(Runner(CpuBackend()))
+    root = recording.add(open_images(resident, "HWC"))
+    lazy = Trace(recording.midway).input(root, clip.to("meta"), "THWC")
+    (result,) = recording.run(lower([lazy.buffer.contents]), CpuBackend())
     assert sizes == [clip.numel()]
     assert_same(result.view(clip.shape), clip)
 

@@ -11,9 +11,9 @@ import torch
 import transformers
 from PIL import Image
 
-from pyvlpre import FallbackWarning, accelerate
+from pyvlpre import FallbackWarning, accelerate, functions
 from pyvlpre.media.image import pillow
-from pyvlpre.processors import fetching, twins
+from pyvlpre.processors import fetching
 from tests.reference.hf import processor_class
 from tests.support.helpers import noise_image
 from tests.support.models import default_class
@@ -110,9 +110,9 @@ def test_bad_options_are_refused_in_every_call():
 
 
 def test_a_pillow_class_gets_our_resize(monkeypatch):
-    stock, sizes, ours = processor_class("CLIPImageProcessor", "pil")(), [], twins.functions.resize
+    stock, sizes, ours = processor_class("CLIPImageProcessor", "pil")(), [], functions.resize
     monkeypatch.setattr(
-        twins.functions, "resize", lambda *it, **kw: sizes.append(it[1]) or ours(*it, **kw)
+        functions, "resize", lambda *it, **kw: sizes.append(it[1]) or ours(*it, **kw)
     )
     expected = stock(IMAGES)
     assert not sizes

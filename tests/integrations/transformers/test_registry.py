@@ -1,17 +1,21 @@
 """Every class in transformers' own registries, so that a new one is covered the day it appears."""
 
-import functools
 import random
+import re
 
 import numpy as np
 import pytest
 import torch
+import transformers
 
 from pyvlpre import accelerate
-from tests.support.helpers import noise, noise_image
+from pyvlpre.processors import call
+from tests.integrations.transformers import expected
+from tests.support.helpers import ROOT, noise, noise_image
 from tests.support.processors import assert_same_output
 from tests.support.registry import FAMILIES, HEADLINE, entries, outcome
 
+TABLE = (ROOT / "docs" / "processors.md").read_text()
 SIZES = [(331, 210), (150, 470), (64, 64)]
 AS_BYTES = {"do_rescale": False, "do_normalize": False}
 SHARED = [
@@ -44,43 +48,48 @@ def compared(entry, stock, inputs, device=None, **options):
     """The reasons for a fallback; or None if the stock class raises an error, as ours then must."""
     options = {"return_tensors": "pt", **entry.options, **options}
     random.seed(0)  # for Flava's masks
-    expected, _ = outcome(stock, inputs, **options)
+    theirs, _ = outcome(stock, inputs, **options)
     random.seed(0)
     result, reasons = outcome(accelerate(stock, device), inputs, **options)
-    if isinstance(expected, Exception):
-        assert type(result) is type(expected), (options, expected)
+    if isinstance(theirs, Exception):
+        assert type(result) is type(theirs), (options, theirs)
         return None
-    assert_same_output(result, expected, f"{options}: output")
+    assert_same_output(result, theirs, f"{options}: output")
     assert len(reasons) <= 1
     return reasons
 
 
-@functools.cache
-def walked(entry):
+def status_of(entry):
     stock, _ = outcome(entry.make)
-    if isinstance(stock, Exception):  # it needs a package, or settings from a checkpoint
-        return [None]
+    if isinstance(stock, Exception):
+        return "unbuildable"
     batches = [SIZES[:1], SIZES[1:2], [*SIZES, SIZES[0]], [(1100, 700)]][: 4 - entry.is_video]
-    return [compared(entry, stock, batch(entry, it)) for it in batches]
+    found = [compared(entry, stock, batch(entry, it)) for it in batches]
+    if all(it is None for it in found):
+        return "uncallable"
+    return "partly native" if any(found) else "native"
 
 
-def is_native(entry):
-    return [] in walked(entry) and not any(walked(entry))
+def expected_status(entry):
+    name = entry.name.removesuffix("Pil").removesuffix("Fast")
+    if name in expected.UNBUILDABLE:
+        return "unbuildable"
+    if name in expected.UNCALLABLE:
+        return "uncallable"
+    if entry.family in FAMILIES:
+        return "partly native" if entry.resamples_in_floats else "native"
+    is_on_torch = call.is_on_torch(getattr(transformers, entry.name))
+    return "native" if is_on_torch and name not in expected.PARTLY_NATIVE else "partly native"
 
 
 @each(lambda it: True, lambda it: it.name in HEADLINE or it.family in FAMILIES)
-def test_no_class_differs(entry):
-    walked(entry)
-    if entry.family in FAMILIES or entry.name in HEADLINE:
-        assert is_native(entry) or entry.resamples_in_floats, walked(entry)
-
-
-@pytest.mark.slow
-def test_most_vision_language_classes_are_wholly_native():
-    counted = list(filter(is_counted, entries()))
-    others = [it.name for it in counted if not is_native(it)]
-    assert len(counted) > 80
-    assert len(others) <= 0.2 * len(counted), others
+def test_no_class_differs_and_each_is_as_native_as_expected(entry):
+    """A class that is newer than the manual's table is only compared."""
+    status = status_of(entry)
+    if re.search(rf"\b{entry.family}(Image|Video)Processor\b", TABLE):
+        assert status == expected_status(entry)
+    else:
+        assert status != "unbuildable"
 
 
 def main_options(stock):
@@ -94,12 +103,11 @@ def main_options(stock):
             yield {name: value // 2}
 
 
-@each(lambda it: is_counted(it) or it.family in FAMILIES)
+@each(lambda it: (is_counted(it) or it.family in FAMILIES) and it.name not in expected.UNBUILDABLE)
 def test_main_options(entry):
-    if not isinstance(stock := outcome(entry.make)[0], Exception):
-        inputs = batch(entry, SIZES[:1] * 2)
-        for options in [*SHARED, *main_options(stock)]:
-            compared(entry, stock, inputs, **options)
+    stock, inputs = entry.make(), batch(entry, SIZES[:1] * 2)
+    for options in [*SHARED, *main_options(stock)]:
+        compared(entry, stock, inputs, **options)
 
 
 @each(lambda it: it.is_default and (it.family in FAMILIES or it.name in HEADLINE), lambda it: True)

@@ -19,7 +19,7 @@ from torch.utils.dlpack import to_dlpack
 
 import pyvlpre
 from pyvlpre import FallbackWarning, accelerate
-from pyvlpre.processors import calls
+from pyvlpre.processors import traced
 from pyvlpre.tracing import levels
 from tests.integrations.transformers.test_other_code import IMAGES, changed
 from tests.support.documents import tiff_of
@@ -83,7 +83,7 @@ def test_no_call_that_draws_is_replayed(draw, monkeypatch):
 
 def test_a_call_that_draws_nothing_is_replayed(monkeypatch):
     (ours := accelerate(CLIP()))(IMAGES[0], **TENSORS)
-    monkeypatch.setattr(calls, "Call", None)
+    monkeypatch.setattr(traced, "Call", None)
     image = noise_image(*IMAGES[0].size, seed=1)
     assert_same_output(ours(image, **TENSORS), CLIP()(image, **TENSORS))
 
@@ -218,9 +218,9 @@ def test_torch_compile_around_a_call_and_within_it():
 
 def test_random_operands_keep_a_bounded_number_of_tables():
     ours = accelerate(changed(lambda x: (x.float() * random.random() + random.random()).round()))
-    for _ in range(levels._MOST_RESULTS // 3):
+    for _ in range(levels._results.entries.maxsize // 3):
         natively(ours, IMAGES[1], size=8, do_center_crop=False)
-    assert 0 < len(levels._results) <= levels._MOST_RESULTS + 1
+    assert len(levels._results.entries) == levels._results.entries.maxsize
 
 
 def itself(self):

@@ -51,7 +51,7 @@ def _batches(segments: Iterator[Segment], most: int) -> Iterator[list[Segment]]:
         yield batch
 
 
-class Clip:
+class DaliVideo:
     """Asks DALI for the segments of one video, and takes what it gives, in the same order.
 
     The first segment is also decoded at its keyframe, to compare the colours with FFmpeg's.
@@ -86,7 +86,7 @@ class Clip:
 def load_frames(index: VideoIndex, frames: Sequence[int], device: torch.device) -> Arrivals:
     """Yields (frame number, pixels) in groups. `frames` ascend."""
     assert index.packets
-    clip = Clip(index)
+    clip = DaliVideo(index)
     with contextlib.closing(cut(index.source, index.packets, frames)) as segments:
         for batch in _batches(segments, most_frames(index)):
             try:

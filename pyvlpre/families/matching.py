@@ -1,19 +1,17 @@
 """The family that matches a processor, for lmdeploy and for the classes that cannot be traced."""
 
-import contextlib
-import copy
+import sys
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pyvlpre.errors import Unsupported
-from pyvlpre.families import READERS
+from pyvlpre.families import READERS, merging
 from pyvlpre.families.checkpoints import class_name
 from pyvlpre.families.config import Checkpoint, Config
+from pyvlpre.families.merging import is_version_4
 from pyvlpre.plan.items import BatchPlan, grouped
-from pyvlpre.processors import merging
-from pyvlpre.processors.merging import is_version_4
 
 Data = dict[str, Any]
 _TORCHVISION = {"TorchvisionBackend", "BaseImageProcessorFast", "BaseVideoProcessor"}
@@ -26,7 +24,6 @@ class ImageClass:
     takes_samples = False  # lists of lists of images
     converts_late = False  # to RGB, in version 4's Pillow class
     gives_lists = False  # of pictures, unless it is asked for tensors
-    _last: tuple[Any, tuple[Data, Any]] | None = None
 
     def __init__(self, cls: type) -> None:
         self.name, bases = class_name(cls.__name__), {it.__name__ for it in cls.__mro__}
@@ -44,27 +41,24 @@ class ImageClass:
         return replace(family, like=self.like)
 
     def resolved(self, processor: Any, options: Data) -> tuple[Data, Any]:
-        """The merged settings and their family. For a small image, finding them again would take a
-        fifth of the call, so each class remembers its last."""
-        asked, last = (vars(processor), options), self._last
-        with contextlib.suppress(ValueError, RuntimeError):  # arrays do not compare to one truth
-            if last and last[0] == asked:
-                return last[1]
-        settings = copy.deepcopy(
-            merging.merged(processor, READERS[self.name].options, options, self.is_remote)
-        )
-        result = settings, self.family(processor, settings)
-        self._last = copy.deepcopy(asked), result
-        return result
+        """The merged settings, and their family."""
+        settings = merging.merged(processor, READERS[self.name].options, options, self.is_remote)
+        return settings, self.family(processor, settings)
+
+    def result(
+        self, processor: Any, data: Data, plan: BatchPlan, settings: Data, lengths: list[int]
+    ) -> Any:
+        """`lengths` has the number of images in each sample."""
+        import transformers
+
+        # There are two classes of this name, and each processor's module imports one of them.
+        module, wanted = sys.modules.get(type(processor).__module__), settings.get("return_tensors")
+        feature = getattr(module, "BatchFeature", transformers.BatchFeature)
+        return feature(self.packed(data, plan, wanted), tensor_type=wanted)
 
     def packed(self, data: Data, plan: BatchPlan, tensor_type: str | None) -> Data:
-        """What the class hands to `BatchFeature`."""
         listed = plan.shapes if self.gives_lists and not tensor_type else ()
         return data | {it: list(data[it]) for it in listed}
-
-    def notes(self, settings: Data, plan: BatchPlan, counts: list[int]) -> Data:
-        """What it adds afterwards."""
-        return {}
 
 
 class _GotOcr2(ImageClass):
@@ -111,11 +105,14 @@ class _SmolVLM(ImageClass):
         nests = self.is_old_pillow and not tensor_type
         return {key: list(map(list, it)) for key, it in data.items()} if nests else data
 
-    def notes(self, settings: Data, plan: BatchPlan, counts: list[int]) -> Data:
-        grids = [(0, 0) if it.grid == (1, 1) else it.grid for it in plan.items]
-        samples = grouped(grids, counts)
-        axes = {"rows": 1, "cols": 0} if settings.get("return_row_col_info") else {}
-        return {key: [[it[n] for it in sample] for sample in samples] for key, n in axes.items()}
+    def result(
+        self, processor: Any, data: Data, plan: BatchPlan, settings: Data, lengths: list[int]
+    ) -> Any:
+        result = super().result(processor, data, plan, settings, lengths)
+        samples = grouped([(0, 0) if it.grid == (1, 1) else it.grid for it in plan.items], lengths)
+        for key, axis in (("rows", 1), ("cols", 0)) if settings.get("return_row_col_info") else ():
+            result[key] = [[it[axis] for it in sample] for sample in samples]
+        return result
 
 
 class _Qwen3Video(ImageClass):
@@ -135,7 +132,7 @@ _UNUSUAL: dict[str, type[ImageClass]] = {
 }
 
 
-def adapter_for(cls: type) -> Any:
+def adapter_for(cls: Any) -> Any:
     """None for any other class, a subclass included, since that may compute anything."""
     cls = vars(cls).get("_pyvlpre_original", cls)
     name = class_name(cls.__name__)

@@ -1,4 +1,4 @@
-"""The generators from which a processor's code may draw: Python's, numpy's and torch's."""
+"""The generators from which traced code may draw: Python's, numpy's and torch's."""
 
 import pickle
 import random

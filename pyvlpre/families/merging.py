@@ -3,30 +3,18 @@
 import dataclasses
 import enum
 import inspect
-import sys
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from pyvlpre.errors import Unsupported
+from pyvlpre.runtime.versions import release_of
 
 _SHARED = "do_resize size resample do_rescale rescale_factor do_normalize image_mean image_std"
 _PLUMBING = "do_convert_rgb return_tensors data_format input_data_format device disable_grouping"
 
 
 def is_version_4() -> bool:
-    import transformers
-
-    return transformers.__version__.startswith("4.")
-
-
-def batch_feature(processor: Any, data: dict[str, Any], tensor_type: str | None) -> Any:
-    """There are two classes of this name, and each processor's module imports one of them."""
-    import transformers
-
-    module = sys.modules.get(type(processor).__module__)
-    return getattr(module, "BatchFeature", transformers.BatchFeature)(data, tensor_type=tensor_type)
+    return release_of("transformers") < (5, 0)
 
 
 def merged(processor: Any, own: str, options: dict[str, Any], is_remote: bool) -> dict[str, Any]:
@@ -83,22 +71,3 @@ def as_values(processor: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     if values.get("do_rescale") is values.get("do_normalize") is False:
         raise Unsupported("neither rescaling nor normalising is asked for")
     return values
-
-
-def target_device(settings: Mapping[str, Any], default: str | None, first: Any) -> torch.device:
-    """As in transformers, tensors that are already on a GPU stay there."""
-    resident = first.device if isinstance(first, torch.Tensor) else "cpu"
-    device = torch.device(settings.get("device") or default or resident)
-    if device.type not in ("cpu", "cuda"):
-        raise Unsupported(f"there are no kernels for {device.type}")
-    return device
-
-
-def layout_of(shape: tuple[int, ...], dtype: Any, settings: Mapping[str, Any]) -> str:
-    """How transformers reads the last three axes."""
-    stated = settings.get("input_data_format")
-    is_first = stated == "channels_first" if stated else shape[0] in (1, 3, 4)
-    layout = "CHW" if is_first else "HWC"
-    if str(dtype).removeprefix("torch.") != "uint8" or shape[layout.index("C")] != 3:
-        raise Unsupported("arrays must be uint8 with three channels")
-    return layout

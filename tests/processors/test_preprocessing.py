@@ -4,18 +4,31 @@ import json
 import pickle
 import shutil
 import sys
+import tempfile
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from pyvlpre import LimitError, MediaError, Preprocessor, load_batch, read_frames
+from pyvlpre import (
+    LimitError,
+    MediaError,
+    Preprocessor,
+    accelerate,
+    count_tokens,
+    load_batch,
+    read_frames,
+)
+from pyvlpre.media.video import seeking
+from pyvlpre.pipeline.documents import plan_document
+from pyvlpre.pipeline.recipe import Recipe
+from pyvlpre.processors import fetching
 from tests.cli import invoke
 from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
 from tests.support.helpers import assert_same, noise_image, run_python
-from tests.support.models import MODELS, chat, default_class, qwen
+from tests.support.models import MODELS, chat, conversation, default_class, qwen
 from tests.support.processors import assert_same_output, natively
 
 IMAGES = [noise_image(256, 130), noise_image(75, 128)]
@@ -171,7 +184,7 @@ def test_remote_code_runs_only_when_it_is_asked_for(tmp_path, monkeypatch):
     pickled.write_bytes(pickle.dumps(Preprocessor.from_pretrained(folder, trust_remote_code=True)))
     monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path / "m"))
     code = f"import pickle; print(pickle.load(open({str(pickled)!r}, 'rb')))"
-    assert "Hosted" in run_python("-c", code)
+    assert "TracedProcessor" in run_python("-c", code)
 
     other = shutil.copytree(folder, tmp_path / "other")
     (other / "mirror.py").write_text((folder / "mirror.py").read_text().replace("(-1)", "(-2)"))
@@ -206,3 +219,76 @@ def test_the_commands(name, file, media):
     written = stored.stat().st_mtime_ns
     invoke("run", file, "-o", "out", *model)
     assert stored.stat().st_mtime_ns == written
+
+
+def test_a_draft_decodes_a_fraction(tmp_path):
+    saved(tmp_path, "gemma3")
+    pre, photo = Preprocessor.from_pretrained(tmp_path), tmp_path / "photo.jpg"
+    noise_image(40, 30).resize((960, 720)).save(photo)
+    with Image.open(photo) as image:
+        image.draft(None, (120, 90))
+        expected = pre.images(image).pixel_values
+    assert not expected.equal(pre.images(photo).pixel_values)
+    for _ in range(2):  # traced, and remembered
+        assert_same(natively(pre.images, photo, draft=True).pixel_values, expected)
+
+
+@pytest.mark.needs("pypdfium2")
+@pytest.mark.parametrize("budget", [None, 20])
+def test_a_page_is_rendered_at_the_size_that_the_processor_uses(tmp_path, budget):
+    saved(tmp_path, "qwen3_5")
+    noise_image(300, 400).save(path := tmp_path / "page.pdf")
+    pre = Preprocessor.from_pretrained(tmp_path)
+    planned = plan_document(path, Recipe(pre._model, max_tokens=budget))
+    batch, at_144 = (natively(pre.document, path, dpi=it, max_tokens=budget) for it in (None, 144))
+    (_, rows, columns), *_ = batch["image_grid_thw"].tolist()
+    assert planned.media[0].size == (16 * columns, 16 * rows) != (600, 800)
+    assert batch.num_tokens == at_144.num_tokens
+    assert_same(batch.pixel_values, pre.images(planned.media, max_tokens=budget).pixel_values)
+
+
+def test_padded_tiles_are_left_out_of_a_split(tmp_path):
+    default_class("LlavaNext")().save_pretrained(tmp_path)
+    images = [noise_image(300, 100), noise_image(600, 600)]
+    batch = (pre := Preprocessor.from_pretrained(tmp_path)).images(images)
+    assert batch.num_tiles[0] < batch.num_tiles[1]
+    for tiles, image in zip(batch.split(batch.pixel_values.flatten(0, 1)), images, strict=True):
+        assert_same(tiles, pre.images(image).pixel_values[0])
+
+
+@pytest.mark.cuda
+@pytest.mark.emulated
+def test_a_batch_that_is_on_the_gpu(tmp_path, backend):
+    saved(tmp_path, "gemma3")
+    stack = torch.from_numpy(np.stack([noise_image(64, 48, it) for it in range(3)]))
+    batch = Preprocessor.from_pretrained(tmp_path, "cuda").images(stack.to("cuda"))
+    assert_same(
+        batch.pixel_values, Preprocessor.from_pretrained(tmp_path).images(stack).pixel_values
+    )
+
+
+def test_a_video_whose_timestamps_prove_wrong(tmp_path, monkeypatch):
+    def mispredict(*_):
+        raise seeking.Misprediction
+
+    stock, clip = saved(tmp_path, "qwen3_5"), write_clip(tmp_path / "clip.mp4", size=(160, 96))
+    pre, parts = (
+        Preprocessor.from_pretrained(tmp_path),
+        [{"type": "video", "path": str(clip), "end": 1}],
+    )
+    expected = pre.video(clip), chat(accelerate(stock), parts)
+    monkeypatch.setattr(seeking, "_decode_run", mispredict)
+    batch = pre.video(clip)
+    assert batch.decoder == "pyav-sequential"
+    assert_same(batch.pixel_values, expected[0].pixel_values)
+    assert_same_output(chat(accelerate(stock), parts), expected[1])
+
+
+def test_probes_write_no_files(tmp_path, monkeypatch):
+    (exif := Image.Exif())[0x0112] = 6
+    noise_image(90, 40).save(path := tmp_path / "photo.jpg", exif=exif)
+    stock, parts = MODELS["pixtral"]()[0], [{"type": "image", "path": str(path)}]
+    fetching._agrees.cache_clear()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    inputs = natively(chat, accelerate(stock), parts)
+    assert count_tokens(stock, conversation(parts)) == inputs["input_ids"].shape[1]

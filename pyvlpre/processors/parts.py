@@ -1,0 +1,140 @@
+"""An accelerated image or video processor, whose class sends each call down one of the routes."""
+
+import contextvars
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from pyvlpre.errors import FallbackWarning, MediaError, Unsupported, warn_of_fallback
+from pyvlpre.processors import hooks, pillow, traced
+from pyvlpre.processors.call import Settings, is_on_torch
+from pyvlpre.runtime import logger
+
+T = TypeVar("T")
+
+_BASES = {"ImageProcessingMixin", "VideoProcessorMixin"}
+_is_inside = contextvars.ContextVar("inside", default=False)  # as when one method calls the other
+
+
+def is_part(value: Any) -> bool:
+    return any(it.__name__ in _BASES for it in type(value).__mro__)
+
+
+def accelerated(part: Any, device: str | None = None, strict: bool = False) -> Any:
+    """A copy. What refers to the original comes to refer to it. What cannot be copied, such as a
+    lock, is shared."""
+    result = _blank(vars(type(part)).get("_pyvlpre_original", type(part)), device, strict)
+    memo = {id(part): result}
+    for key, value in attributes_of(part).items():
+        try:
+            vars(result)[key] = copy.deepcopy(value, memo)
+        except Exception:  # each kind of object refuses in its own way
+            vars(result)[key], memo = value, {id(part): result}  # without what was half copied
+    return result
+
+
+def attributes_of(part: Any) -> dict[str, Any]:
+    return {key: it for key, it in vars(part).items() if key != "_pyvlpre_settings"}
+
+
+def with_settings(processor: Any, settings: Settings) -> Any:
+    """A shallow copy of an accelerated part, or of a processor that holds some."""
+    if not is_part(processor):
+        result = copy.copy(processor)
+        own = {key: it for key, it in vars(result).items() if hasattr(it, "_pyvlpre_settings")}
+        vars(result).update({key: with_settings(it, settings) for key, it in own.items()})
+        return result
+    result = object.__new__(type(processor))
+    vars(result).update(vars(processor), _pyvlpre_settings=settings._replace(origin=processor))
+    return result
+
+
+def without_decoding(processor: Any, count: Callable[[Any], T], **more: Any) -> T:
+    """`count` is given a copy of the processor, which gives shapes, and no pixels if it can."""
+    try:
+        return count(with_settings(processor, Settings(counts=True, is_quiet=True, **more)))
+    except MediaError:
+        raise
+    except Exception as error:  # for want of values, the stock code may raise anything
+        logger.debug("decoding in order to count, since %r", error)
+    return count(with_settings(processor, Settings(is_quiet=True)))
+
+
+def _blank(original: type, device: str | None, strict: bool) -> Any:
+    return object.__new__(_subclass(original, device, strict))
+
+
+@functools.cache
+def _subclass(original: Any, device: str | None, strict: bool) -> Any:
+    """It keeps the original's name and module and adds no instance attribute, so that what it saves
+    is what the original would."""
+    # The hooks go behind the model's own overrides, which must see the inputs as they were given.
+    base = next(it for it in original.__mro__ if it.__module__.startswith(hooks.GENERIC))
+    route = traced if is_on_torch(original) else pillow
+    own = hooks.FOR_ALL | (hooks.FOR_TORCH if route is traced else {})
+    behind = {
+        name: _hooked(getattr(base, name), it) for name, it in own.items() if hasattr(base, name)
+    }
+    members: dict[str, Any] = {
+        name: it for name, it in behind.items() if not callable(getattr(original, name))
+    }
+    if route is pillow:
+        behind |= pillow.with_our_resize(base)
+        members |= pillow.with_our_resize(*original.__mro__[: original.__mro__.index(base)])
+    for name in ("preprocess", "__call__"):
+        stock = members.get(name) or getattr(original, name, None)
+        if callable(stock) and (name == "preprocess" or stock is not base.__call__):
+            members[name] = _entry(stock, route.run)
+    members |= {
+        "__module__": original.__module__,
+        "__qualname__": original.__qualname__,
+        "__reduce__": lambda self: (_blank, (original, device, strict), pickled_state(self)),
+        "_pyvlpre_original": original,
+        "_pyvlpre_settings": Settings(device, strict),
+    }
+    hooked = type(base)("Hooked", (base,), behind)
+    return type(original)(original.__name__, (original, hooked)[original is base :], members)
+
+
+def _entry(stock: Callable[..., Any], route: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def call(self: Any, /, *args: Any, **options: Any) -> Any:
+        if _is_inside.get():
+            return stock(self, *args, **options)
+        settings, token = self._pyvlpre_settings, _is_inside.set(True)
+        try:
+            result, obstacles = route(self, stock, args, options)
+        except Unsupported as error:
+            result, obstacles = stock(self, *args, **options), [str(error)]
+            result = result if options.get("device") else traced.moved_to(settings.device, result)
+        finally:
+            _is_inside.reset(token)
+        if obstacles:
+            _report(f"left this call to {type(self).__name__}: {obstacles[0]}", settings)
+        return result
+
+    return torch.compiler.disable(call)  # type: ignore[no-untyped-call]
+
+
+def _report(message: str, settings: Settings) -> None:
+    logger.debug("%s", message)
+    if settings.strict:
+        raise FallbackWarning(f"pyvlpre {message}")
+    if not settings.is_quiet:
+        warn_of_fallback(message)
+
+
+def _hooked(stock: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def method(self: Any, /, *args: Any, **options: Any) -> Any:
+        return hook(functools.partial(stock, self), *args, **options)
+
+    return method
+
+
+def pickled_state(processor: Any) -> Any:
+    """Apart from the arguments that make the object, so that it may refer to the object."""
+    return processor.__getstate__() if hasattr(processor, "__getstate__") else vars(processor)
