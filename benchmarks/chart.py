@@ -1,4 +1,4 @@
-"""Draws the README's chart from the CPU benchmark's JSON."""
+"""Draws the chart of docs/performance.md from the CPU benchmark's JSON."""
 
 import argparse
 import json

@@ -19,8 +19,8 @@ IMAGE_SUFFIXES = frozenset(f".{it}" for it in _IMAGES.split())
 VIDEO_SUFFIXES = frozenset(f".{it}" for it in _VIDEOS.split())
 
 DOCUMENTS = ("pdf", "tiff")  # among the kinds
-# Earlier releases stored only the first page of a TIFF. A run that meets such a result reports one
-# of these in place of the file's kind.
+# A stored result without `pages` has only the first page of a TIFF. A run that meets it reports
+# one of these in place of the file's kind.
 FIRST_PAGE_NOTICES = {
     "kept": "an earlier result of only its first page was kept; --pages 1- stores every page",
     "replaced": "an earlier result of only its first page was replaced by one of every page; "

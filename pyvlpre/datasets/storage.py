@@ -84,7 +84,7 @@ def load_batch(source: str | os.PathLike[str] | bytes, device: str | torch.devic
 
 def _batch(record: Any, tensors: dict[str, torch.Tensor], device: str | torch.device) -> Batch:
     tensors = {name: it.to(device) for name, it in tensors.items()}
-    record = {"tokens_per_item": [], "unit": "tile", **record}  # the first files have neither
+    record = {"tokens_per_item": [], "unit": "tile", **record}  # the format lets a file lack them
     return Batch(
         **{name: record[name] for name in _FIELDS.split()},
         pixel_values=tensors["pixel_values"],

@@ -25,12 +25,13 @@ PARTLY_NATIVE = [
     "SLANeXtImageProcessor",
     "Swin2SRImageProcessor",
     "UVDocImageProcessor",
+    "UltraVBertImageProcessor",  # only for large pictures
     "VideoLlama3VideoProcessor",
     "ZoeDepthImageProcessor",
 ]
 
 # With their default settings they need a package, or a checkpoint's files.
-UNBUILDABLE = ["TimmWrapperImageProcessor", "TimmWrapperImageProcessorPil"]
+UNBUILDABLE = ["TimmWrapperImageProcessor"]
 
 # They need further inputs than pictures, or a package, and ours must raise what they raise.
 UNCALLABLE = [
@@ -42,7 +43,6 @@ UNCALLABLE = [
     "LightGlueImageProcessor",
     "NemotronH_Omni_Reasoning_V3VideoProcessor",
     "SuperGlueImageProcessor",
-    "TimmWrapperImageProcessor",
     "VitMatteImageProcessor",
     "VitPoseImageProcessor",
 ]
