@@ -11,10 +11,9 @@ import pyvlpre
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.media.gpu import nvdec
 from pyvlpre.media.image import native
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, nvdec_fault
 from pyvlpre.plan.resampling import installed_pillow
 from pyvlpre.runtime.threads import num_threads
-from pyvlpre.runtime.versions import release_of
 
 _CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg4", "mpeg2video", "mjpeg", "prores")
 # What each is for, and the distributions that provide it; the first is the one to suggest.
@@ -83,8 +82,8 @@ def _cuda() -> str:
 def _nvdec() -> str:
     if not torch.cuda.is_available():
         return "not used, since torch finds no GPU"
-    if release_of("av")[0] != 18:
-        return f"needs PyAV 18, not {av.__version__}: pip install 'av==18.*'"
+    if fault := nvdec_fault():
+        return fault
     if "cuda" not in av.codec.hwaccel.hwdevices_available():
         return "this FFmpeg has no CUDA support; install PyAV's wheel"
     return nvdec.driver_fault() or "the driver's library loads"

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import types
 from typing import Any, TypeVar
 
 import torch
@@ -10,7 +9,7 @@ import torch
 from pyvlpre.backends import check_drop_in_device
 from pyvlpre.errors import MediaError
 from pyvlpre.processors import chat
-from pyvlpre.processors.parts import accelerated, is_part, pickled_state, without_decoding
+from pyvlpre.processors.parts import accelerated, is_part, pickled_state, rebound, without_decoding
 
 T = TypeVar("T")
 
@@ -46,10 +45,7 @@ def accelerate(
         result = _chatting(type(processor), state)
     else:
         vars(result := copy.copy(processor)).update(state)
-    for key, it in state.items():
-        if isinstance(it, types.MethodType) and it.__self__ is processor:
-            vars(result)[key] = types.MethodType(it.__func__, result)
-    return result
+    return rebound(processor, result)
 
 
 def count_tokens(processor: Any, messages: Any, **options: Any) -> int:

@@ -20,7 +20,6 @@ from pyvlpre.pipeline.sampling import OPTIONS, Sampling
 from pyvlpre.pipeline.selection import selected
 from pyvlpre.processors import detail, omni
 from pyvlpre.processors.loading import pixel_ids
-from pyvlpre.processors.parts import attributes_of
 from pyvlpre.processors.preprocessing import TracedProcessor
 from pyvlpre.processors.prompts import Prompter
 from pyvlpre.processors.stand_ins import Sampled
@@ -134,7 +133,7 @@ def _model(processor: Any) -> TracedProcessor:
     videos, ids = processor.video_processor, pixel_ids({}, processor)
     prompter = Prompter(processor, getattr(processor, "image_processor", videos), videos, ids)
     settings = {key: it for key, it in vars(processor).items() if isinstance(it, int | float | str)}
-    digest = repr((type(processor), settings, type(videos), attributes_of(videos), ids))
+    digest = repr((type(processor), settings, type(videos), vars(videos), ids))
     return TracedProcessor(prompter, digest, "torchvision")
 
 

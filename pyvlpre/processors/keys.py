@@ -12,7 +12,6 @@ import torch
 from PIL import Image
 
 from pyvlpre.errors import Unsupported
-from pyvlpre.processors.call import Settings
 
 _PLAIN = frozenset([bool, int, float, str, type(None)])
 
@@ -32,8 +31,6 @@ def key_of(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int,
             items = value if kind is dict else vars(value)
             values = [it if type(it) in _PLAIN else form(it) for it in items.values()]
             return kind, *items, *map(type, items.values()), *values
-        if kind is Settings:
-            return value.dtype
         twice = list(leaves).index(id(value)) if id(value) in leaves else None
         leaves[id(value)] = value
         if isinstance(value, Image.Image):
@@ -45,7 +42,8 @@ def key_of(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int,
         raise Unsupported
 
     try:
-        return form((vars(processor), args, options)), _state_of_the_process(type(processor))
+        given = form((vars(processor), args, options))
+        return given, processor._pyvlpre_settings.dtype, _state_of_the_process(type(processor))
     except Unsupported:
         return None
 

@@ -3,6 +3,7 @@
 import contextvars
 import copy
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -28,7 +29,7 @@ def accelerated(part: Any, device: str | None = None, strict: bool = False) -> A
     lock, is shared."""
     result = _blank(vars(type(part)).get("_pyvlpre_original", type(part)), device, strict)
     memo = {id(part): result}
-    for key, value in attributes_of(part).items():
+    for key, value in vars(part).items():
         try:
             vars(result)[key] = copy.deepcopy(value, memo)
         except Exception:  # each kind of object refuses in its own way
@@ -36,20 +37,35 @@ def accelerated(part: Any, device: str | None = None, strict: bool = False) -> A
     return result
 
 
-def attributes_of(part: Any) -> dict[str, Any]:
-    return {key: it for key, it in vars(part).items() if key != "_pyvlpre_settings"}
-
-
 def with_settings(processor: Any, settings: Settings) -> Any:
     """A shallow copy of an accelerated part, or of a processor that holds some."""
-    if not is_part(processor):
+    if is_part(processor):
+        result = object.__new__(_with_room_for_settings(processor.__class__))
+        vars(result).update(vars(processor))
+        result._pyvlpre_settings = settings._replace(origin=processor)
+    else:
         result = copy.copy(processor)
         own = {key: it for key, it in vars(result).items() if hasattr(it, "_pyvlpre_settings")}
         vars(result).update({key: with_settings(it, settings) for key, it in own.items()})
-        return result
-    result = object.__new__(type(processor))
-    vars(result).update(vars(processor), _pyvlpre_settings=settings._replace(origin=processor))
+    return rebound(processor, result)
+
+
+def rebound(original: Any, result: T) -> T:
+    """Methods that have been bound to the original are bound to its copy."""
+    for key, it in vars(result).items():
+        if isinstance(it, types.MethodType) and it.__self__ is original:
+            vars(result)[key] = types.MethodType(it.__func__, result)
     return result
+
+
+@functools.cache
+def _with_room_for_settings(cls: Any) -> Any:
+    """In a slot, since a processor saves and prints every attribute that it has."""
+    if "_pyvlpre_settings" in vars(cls).get("__slots__", ()):
+        return cls
+    members = {"__slots__": ("_pyvlpre_settings",), "__module__": cls.__module__}
+    members |= {"__copy__": lambda it: with_settings(it, it._pyvlpre_settings)}
+    return type(cls)(cls.__name__, (cls,), members | {"_pyvlpre_original": cls._pyvlpre_original})
 
 
 def without_decoding(processor: Any, count: Callable[[Any], T], **more: Any) -> T:
@@ -137,4 +153,7 @@ def _hooked(stock: Callable[..., Any], hook: Callable[..., Any]) -> Callable[...
 
 def pickled_state(processor: Any) -> Any:
     """Apart from the arguments that make the object, so that it may refer to the object."""
-    return processor.__getstate__() if hasattr(processor, "__getstate__") else vars(processor)
+    has_own = getattr(type(processor), "__getstate__", None) is not getattr(
+        object, "__getstate__", None
+    )
+    return processor.__getstate__() if has_own else vars(processor)

@@ -29,6 +29,8 @@ class Answer(NamedTuple):
             values = [it.inputs[name] for it in answers if name in it.inputs]
             if not isinstance(values[0], torch.Tensor):
                 inputs[name] = sum(values[1:], values[0])
+            elif not values[0].ndim:  # a count for the whole call, as Aria's of its crops
+                inputs[name] = max(values)
             elif len({it.shape[1:] for it in values}) == 1:
                 inputs[name] = joined(values)
             else:

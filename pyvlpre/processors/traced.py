@@ -5,9 +5,8 @@ import copy
 import functools
 import math
 import weakref
-from collections import UserDict
+from collections import OrderedDict, UserDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -31,8 +30,7 @@ from pyvlpre.tracing.lowering import Lowered, lower
 from pyvlpre.tracing.pieces import Place, Root
 
 
-@dataclass
-class _Slot:
+class _Slot(NamedTuple):
     tensor: int
     place: Place
 
@@ -74,14 +72,13 @@ def run(
 
     def attempt(recount: Recount, only_loads: str) -> tuple[Any, list[str]]:
         call = _new_call(Recording(runner), settings, is_known_code, recount, only_loads)
-        call.trace.ends_in_arrays = options.get("return_tensors") == "np"
         token = current.set(call)
         try:
             with contextlib.nullcontext() if only_loads else call.trace:
                 result = stock(processor, *args, **options)
         finally:
             current.reset(token)
-        result, lowered = _with_slots(result, settings)
+        result, lowered = _with_slots(result, call.trace, settings)
         call.trace.realise(call.trace.pending())  # which the code keeps; its inputs may change
 
         numbers = {it: n for n, it in enumerate(pictures)}
@@ -109,13 +106,14 @@ def _new_call(
     return call
 
 
-def _with_slots(result: Any, settings: Settings) -> tuple[Any, Lowered]:
+def _with_slots(result: Any, trace: Trace, settings: Settings) -> tuple[Any, Lowered]:
     """Takes the lazy tensors out of a result, and lowers them."""
     buffers: dict[Buffer, int] = {}
 
     def slot(value: Any) -> Any:
         value = value.unwrapped() if type(value) is Lazy else value
         if type(value) is not Lazy:
+            trace.notice(value)
             return value
         if settings.counts and (sources := [it.source for it in value.buffer.pieces if it.source]):
             if settings.resized is not None:
@@ -173,6 +171,11 @@ def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
         result = copy.copy(value)
         result.data = {key: _mapped(change, it) for key, it in value.data.items()}
         return result
-    return tree_map(
-        lambda it: _mapped(change, it) if isinstance(it, UserDict) else change(it), value
-    )
+    if _is_leaf(value):
+        return change(value)
+    return tree_map(functools.partial(_mapped, change), value, is_leaf=_is_leaf)
+
+
+def _is_leaf(value: Any) -> bool:
+    """Other containers, such as a named tuple, may not be made again from their items."""
+    return type(value) not in (dict, OrderedDict, list, tuple)

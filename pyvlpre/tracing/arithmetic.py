@@ -108,7 +108,7 @@ def _pointwise(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Lazy:
     )
     if others or len(operands) > 1 or kwargs.keys() & {"alpha", "decimals"} or x.shadow.numel() < 2:
         raise Unsupported("it combines several tensors")
-    if in_place and args[0] is not x:
+    if in_place and given[0] is not x:
         raise Unsupported("it writes the pixels into a tensor that was made in another way")
     operand = operands[0] if operands else None
     axes = (
@@ -119,6 +119,7 @@ def _pointwise(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Lazy:
     if operand is not None and (
         type(operand) is not torch.Tensor
         or not operand.is_cpu
+        or operand.layout != torch.strided
         or operand.requires_grad
         or operand.ndim > x.ndim
         or len(axes) > 1

@@ -202,8 +202,7 @@ class Trace(TorchFunctionMode):
         self.pictures = 0  # among its inputs
         self.is_exposed = False  # to code that may do anything with them, and keep them
         self.copy_of: Callable[[Any], Any] | None = None  # a lazy one, for real tensors of note
-        self.ends_in_arrays = False  # then making them is no obstacle, unless more work follows
-        self._exports: list[str] = []  # which would then be the obstacles
+        self._exports: list[str] = []  # to numpy, which are obstacles only if more work follows
         self._run: tuple[Any, int] = None, 0  # the last of them, and how often it has come in a row
         self._renderings = collections.Counter[Root]()
 
@@ -220,13 +219,18 @@ class Trace(TorchFunctionMode):
             args, types = (first, *args[1:]), (*types, *map(type, _lazies([first])))
         if Lazy not in types and function not in FACTORIES:
             result = function(*args, **kwargs) if kwargs else function(*args)
-            if self._exports and type(result) is torch.Tensor and result.ndim > 2:
-                self.obstacles += self._exports
-                self._exports.clear()
+            if self._exports:
+                self.notice(result)
             return result
         with torch._C.DisableTorchFunctionSubclass():
             result = _call(self, function, args, kwargs or {})
         return self.spent(function, result) if Lazy in types else result
+
+    def notice(self, value: Any) -> None:
+        """A picture in a real tensor shows that pixels have come back from numpy."""
+        if type(value) is torch.Tensor and value.ndim > 2:
+            self.obstacles += self._exports
+            self._exports.clear()
 
     def spent(self, function: Any, result: Any) -> Any:
         """Counts an operation against the allowance."""
@@ -266,8 +270,7 @@ class Trace(TorchFunctionMode):
         """`function` is the one that needs them."""
         roots = {piece.source.root for it in buffers for piece in it.pieces if piece.source}
         if roots and obstacle:
-            may_be_last = self.ends_in_arrays and function in _TO_ARRAYS
-            (self._exports if may_be_last else self.obstacles).append(obstacle)
+            (self._exports if function in _TO_ARRAYS else self.obstacles).append(obstacle)
         self._renderings.update(roots)
         if any(self._renderings[it] > _MOST_RENDERINGS for it in roots):
             # A loop over a picture's parts would have it resampled again for each.
@@ -304,6 +307,8 @@ def _lazies(values: Any) -> list[Lazy]:
             found.append(value)
         elif type(value) is not int and isinstance(value, _SEQUENCES):
             found += _lazies(value)
+        elif type(value) is slice:
+            found += _lazies((value.start, value.stop, value.step))
     return found
 
 
@@ -317,6 +322,8 @@ def _call(trace: Trace | None, function: Any, args: Any, kwargs: dict[str, Any])
     if len(buffers) < len(given):
         args, kwargs = _unwrapped(args, kwargs)
     handler, why, fault = HANDLERS.get(function), "", None
+    if handler and given and _has_lazy_numbers(args, given):
+        handler, why = None, ", since it takes a number from the pixels"
     if handler and (buffers or (trace and function in FACTORIES)) and "out" not in kwargs:
         try:
             return handler(buffers[0].trace if buffers else trace, function, *args, **kwargs)
@@ -334,6 +341,12 @@ def _call(trace: Trace | None, function: Any, args: Any, kwargs: dict[str, Any])
     if fault:
         raise fault  # the arguments were good, so it is the handler's own
     return result
+
+
+def _has_lazy_numbers(args: Any, given: list[Lazy]) -> bool:
+    """Reading one as a size, an index or a fill would make tensors real under a handler's hands."""
+    is_first = bool(args) and given[0] is args[0]
+    return any(it.numel() == 1 and it.buffer.real is None for it in given[is_first:])
 
 
 def _takes(handler: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:

@@ -13,6 +13,10 @@ from pyvlpre.tracing.refusals import refusals
 
 Formula = tuple[float, Any, Any]  # a guess at a table's range, mean and spread
 
+# Those that a lazy tensor may have. numpy lacks most of the others, and torch their arithmetic.
+TYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.bool, torch.uint8}
+TYPES |= {torch.int8, torch.int16, torch.int32, torch.int64}
+
 # One bound for all levels: random operands would grow a tree of results without end.
 _results: "Recent[Levels]" = Recent(1024)
 
@@ -33,6 +37,8 @@ class Levels:
         if (result := _results.get((self, key))) is None:
             with refusals():
                 values = apply(self.values.clone())
+            if values.dtype not in TYPES:
+                raise Unsupported(f"it gives {values.dtype}")
             if self.values.is_floating_point() and not values.is_floating_point():
                 error = (self.values.double() - values.double()).abs().max()
                 if values.dtype != torch.bool and not error < 1:  # torch leaves that undefined
@@ -93,7 +99,11 @@ def combined(*channels: Levels) -> Levels:
     return Levels(values, (channels[0].formula[0], means, spreads))
 
 
-@functools.lru_cache(maxsize=256, typed=True)
 def constant(value: Any, dtype: torch.dtype) -> Levels:
+    return _constant(value, dtype, repr(value))  # since 0.0 equals -0.0
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _constant(value: Any, dtype: torch.dtype, _: str) -> Levels:
     with refusals():
         return Levels(torch.empty((3, 256), dtype=dtype, device="cpu").fill_(value))

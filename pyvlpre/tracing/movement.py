@@ -14,7 +14,7 @@ from torch.nn import functional
 from pyvlpre.errors import Unsupported
 from pyvlpre.tracing.lattice import Lattice, lattice_of, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
-from pyvlpre.tracing.levels import constant
+from pyvlpre.tracing.levels import TYPES, constant
 from pyvlpre.tracing.pictures import is_in_floats
 from pyvlpre.tracing.pieces import Axes, Piece, Place, dense, moved, place_of, without
 from pyvlpre.tracing.refusals import UNUSUAL, refusals, whole_numbers
@@ -75,13 +75,18 @@ def filled(trace: Trace, meta: torch.Tensor, value: Any) -> Lazy:
     return trace.new(meta, [Piece(box, None, constant(value, meta.dtype))] * bool(meta.numel()))
 
 
+def _is_ordinary(real: torch.Tensor) -> bool:
+    is_dense = real.is_cpu and real.layout == torch.strided
+    return is_dense and not real.requires_grad and real.dtype in TYPES
+
+
 def as_lazy(trace: Trace, value: Any, dtype: torch.dtype) -> Lazy:
     """A number takes that type. A real tensor must be small, or the same all over."""
     if type(value) is Lazy:
         return value
     if type(value) in (bool, int, float):
         return filled(trace, blank((), dtype), value)
-    if type(value) is not torch.Tensor or not value.is_cpu or value.requires_grad:
+    if type(value) is not torch.Tensor or not _is_ordinary(value):
         raise Unsupported(f"it takes a {type(value).__name__}")
     meta = torch.empty_like(value).to("meta")
     if value.numel() <= _FEW_VALUES:
@@ -319,8 +324,8 @@ def _unfold(
 ) -> Lazy:
     size, step = (it if isinstance(it, list | tuple) else (it, it) for it in (kernel_size, stride))
     if (
-        dilation != 1
-        or padding != 0
+        (type(dilation), type(padding)) != (int, int)
+        or (dilation, padding) != (1, 0)
         or input.ndim not in (3, 4)
         or not input.dtype.is_floating_point
     ):
@@ -336,12 +341,7 @@ def _unfold(
 
 def _like(trace: Trace, sample: torch.Tensor, meta: torch.Tensor) -> Lazy:
     """A real call for one value has told what the value is, and its type."""
-    if (
-        not sample.is_cpu
-        or sample.requires_grad
-        or sample.layout != torch.strided
-        or sample.is_complex()
-    ):
+    if not _is_ordinary(sample):
         raise Unsupported(UNUSUAL)
     with refusals():
         value = sample.item()
@@ -362,7 +362,8 @@ def _make(trace: Trace, function: Any, *args: Any, size: Any = None, **kwargs: A
         raise Unsupported("it is small")
     with refusals():
         sample = function(*owner, (1,), *args, **kwargs)
-    return _like(trace, sample.zero_() if "empty" in name else sample, blank(size, sample.dtype))
+        sample = sample.zero_() if "empty" in name else sample
+    return _like(trace, sample, blank(size, sample.dtype))
 
 
 @handles("zeros_like ones_like empty_like full_like")

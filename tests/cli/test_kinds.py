@@ -16,7 +16,7 @@ from pyvlpre.datasets import folder
 from pyvlpre.datasets.job import Job
 from pyvlpre.integrations.ray import Preprocess
 from tests.cli import COMMAND, invoke
-from tests.processors.test_hosted import saved
+from tests.processors.test_preprocessing import saved
 from tests.support.documents import LETTER, WIDE, pdf_of, tiff_of
 from tests.support.helpers import assert_same, noise_image
 

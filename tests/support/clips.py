@@ -1,12 +1,14 @@
 """Small videos in which every frame differs, and the plain decode that defines their frames."""
 
 import io
+import math
 import struct
 from fractions import Fraction
 
 import numpy as np
 
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video import pyav
+from pyvlpre.media.video.pyav import av, reformatted
 from tests.support.helpers import noise_image
 
 RATE = 25
@@ -45,10 +47,11 @@ def write_clip(
     muxer=None,
     prepare=None,
     edit=None,
+    turn=0,
     draw=picture,
 ):
     """`ticks` are showing times in frames. `prepare` may change the container and the stream before
-    encoding, and `edit` the list of packets after it."""
+    encoding, and `edit` the list of packets after it. `turn` is an MP4 file's angle in degrees."""
     options = {**ENCODERS.get(codec, {}), **(encoder or {})}
     if codec == "libx264":  # with AVX-512, its output would differ from one run to the next
         options["x264-params"] = f"cpu-independent=1:{options['x264-params']}"
@@ -57,31 +60,42 @@ def write_clip(
         context = stream.codec_context
         context.width, context.height = size
         context.pix_fmt, context.gop_size, context.thread_count = pix_fmt, group, 1
-        conversion = {}
         if matrix:
             context.colorspace, context.color_range = MATRICES[matrix], 1 + full_range
-            conversion = {"dst_colorspace": matrix, "dst_color_range": 1 + full_range}
         packets = list(prepare(container, stream) or []) if prepare else []
         for number, tick in enumerate(ticks):
             frame = av.VideoFrame.from_ndarray(draw(number, *size), "rgb24")
-            frame = frame.reformat(format=pix_fmt, threads=1, **conversion)
+            frame = converted(frame, pix_fmt, matrix, full_range)
             frame.pts, frame.time_base = tick, Fraction(1, RATE)
             packets += stream.encode(frame)
         packets += stream.encode()
         container.mux(edit(packets) if edit else packets)
+    return _turned(path, turn) if turn else path
+
+
+def converted(frame, pix_fmt, matrix=None, full_range=False):
+    """Through FFmpeg's filter, which every version of PyAV can ask for any matrix."""
+    colours = f"out_color_matrix={MATRICES[matrix]}:out_range={1 + full_range}:" if matrix else ""
+    return pyav.filtered(frame, ("scale", f"{colours}flags=bilinear"), ("format", pix_fmt))
+
+
+def _turned(path, degrees):
+    """Not every version of PyAV can write the matrix, so it is put in the track's header here."""
+    data = bytearray(path.read_bytes())
+    cosine, sine = (round(65536 * it(math.radians(degrees))) for it in (math.cos, math.sin))
+    struct.pack_into(">5i", data, data.rindex(b"tkhd") + 44, cosine, -sine, 0, sine, cosine)
+    path.write_bytes(data)
     return path
+
+
+def rgb_of(frame):
+    """PyAV's rgb24, as its versions from 17 on give it."""
+    return reformatted(frame, (frame.width, frame.height), "rgb24", "bilinear").to_ndarray()
 
 
 def _as_one_picture(frame):
     """PyAV would convert an interlaced frame's fields apart, unlike other decoders."""
-    if not frame.interlaced_frame:
-        return frame
-    graph = av.filter.Graph()
-    shape = {"width": frame.width, "height": frame.height, "format": frame.format}
-    source = graph.add_buffer(**shape, time_base=Fraction(1, RATE))
-    graph.link_nodes(source, graph.add("setfield", "prog"), graph.add("buffersink")).configure()
-    graph.push(frame)
-    return graph.pull()
+    return pyav.filtered(frame, ("setfield", "prog")) if frame.interlaced_frame else frame
 
 
 def add_sound(seconds, codec="aac", start=0):
@@ -145,7 +159,7 @@ def decode_all(path, stream=0):
         for packet in container.demux(video=stream):
             try:
                 decoded = map(_as_one_picture, packet.decode())
-                frames += [it.to_ndarray(format="rgb24", threads=1) for it in decoded]
+                frames += map(rgb_of, decoded)
             except av.InvalidDataError:
                 continue
     return frames

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from pyvlpre.media.video.pyav import av
-from tests.support.clips import RATE
+from tests.support.clips import RATE, converted
 
 PQ, HLG = 16, 18
 # In XYZ under D50.
@@ -125,8 +125,7 @@ def write_signal(path, signal, primaries, transfer, pix_fmt="yuv420p10le", full_
         context.color_primaries, context.color_trc = primaries, transfer
         for _ in range(3):
             frame = av.VideoFrame.from_ndarray((signal * 65535).round().astype("<u2"), "rgb48le")
-            tags = {"dst_colorspace": "BT2020", "dst_color_range": 1 + full_range}
-            container.mux(stream.encode(frame.reformat(format=pix_fmt, threads=1, **tags)))
+            container.mux(stream.encode(converted(frame, pix_fmt, "BT2020", full_range)))
         container.mux(stream.encode())
     return path
 

@@ -85,6 +85,19 @@ GOOD = [
     "x.new_zeros(())",
     "torch.zeros_like(input=x, dtype=torch.int16)",
     "torch.full_like(TWO, x[0, 0, 0, 0])",
+    "x[: x[0, 0, 0, 1]]",
+    "torch.full_like(x, x[0, 0, 0, 1])",
+    "functional.pad(x, (1, 1), value=x[0, 0, 0, 1])",
+    "functional.pad(torch.ones(2, 2), (1, x[0, 0, 0, 1]))",
+    "torch.clamp_(input=x, min=2)",
+    "functional.unfold(x.float(), 2, padding=torch.tensor([0, 0]))",
+    "functional.unfold(x.float(), 2, dilation=np.array([1, 1]))",
+    "(x * torch.tensor(2.0).to_sparse()).to_dense()",
+    "torch.empty(3, 8, 12, dtype=torch.quint8).int_repr() * 0",
+    "x.to(torch.uint16)",
+    "x.to(torch.float8_e4m3fn).float()",
+    "torch.zeros(3, 4, 5, dtype=torch.float8_e4m3fn).float()",
+    "torch.cat([torch.full((3, 4, 5), 0.0), torch.full((3, 4, 5), -0.0)]).signbit()",
     "x.clone().copy_(other=x.flip(1))",
     "x.clone().fill_(value=TWO)",
     "x.clone().fill_(x[0, 0, 0, 0])",
@@ -119,18 +132,20 @@ def outcome(code, x):
         return type(error)
 
 
-def traced(code):
+def traced(code, is_exposed=False):
     recording = Recording(Runner(CpuBackend()))
     root = recording.add(open_images(CLIP, "CHW"))
     with Trace(recording.midway) as trace:
+        trace.is_exposed = is_exposed
         result = outcome(code, trace.input(root, CLIP.to("meta"), "TCHW"))
     trace.realise(trace.pending())
     return result.unwrapped() if hasattr(result, "unwrapped") else result
 
 
+@pytest.mark.parametrize("is_exposed", [False, True])
 @pytest.mark.parametrize("code", GOOD)
-def test_unusual_arguments_give_torchs_result(code):
-    assert_same(traced(code), eval(code, dict(NAMES), {"x": CLIP.clone()}))
+def test_unusual_arguments_give_torchs_result(code, is_exposed):
+    assert_same(traced(code, is_exposed), eval(code, dict(NAMES), {"x": CLIP.clone()}))
 
 
 @pytest.mark.parametrize("code", BAD)

@@ -133,7 +133,10 @@ class Assembly:
                 recipe._replace(max_tokens=None).plan([black((448, 448))]), runner
             )
             counts = Counts((), (), (), (), (), "tile", None, 0, 0)
-            emptied = {id(it): it[:0] for it in inputs.values()}
+            emptied = {
+                id(it): it[:0] if getattr(it, "ndim", isinstance(it, list)) else it
+                for it in inputs.values()
+            }
             pixels, inputs = (
                 emptied[id(pixels)],
                 {name: emptied[id(it)] for name, it in inputs.items()},

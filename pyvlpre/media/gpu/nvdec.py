@@ -23,7 +23,7 @@ from pyvlpre.media.video import reading
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.opening import HardwareError
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, leaves_frames_on_a_gpu
 from pyvlpre.media.video.runs import runs_for
 
 # Their standards define every bit of the output. Older codecs leave the inverse transform open.
@@ -60,7 +60,7 @@ def beyond_the_gpu(index: VideoIndex, device: torch.device) -> str | None:
 
 def obstacle(index: VideoIndex, device: torch.device) -> str | None:
     """Why NVDEC would not give the CPU's pixels, if it would not."""
-    if not hasattr(av.VideoFrame, "sw_format"):
+    if not leaves_frames_on_a_gpu():
         return "it needs PyAV 18"
     if index.codec not in _EXACT_CODECS:
         return f"it decodes only {', '.join(_EXACT_CODECS)} exactly, not {index.codec}"

@@ -14,7 +14,7 @@ from pyvlpre.media.colour.profiles import Conversion, conversion_for
 from pyvlpre.media.colour.signals import HLG, PQ, UNSPECIFIED, Signal, tables_for
 from pyvlpre.media.colour.tables import Floats, array_of
 from pyvlpre.media.pixels import Pixels
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, primaries_and_transfer, reformatted
 from pyvlpre.plan import Size
 
 # The weights of red and blue in luma, by the number of the matrix.
@@ -55,7 +55,7 @@ class Colours(NamedTuple):
         return Colours(primaries, transfer, own, lacks or (is_dolby and transfer == UNSPECIFIED))
 
     def _numbers(self, frame: av.VideoFrame | None) -> tuple[int, int]:
-        primaries, transfer = (frame.color_primaries, frame.color_trc) if frame else self[:2]
+        primaries, transfer = primaries_and_transfer(frame) if frame else self[:2]
         return (
             self.primaries if primaries == UNSPECIFIED else primaries,
             self.transfer if transfer == UNSPECIFIED else transfer,
@@ -92,7 +92,7 @@ def converted_deep(frame: av.VideoFrame, size: Size, colours: Colours) -> Pixels
     if is_direct:
         matrix = _from_yuv(frame.colorspace, frame.color_range == _FULL_RANGE)
     else:
-        frame = frame.reformat(*size, "gbrp10le", interpolation="BICUBIC", threads=1)
+        frame = reformatted(frame, size, "gbrp10le", "bicubic")
         matrix = _FROM_GBR
     planes = [(it, it.line_size) for it in frame.planes]
     return tables_for(signal, 1024).converted_ten_bits(planes, size, is_direct, matrix)

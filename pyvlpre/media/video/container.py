@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 from pyvlpre.errors import DamageError
 from pyvlpre.media.source import Source
-from pyvlpre.media.video import forks, holes
+from pyvlpre.media.video import forks, holes, mp4
 from pyvlpre.media.video.losses import ends_in_padding, losses_in
 from pyvlpre.media.video.opening import all_packets, film_among, films_in, open_input, read_errors
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, pass_over, tells_mp4_durations
 from pyvlpre.runtime import cancellation, limits
 
 Packet: TypeAlias = "av.Packet[Any]"
@@ -68,7 +68,7 @@ class Container:
             raise self.source.error("there is no decoder for the video's codec")
         for stream in self._input.streams:
             if stream is not chosen:
-                stream.discard = av.stream.Discard.all
+                pass_over(stream)
         return chosen
 
     def _with_alpha(self) -> av.VideoCodecContext:
@@ -95,6 +95,13 @@ class Container:
     @property
     def clock_may_jump(self) -> bool:
         return self.format in ("mpeg", "mpegts")
+
+    def hidden_duration(self, from_the_end: int) -> int:
+        """Of that packet, if the file states it and FFmpeg does not pass it on; otherwise 0."""
+        if "mp4" not in self.format or tells_mp4_durations():
+            return 0
+        with self.source.open() as file:
+            return mp4.duration_of(file, self.stream.id, from_the_end)
 
     def times_of_other_streams(self) -> list[float]:
         """Of their packets, in seconds after the video's start."""
@@ -180,8 +187,8 @@ class Container:
         """Whether the demuxer has silently passed over missing data since the packet last asked
         about. None stands for the end."""
         if packet is None and "mp4" in self.format:
-            entries = self.stream.index_entries
-            return len(entries) > 0 and entries[-1].pos + entries[-1].size > self._length
+            with self.source.open() as file:
+                return mp4.is_cut(file, self.stream.id)
         if self._losses is None:
             self._losses = collections.deque(losses_in(self.source, self.format))
         losses, before = self._losses, len(self._losses)

@@ -15,7 +15,7 @@ from pyvlpre.media.colour.tables import array_of
 from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, Plane, YuvMatrix
 from pyvlpre.media.video import ten_bits
 from pyvlpre.media.video.colours import Colours, converted_bytes, converted_deep
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, filtered, primaries_and_transfer, reformatted
 from pyvlpre.plan import Size
 from pyvlpre.plan.stages import Box
 
@@ -119,24 +119,20 @@ def _uncropped(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
 def _as_progressive(frame: av.VideoFrame) -> av.VideoFrame:
     """PyAV would convert each field apart, where decord and torchcodec take the frame as a whole.
     Only a filter can clear the mark and keep the frame's hidden tags."""
-    graph = av.filter.Graph()
-    graph.threads = 1
-    source = graph.add_buffer(None, frame.width, frame.height, frame.format, None, Fraction(1))
-    graph.link_nodes(source, graph.add("setfield", "prog"), graph.add("buffersink")).configure()
-    graph.vpush(frame)
-    return graph.vpull()
+    return filtered(frame, ("setfield", "prog"))
 
 
 def _converted(frame: av.VideoFrame, size: Size, format: str) -> NDArray[Any]:
     def reformat(to: str) -> NDArray[Any]:
-        filter = None if size == (frame.width, frame.height) else "BICUBIC"
-        return frame.reformat(*size, to, interpolation=filter, threads=1).to_ndarray()
+        filter = "bilinear" if size == (frame.width, frame.height) else "bicubic"
+        return reformatted(frame, size, to, filter).to_ndarray()
 
     # FFmpeg refuses these three matrices.
     if frame.colorspace == _RESERVED:
         frame.colorspace = _UNSPECIFIED
     elif frame.colorspace == _FROM_PRIMARIES:
-        frame.colorspace = _MATRIX_OF_PRIMARIES.get(frame.color_primaries, _FROM_PRIMARIES)
+        primaries, _ = primaries_and_transfer(frame)
+        frame.colorspace = _MATRIX_OF_PRIMARIES.get(primaries, _FROM_PRIMARIES)
     elif frame.colorspace == _YCGCO and format == "rgb24":
         frame.colorspace = _UNSPECIFIED
         return _from_ycgco(reformat("yuv444p"), FrameFormat.of(frame).full_range)

@@ -14,7 +14,7 @@ import struct
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.frames import FrameFormat
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, primaries_and_transfer
 
 _MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
 _CONTAINERS = (_MP4, "matroska,webm", "avi", "flv", "mpegts")
@@ -54,7 +54,8 @@ def check_frame(frame: av.VideoFrame, first: FrameFormat) -> None:
         raise Unsupported(f"its frames are {shape}, and not 8-bit 4:2:0 of even size")
     if not stored.matrix:
         raise Unsupported("its colours are not BT.601 or BT.709, converted as on x86-64")
-    if frame.color_primaries not in _PRIMARIES or frame.color_trc not in _TRANSFERS:
+    primaries, transfer = primaries_and_transfer(frame)
+    if primaries not in _PRIMARIES or transfer not in _TRANSFERS:
         raise Unsupported("its colours are HDR or of a wide gamut")
     if stored[:4] != first[:4]:
         raise Unsupported("its frames change in size or colours")

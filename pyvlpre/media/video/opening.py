@@ -12,9 +12,8 @@ from typing import Any, BinaryIO
 
 from pyvlpre.errors import MediaError
 from pyvlpre.media.source import Source
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, opening_options
 from pyvlpre.runtime import cancellation
-from pyvlpre.runtime.versions import release_of
 
 _PLAYLIST = re.compile(
     rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat|file\s|v=0\s|\[playlist\]|# VobSub|<.*(MPD|Playlist))",
@@ -29,6 +28,7 @@ _HOLDERS = {
     "an archive": rb".{257}ustar|7z\xbc\xaf|Rar!\x1a|\x1f\x8b\x08",
     "a database": rb"SQLite format|PAR1|ARROW1|\x89HDF",
 }
+_NO_PROTOCOLS = {"protocol_whitelist": "none", "fflags": "-genpts"}
 _SEARCHING = ("h264", "hevc", "m4v", "mjpeg", "mpeg", "mpegts", "mpegvideo")
 _JPEG_START = b"\xff\xd8\xff"
 _PACKETS_TO_JUDGE = 500
@@ -47,16 +47,8 @@ def read_errors() -> tuple[type[Exception], ...]:
     return av.FFmpegError, OSError, ValueError, OverflowError, RuntimeError, IndexError
 
 
-def _any_tags() -> dict[str, Any]:
-    """Before version 19, PyAV must be told to accept tags that are not UTF-8."""
-    return {"metadata_errors": "ignore"} if release_of("av") < (19, 0) else {}
-
-
 def open_input(file: BinaryIO, source: Source, quick: bool, hwaccel: Any = None) -> Any:
     """FFmpeg is handed an open file and no protocols, so it can open nothing else."""
-    options = {"protocol_whitelist": "none", "fflags": "-genpts"}
-    if quick:
-        options["skip_frame"] = "all"
     file.seek(0)
     head = file.read(1024)
     file.seek(0)
@@ -64,7 +56,7 @@ def open_input(file: BinaryIO, source: Source, quick: bool, hwaccel: Any = None)
     # written in Python: PyAV would swallow a Ctrl-C that arrives inside them.
     reader = types.SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
     try:
-        opened = av.open(reader, "r", options=options, hwaccel=hwaccel, **_any_tags())
+        opened = av.open(reader, "r", hwaccel=hwaccel, **opening_options(_NO_PROTOCOLS, quick))
     except read_errors() as error:
         if hwaccel:
             raise HardwareError(source.name, error) from error

@@ -16,7 +16,7 @@ from pyvlpre.media.source import Source
 from pyvlpre.media.video.bitstream import READERS
 from pyvlpre.media.video.bitstream.base import UNREADABLE, Headers, Irregular, expect
 from pyvlpre.media.video.container import Container, Packet, showing_time
-from pyvlpre.media.video.pyav import av, packet_of
+from pyvlpre.media.video.pyav import av, changes_the_decoder, packet_of
 from pyvlpre.runtime import logger
 
 DEEPEST_REORDERING = 16
@@ -74,7 +74,7 @@ def predict(container: Container) -> Prediction | None:
             pts, dts = showing_time(packet), packet.dts
             if pts is None:
                 raise Irregular("a packet has no timestamp")
-            expect(not (rows and _changes_the_decoder(packet)), "the stream's parameters change")
+            expect(not (rows and changes_the_decoder(packet)), "the stream's parameters change")
             expect(not (packet.is_corrupt or container.has_hole(packet)), "a packet is damaged")
             headers.add(memoryview(packet), packet.is_keyframe)
             first_frame = first_frame or _first_frame(decoder, packet, headers)
@@ -89,17 +89,15 @@ def predict(container: Container) -> Prediction | None:
     except (*UNREADABLE, av.FFmpegError) as error:
         logger.debug("%s: decoding from the start, since %s", container.source.name, error)
         return None
-    return Prediction(packets, first_frame, int(table[packets.frame_packets[-1], 5]))
-
-
-def _changes_the_decoder(packet: Packet) -> bool:
-    return packet.has_sidedata("new_extradata") or packet.has_sidedata("palette")
+    last = int(packets.frame_packets[-1])
+    duration = container.hidden_duration(len(table) - 1 - last) or int(table[last, 5])
+    return Prediction(packets, first_frame, duration)
 
 
 def _first_frame(decoder: av.VideoCodecContext, packet: Packet, headers: Headers) -> av.VideoFrame:
     """Decoding its pixels would be most of a short video's index."""
     expect(packet.is_keyframe, "it does not start with a keyframe")
-    stub = None if _changes_the_decoder(packet) else headers.without_pixels(memoryview(packet))
+    stub = None if changes_the_decoder(packet) else headers.without_pixels(memoryview(packet))
     if stub and (frame := _frame_of_stub(decoder, stub)):
         return frame
     if packet.is_discard:  # the decoder would swallow it

@@ -14,7 +14,7 @@ from pyvlpre.media.source import Source
 from pyvlpre.media.video.container import Container, Packet
 from pyvlpre.media.video.opening import HardwareError
 from pyvlpre.media.video.packets import PacketMap, identity
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, expect_reordering
 from pyvlpre.media.video.runs import Run
 from pyvlpre.runtime.workers import threads_per_task
 
@@ -41,7 +41,7 @@ class RunDecoder:
             container, packets = self._open_at(run.keyframe, again, run.threads)
             decoder = container.decoder(1 if again else max(run.threads, threads_per_task()))
             if decoder.name == "h264" and not decoder.is_open:  # a wrong guess would drop frames
-                decoder.reorder_depth = max(decoder.reorder_depth, self._map.reorder_depth)
+                expect_reordering(decoder, self._map.reorder_depth)
             with contextlib.ExitStack() as failure:
                 failure.callback(container.close)  # a decoder that has failed is not used again
                 try:

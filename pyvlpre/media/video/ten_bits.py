@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from pyvlpre import _cpu
 from pyvlpre.media.pixels import Pixels, strided
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, reformatted
 from pyvlpre.plan import Size
 from pyvlpre.runtime import memory
 
@@ -72,10 +72,11 @@ def _noise() -> list[NDArray[np.uint16]]:
 def _converted_noise(like: av.VideoFrame) -> bytes:
     """Only a frame that is made from another has its hidden tags."""
     try:
-        sample = like.reformat(*_SAMPLE, interpolation="POINT", threads=1)
+        sample = reformatted(like, _SAMPLE, _FORMAT, "point")
         for plane, noise in zip(sample.planes, _noise(), strict=True):
             np.frombuffer(plane, np.uint16).reshape(len(noise), -1)[:, : noise.shape[1]] = noise  # type: ignore[call-overload]
-        return sample.to_ndarray(format="rgb24", threads=1).transpose(2, 0, 1).tobytes()
+        rgb = reformatted(sample, _SAMPLE, "rgb24", "bilinear").to_ndarray()
+        return rgb.transpose(2, 0, 1).tobytes()
     except av.FFmpegError:  # a matrix that it refuses
         return b""
 

@@ -1,11 +1,9 @@
 """What a container says of a video track, and PyAV does not pass on."""
 
-import struct
 from typing import BinaryIO, NamedTuple
 
 from pyvlpre.media import boxes
-from pyvlpre.media.boxes import Atom
-from pyvlpre.media.video import matroska
+from pyvlpre.media.video import matroska, mp4
 from pyvlpre.media.video.container import Container
 from pyvlpre.plan import Size
 from pyvlpre.plan.stages import Box
@@ -34,16 +32,10 @@ def track_of(container: Container, size: Size) -> Track:
 
 
 def _in_mp4(file: BinaryIO, track_id: int, size: Size) -> Track:
-    for track in Atom.whole(file).find(b"moov").children():
-        header = track.find(b"tkhd").read() if track.name == b"trak" else b""
-        if len(header) < 24 or struct.unpack_from(">i", header, 20 if header[0] else 12) != (
-            track_id,
-        ):
-            continue
-        for entry in track.find(b"mdia", b"minf", b"stbl", b"stsd").children(skip=8):
-            found = {it.name: it for it in entry.children(_FIELDS_OF_AN_ENTRY)}
-            crop = boxes.clean_aperture(found[b"clap"].read(), size) if b"clap" in found else None
-            return Track(crop, next((found[it].read() for it in _DOLBY if it in found), b""))
+    for entry in mp4.descriptions(file, track_id):
+        found = {it.name: it for it in entry.children(_FIELDS_OF_AN_ENTRY)}
+        crop = boxes.clean_aperture(found[b"clap"].read(), size) if b"clap" in found else None
+        return Track(crop, next((found[it].read() for it in _DOLBY if it in found), b""))
     return Track()
 
 

@@ -12,6 +12,7 @@ from pyvlpre.integrations import dali
 from tests.processors.test_preprocessing import saved
 from tests.support.clips import write_clip
 from tests.support.helpers import assert_same, encoded, noise_image
+from tests.support.models import default_class
 from tests.support.processors import assert_same_output, natively
 
 pytestmark = pytest.mark.needs("nvidia.dali", "av")
@@ -73,3 +74,9 @@ def test_the_operator(tmp_path):
     for n, image in enumerate(IMAGES):
         for name, output in zip([names[0], *names], outputs, strict=True):
             assert_same(torch.from_numpy(np.array(output[n])), pre.images(image)[name])
+
+
+def test_a_batch_without_a_good_file_may_hold_a_single_number(tmp_path):
+    default_class("Aria")().save_pretrained(tmp_path)
+    (batch,) = dali.Loader([b"junk"], Preprocessor.from_pretrained(tmp_path), 4, on_error="report")
+    assert (len(batch.pixel_values), list(batch.errors)) == (0, [0])

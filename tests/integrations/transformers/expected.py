@@ -25,7 +25,7 @@ PARTLY_NATIVE = [
     "SLANeXtImageProcessor",
     "Swin2SRImageProcessor",
     "UVDocImageProcessor",
-    "UltraVBertImageProcessor",  # only for large pictures
+    "UltraVBertImageProcessor",  # for some sizes
     "VideoLlama3VideoProcessor",
     "ZoeDepthImageProcessor",
 ]

@@ -1,6 +1,7 @@
 """Other code gets the stock result, whatever it does with inputs, results and the processor."""
 
 import base64
+import collections
 import copy
 import functools
 import io
@@ -286,3 +287,45 @@ def test_an_image_over_the_limit_is_refused_before_it_is_decoded(form, tmp_path,
     monkeypatch.setattr("torchcodec.decoders.decode_image", None)
     with pytest.raises(pyvlpre.LimitError, match="300x300"):
         ours(forms.get(form) or Image.open(io.BytesIO(data)))
+
+
+def test_a_processor_that_prints_itself_can_count():
+    class Printing(default_class("Pixtral")):
+        def preprocess(self, *args, **options):
+            assert "pyvlpre" not in self.to_json_string() + repr(copy.copy(self))
+            return super().preprocess(*args, **options)
+
+    stock, messages = MODELS["pixtral"]()[0], conversation([{"type": "image", "image": IMAGES[0]}])
+    expected = pyvlpre.count_tokens(stock, messages)
+    stock.image_processor = Printing(**stock.image_processor.to_dict())
+    assert pyvlpre.count_tokens(stock, messages) == expected
+
+
+def test_a_chat_method_on_the_instance_counts_without_decoding(tmp_path):
+    (path := tmp_path / "cut.jpg").write_bytes(encoded(IMAGES[0], "JPEG")[:2000])
+    stock, messages = MODELS["pixtral"]()[0], conversation([{"type": "image", "path": str(path)}])
+    expected = pyvlpre.count_tokens(stock, messages)
+    stock.apply_chat_template = types.MethodType(type(stock).apply_chat_template, stock)
+    assert pyvlpre.count_tokens(stock, messages) == expected
+
+
+def test_arrays_are_native_wherever_they_are_asked_for():
+    class Converting(CLIP):
+        def preprocess(self, *args, **options):
+            return super().preprocess(*args, **TENSORS).convert_to_tensors("np")
+
+    for stock in (CLIP(return_tensors="np"), Converting()):
+        assert_as_stock(stock, lambda: IMAGES)
+
+
+def test_pixels_that_come_back_from_numpy_at_the_end_are_a_fallback():
+    stock = wrapping(lambda one, image: torch.from_numpy(one(image).numpy() * 2))
+    assert outcome(accelerate(stock), IMAGES[0])[1] == ["it has no plan for numpy()"]
+
+
+def test_a_named_tuple_in_a_result_is_left_as_it_is():
+    class Size(collections.namedtuple("Size", "width height")):
+        def __new__(cls, size):
+            return super().__new__(cls, *size)
+
+    assert_as_stock(wrapping(lambda one, it: [one(it), Size(it.size)]), lambda: IMAGES[0])

@@ -92,9 +92,8 @@ def test_orientations_of_video(tmp_path, turns, mirror):
 def test_pixels_become_square_before_they_are_turned(tmp_path, aspect, width):
     def prepare(_, stream):
         stream.codec_context.sample_aspect_ratio = Fraction(aspect)
-        stream.set_display_rotation(90)
 
-    path = write_clip(tmp_path / "clip.mp4", ticks=range(2), prepare=prepare)
+    path = write_clip(tmp_path / "clip.mp4", ticks=range(2), prepare=prepare, turn=90)
     assert read_frames(path, [1]).shape == (1, width, 64, 3)
 
 

@@ -13,7 +13,7 @@ from pyvlpre.media.pixels import UPRIGHT
 from pyvlpre.media.video import frames, seeking
 from pyvlpre.media.video.pyav import av
 from tests.reference import internvl as recipe
-from tests.support.clips import B_FRAMES, MATRICES, decode_all, write_clip
+from tests.support.clips import B_FRAMES, MATRICES, decode_all, rgb_of, write_clip
 from tests.support.helpers import assert_same, noise, random_sizes
 from tests.support.plans import resized
 
@@ -83,7 +83,7 @@ def test_colours_equal_pyavs(backend, matrix, full_range):
         in_kernel = matrix in (None, "ITU601", "ITU709") and platform.machine() == "x86_64"
         assert (pixels.matrix is not None) == (in_kernel and size[0] >= 16)
         result = resized(backend, pixels, size)
-        assert_same(result, frame.to_ndarray(format="rgb24", threads=1), size)
+        assert_same(result, rgb_of(frame), size)
 
 
 def test_timestamps_that_hide_b_frames_are_found_out(tmp_path, threads):

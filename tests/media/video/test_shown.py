@@ -43,9 +43,8 @@ def test_a_clean_aperture(tmp_path, device, pix_fmt, aperture, left, top):
 def test_a_crop_comes_before_the_stretch_and_the_turn(tmp_path):
     def prepare(_, stream):
         stream.codec_context.sample_aspect_ratio = Fraction(2)
-        stream.set_display_rotation(90)
 
-    clip = write_clip(tmp_path / "clip.mov", prepare=prepare)
+    clip = write_clip(tmp_path / "clip.mov", prepare=prepare, turn=90)
     expected = read_frames(clip, [0])[0, 16:-16, 12:-12]
     assert_same(read_frames(with_aperture(clip, 80, 40), [0])[0], expected)
 

@@ -6,7 +6,7 @@ import pytest
 from pyvlpre import _cpu, read_frames
 from pyvlpre.media.video import ten_bits
 from pyvlpre.media.video.pyav import av
-from tests.support.clips import MATRICES, X265, decode_all, write_clip
+from tests.support.clips import MATRICES, X265, decode_all, rgb_of, write_clip
 from tests.support.helpers import assert_same, random_sizes
 
 pytestmark = pytest.mark.needs("av")
@@ -32,7 +32,7 @@ def test_noise(matrix, full_range, instruction_set, monkeypatch):
     for width, height in [(34, 10), (3840, 12), (36, 2160), *random_sizes(0, 5, 300, 34)]:
         frame = noisy_frame(width + width % 2, height + height % 2)
         frame.colorspace, frame.color_range = MATRICES.get(matrix, 2), 1 + full_range
-        expected = frame.to_ndarray(format="rgb24", threads=1)
+        expected = rgb_of(frame)
         assert_same(as_array(ten_bits.converted(frame)), expected, (width, height))
 
 

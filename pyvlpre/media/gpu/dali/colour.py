@@ -13,7 +13,7 @@ from pyvlpre.media.source import Source
 from pyvlpre.media.video.colours import LUMA_WEIGHTS
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.index import VideoIndex
-from pyvlpre.media.video.pyav import av
+from pyvlpre.media.video.pyav import av, reformatted
 
 _BT601 = 6
 _TOLERANCE = 4.0  # in levels, between the means of 16 x 16 blocks
@@ -47,7 +47,8 @@ def correction_for(
 
     def distance(colorspace: int) -> float:
         frame.colorspace = colorspace
-        expected = _block_means(torch.from_numpy(frame.to_ndarray(format="rgb24", threads=1)))
+        rgb = reformatted(frame, (frame.width, frame.height), "rgb24", "bilinear").to_ndarray()
+        expected = _block_means(torch.from_numpy(rgb))
         return float((expected - seen).abs().mean()) if expected.shape == seen.shape else np.inf
 
     stated = index.first.colorspace
