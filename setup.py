@@ -3,6 +3,7 @@
 PYVLPRE_CUDA=1 insists on the CUDA extension and 0 leaves it out; by default it is built where nvcc
 is found. TORCH_CUDA_ARCH_LIST chooses the GPUs, as it does for torch's own extensions. The decoders
 for JPEG and PNG are built where libjpeg-turbo and libdeflate are installed with their headers.
+PYVLPRE_CODECS may name a folder that has them in `include` and `lib`, and insists on them.
 """
 
 import os
@@ -15,6 +16,7 @@ from pybind11.setup_helpers import ParallelCompile, Pybind11Extension, build_ext
 from setuptools import setup
 
 STRICT = os.environ.get("PYVLPRE_WERROR") == "1"
+CODECS = os.environ.get("PYVLPRE_CODECS")
 
 # Contracting a * b + c into one instruction would change the filter weights.
 FLAGS = ["-O3", "-ffp-contract=off", "-pthread", "-Wall", "-Wextra", *["-Werror"] * STRICT]
@@ -51,15 +53,19 @@ def extension(backend: str) -> Pybind11Extension:
 
 def codec(name: str, library: str) -> Pybind11Extension:
     """Where the library or its header is missing, Pillow decodes these files."""
+    headers = [str(Path(CODECS, "include").resolve())] if CODECS else []
+    libraries = [str(Path(CODECS, "lib").resolve())] if CODECS else []
     return Pybind11Extension(
         f"pyvlpre._{name}",
         files(f"codecs/{name}*.cpp", f"bindings/{name}.cpp"),
         depends=files("core/check.h", "cpu/pool.h", "codecs/*", "bindings/target.h"),
-        include_dirs=["csrc"],
+        include_dirs=["csrc", *headers],
+        library_dirs=libraries,
         libraries=[library],
         cxx_std=17,
         extra_compile_args=[*FLAGS],
-        optional=not STRICT,
+        extra_link_args=[f"-Wl,-rpath,{it}" for it in libraries],
+        optional=not (STRICT or CODECS),
     )
 
 

@@ -133,5 +133,8 @@ def read_frames(
             raise index.source.error(f"frame {min(lost)} is damaged")
         return wanted
 
+    index = open_video(source, on_damage, color)
+    if not wanted:
+        return backend.empty((0, *index.geometry.size[::-1], 3), torch.uint8)
     recipe = Recipe(Plain(), "uint8", sampling=Sampling(pick=pick))
-    return run(recipe.plan(open_video(source, on_damage, color)), Runner(backend, decoder)).pixels
+    return run(recipe.plan(index), Runner(backend, decoder)).pixels

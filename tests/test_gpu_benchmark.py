@@ -5,6 +5,7 @@ import torch
 
 from benchmarks import gpu
 from tests.support.clips import write_clip
+from tests.support.helpers import run_python
 
 
 @pytest.mark.emulated
@@ -28,3 +29,16 @@ def test_the_gpu_benchmark_runs_on_the_emulator(backend, monkeypatch, tmp_path):
     monkeypatch.setattr("sys.argv", ["", f"--clip={clip}", f"--long={clip}", f"--json={report}"])
     gpu.main()
     assert list(json.loads(report.read_text())["rows"]) == ["A", "B", "C", "D"]
+
+
+@pytest.mark.slow
+def test_the_gpu_checks_tests_are_found_with_only_the_packages_that_it_names():
+    absent = (
+        "anyio cv2 decord dill lmdeploy matplotlib nvidia.dali openai pillow_heif pypdfium2 "
+        "qwen_vl_utils ray torchcodec vllm"
+    )
+    code = f"""if True:
+        import sys, pytest
+        sys.modules.update(dict.fromkeys({absent.split()}))
+        sys.exit(pytest.main(["-q", "--backend=emulated", "--offline", "--collect-only"]))"""
+    assert "test_cuda.py" in run_python("-c", code)

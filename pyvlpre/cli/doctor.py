@@ -40,8 +40,8 @@ def doctor() -> None:
         "video": f"PyAV {av.__version__}, FFmpeg {av.ffmpeg_version_info}: {', '.join(codecs)}",
         "NVDEC": _nvdec(),
         "Pillow": f"{_version('pillow')}; like='pillow' means {installed_pillow()!r}",
-        "JPEG": _codec("jpeg", "libjpeg-turbo", "libjpeg-dev"),
-        "PNG": _codec("png", "libdeflate", "libdeflate-dev"),
+        "JPEG": _codec("jpeg"),
+        "PNG": _codec("png"),
         "torch": torch.__version__,
     }
     for name, (purpose, packages) in _OPTIONAL.items():
@@ -58,7 +58,8 @@ def _version(requirement: str) -> str | None:
         return None
 
 
-def _codec(format: str, library: str, package: str) -> str:
+def _codec(format: str) -> str:
+    library, package = native.LIBRARIES[format]
     if native.extension(format):
         return f"common files are decoded with {library}, and the others by Pillow"
     return (

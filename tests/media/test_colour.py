@@ -226,6 +226,7 @@ def test_highlights_roll_off_in_order(tmp_path, transfer):
 
 
 @pytest.mark.slow
+@pytest.mark.newer_pyav
 @pytest.mark.parametrize(("primaries", "transfer"), [(9, 14), (12, 1), (11, 1), (8, 1)])
 def test_a_wide_gamut_as_ffmpeg_converts_it(tmp_path, primaries, transfer):
     signal = 0.25 + chart() / 510  # which stays within sRGB

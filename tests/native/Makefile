@@ -13,6 +13,10 @@ arm_FLAGS := -O3 -Wno-psabi
 EMULATION_FLAGS := -Itests/emulation -Wno-unknown-pragmas -fno-strict-aliasing
 PYTHON_INCLUDES = $(subst -I,-isystem ,$(shell $(PYTHON) -m pybind11 --includes))
 
+# Where scripts/fetch puts the two codec libraries. Without that folder, the system's serve.
+CODECS := $(abspath build/conda/codecs)
+CODEC_LIBRARIES := $(or $(wildcard $(CODECS)/lib/libjpeg.so $(CODECS)/lib/libdeflate.so),-ljpeg -ldeflate)
+
 CORE := $(wildcard csrc/core/*.cpp)
 CPU_TESTS := $(CORE) $(wildcard csrc/cpu/*.cpp tests/native/*.cpp)
 CODEC_TESTS := $(wildcard csrc/codecs/*.cpp tests/native/codecs/*.cpp) csrc/cpu/pool.cpp
@@ -50,12 +54,13 @@ $(BUILD)/$(1)/%.o: %
 	@mkdir -p $$(@D)
 	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$(EXTRA) -x c++ -c $$< -o $$@
 $(BUILD)/$(1)/csrc/cuda/%.o $(BUILD)/$(1)/tests/emulation/%.o: EXTRA = $$(EMULATION_FLAGS)
+$(BUILD)/$(1)/csrc/codecs/%.o $(BUILD)/$(1)/tests/native/codecs/%.o: EXTRA = -isystem $$(CODECS)/include
 $(BUILD)/$(1)/tests/emulation/emulator.cpp.o: EXTRA += -O2
 $(BUILD)/$(1)/tests/emulation/warp.cpp.o: EXTRA += -O3 -fno-sanitize=all
 $(BUILD)/$(1)/cpu_tests: $(call objects,$(1),$(CPU_TESTS))
 	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$^ -o $$@
 $(BUILD)/$(1)/codec_tests: $(call objects,$(1),$(CODEC_TESTS))
-	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$^ -ljpeg -ldeflate -o $$@
+	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$^ $$(CODEC_LIBRARIES) -Wl,-rpath,$$(CODECS)/lib -o $$@
 $(BUILD)/$(1)/cuda_tests: $(call objects,$(1),$(CUDA_TESTS))
 	$$(CXX) $$(FLAGS) $$($(1)_FLAGS) $$^ -o $$@
 $(BUILD)/$(1)/_cuda.%.so: csrc/bindings/cuda.cpp $(call objects,$(1),$(EMULATED))

@@ -80,6 +80,15 @@ def side_install(*requirements):
     return folder
 
 
+def from_conda_forge(name, *packages):
+    """A folder that holds them."""
+    (folder := ROOT / "build" / "conda" / name).parent.mkdir(parents=True, exist_ok=True)
+    with (folder.parent / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run([ROOT / "scripts" / "fetch", folder, *packages], check=True)
+    return folder
+
+
 def earlier_transformers(version):
     """With the versions of its own dependencies that it can import."""
     hub = ["huggingface_hub<2", "httpx", "httpcore", "h11", "kernels==0.11.*"]

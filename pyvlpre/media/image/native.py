@@ -6,6 +6,7 @@ Each function returns None for any other file, and at any sign of trouble. Pillo
 import functools
 import importlib
 import os
+import threading
 from typing import Any, BinaryIO
 
 from PIL import Image, features
@@ -18,6 +19,8 @@ from pyvlpre.runtime.workers import threads_per_task
 
 _SHORT_HEADER = 4096
 _MOST_METADATA = 32 << 20
+LIBRARIES = {"jpeg": ("libjpeg-turbo", "libjpeg-dev"), "png": ("libdeflate", "libdeflate-dev")}
+_is_the_first_lack = threading.Lock()
 
 
 @functools.cache
@@ -29,7 +32,27 @@ def extension(format: str) -> Any:
         return importlib.import_module(f"pyvlpre._{format}")
     except ImportError as error:
         logger.debug("Pillow will decode every %s file: %s", format.upper(), error)
+        if _is_the_first_lack.acquire(blocking=False):  # pip hides what a build says
+            logger.warning("pyvlpre's %s", _lack_of_codecs())
         return None
+
+
+def _lack_of_codecs() -> str:
+    lacking = [it for it in LIBRARIES if not _loads(it)]
+    formats = " and ".join(it.upper() for it in lacking)
+    names, packages = zip(*(LIBRARIES[it] for it in lacking), strict=True)
+    return (
+        f"own {formats} decoding is missing, so Pillow does it more slowly. Install the wheel that "
+        f"scripts/wheel builds. Or install {' and '.join(names)} "
+        f"(on Debian, {' and '.join(packages)}), and then pyvlpre again."
+    )
+
+
+def _loads(format: str) -> bool:
+    try:
+        return bool(importlib.import_module(f"pyvlpre._{format}"))
+    except ImportError:
+        return False
 
 
 def bare_jpeg_size(file: BinaryIO) -> Size | None:

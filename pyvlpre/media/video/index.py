@@ -300,7 +300,7 @@ def _geometry(
     stream, track = container.stream, track_of(container, (first.width - hidden, first.height))
     left, top, width, height = track.crop or (0, 0, first.width - hidden, first.height)
     crop = part_of((first.width, first.height), (left + hidden, top, width, height))
-    colours = Colours.of(first, Colours(*container.stated_colours), track.dolby)
+    colours = Colours.of(first, Colours(*(track.colours or container.stated_colours)), track.dolby)
     pixel_aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio
     geometry = shown_geometry(first, pixel_aspect, crop, colours if request.converts else None)
     return geometry, colours.signal().is_hdr or colours.lacks_base_layer

@@ -103,9 +103,7 @@ def reformatted(frame: av.VideoFrame, size: Size, format: str, filter: str) -> a
         first = ("scale", f"{scale}:in_chroma_loc={place}"), ("format", between)
         return filtered(frame, *first, ("scale", scale), ("format", format))
     places = f"in_chroma_loc={place}:out_chroma_loc={place}"
-    result = filtered(frame, ("scale", f"{scale}:{places}"), ("format", format))
-    _tags_of(result).chroma_location = place
-    return result
+    return filtered(frame, ("scale", f"{scale}:{places}"), ("format", format))
 
 
 def _detour_for(frame: av.VideoFrame) -> str | None:
@@ -136,7 +134,10 @@ def filtered(frame: av.VideoFrame, *filters: tuple[str, str]) -> av.VideoFrame:
     steps = [graph.add(name, arguments) for name, arguments in filters]
     graph.link_nodes(source, *steps, graph.add("buffersink")).configure()
     graph.vpush(frame)
-    return graph.vpull()
+    result = graph.vpull()
+    if _is_before(17):  # whose filters forget it
+        _tags_of(result).chroma_location = _tags_of(frame).chroma_location
+    return result
 
 
 def packet_of(data: bytes) -> av.Packet[Any]:

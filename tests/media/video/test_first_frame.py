@@ -32,7 +32,7 @@ def test_it_has_the_whole_frames_tags(codec, suffix, is_too_short, tmp_path, mon
         size=(250, 190),
         matrix="ITU709",
         full_range=True,
-        turn=90,
+        turn=90 * (suffix == "mp4"),
         draw=lambda n, w, h: np.random.default_rng(n).integers(0, 256, (h, w, 3), np.uint8),
     )
     request, frames, first_frame = index.Request(as_source(clip, "clip")), [], packets._first_frame

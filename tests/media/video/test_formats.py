@@ -80,6 +80,7 @@ def test_an_interlaced_frame_keeps_the_place_of_its_colour_samples(tmp_path):
     assert_same(first_frame("fields.mkv", "interlaced=1"), first_frame("whole.mkv", "interlaced=0"))
 
 
+@pytest.mark.newer_pyav
 @pytest.mark.parametrize("mirror", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_orientations_of_video(tmp_path, turns, mirror):
@@ -161,14 +162,16 @@ def test_transparent_video_is_shown_on_white(tmp_path):
     assert_same(read_frames(path, [2])[0], read_image(frames[2]))
 
 
-@pytest.mark.parametrize("first_is", ["a cover", "not the default"])
+@pytest.mark.parametrize(
+    "first_is", [pytest.param("a cover", marks=pytest.mark.newer_pyav), "not the default"]
+)
 def test_the_main_stream_is_chosen(tmp_path, first_is):
     with av.open(str(path := tmp_path / "clip.mkv"), "w") as container:
         if first_is == "a cover":
             container.add_attachment("cover.png", "image/png", encoded(noise_image(300, 300)))
         sizes = [(96, 64)] if first_is == "a cover" else [(200, 100), (96, 64)]
         streams = [container.add_stream("libx264", 25, width=w, height=h) for w, h in sizes]
-        streams[-1].disposition = av.stream.Disposition.default
+        streams[-1].disposition = av.stream.Disposition.default.value
         for stream in streams:
             for number in range(20):
                 pixels = picture(number, stream.width, stream.height)
@@ -184,7 +187,7 @@ def write_tracks(path, lengths, defaults):
     with av.open(str(path), "w") as container:
         streams = [container.add_stream("mpeg4", 25, width=it, height=64) for it in (96, 320)]
         for number in defaults:
-            streams[number].disposition = av.stream.Disposition.default
+            streams[number].disposition = av.stream.Disposition.default.value
         for stream, length in zip(streams, lengths, strict=True):
             for number in range(length):
                 pixels = picture(number, stream.width, stream.height)
@@ -198,6 +201,7 @@ def test_a_track_of_one_picture_is_not_the_film(tmp_path, defaults):
     assert_equals_plain_decode(write_tracks(tmp_path / "clip.mkv", (1, 20), defaults), 1)
 
 
+@pytest.mark.needs("torchcodec")
 @pytest.mark.parametrize(("name", "width"), [("clip.mp4", 320), ("clip.mkv", 96)])
 def test_of_two_default_tracks_ffmpegs_best_is_taken(tmp_path, name, width):
     from torchcodec.decoders import VideoDecoder
@@ -207,6 +211,7 @@ def test_of_two_default_tracks_ffmpegs_best_is_taken(tmp_path, name, width):
     assert_same(read_frames(path, [19])[0], VideoDecoder(path, dimension_order="NHWC")[19])
 
 
+@pytest.mark.newer_pyav
 def test_cover_art_alone_is_no_video(tmp_path):
     with av.open(str(path := tmp_path / "song.mka"), "w") as container:
         container.add_attachment("cover.png", "image/png", encoded(noise_image(30, 30)))

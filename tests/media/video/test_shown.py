@@ -49,6 +49,7 @@ def test_a_crop_comes_before_the_stretch_and_the_turn(tmp_path):
     assert_same(read_frames(with_aperture(clip, 80, 40), [0])[0], expected)
 
 
+@pytest.mark.newer_pyav  # FFmpeg 7 refuses such a file
 @pytest.mark.parametrize("aperture", [(96, 64), (0, 0), (200, 64), (80, 40, 50, 0)])
 def test_an_aperture_that_is_no_true_part_is_ignored(tmp_path, aperture):
     info = probe(with_aperture(write_clip(tmp_path / "clip.mov"), *aperture))
