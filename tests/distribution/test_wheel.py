@@ -20,7 +20,8 @@ if platform.machine() != "x86_64":
 @pytest.fixture(scope="module")
 def python():
     """With torch, which is far smaller there than on PyPI."""
-    return from_conda_forge("python", "python 3.13.*", "pip", "pytorch-cpu") / "bin" / "python"
+    packages = "python 3.13.*", "pip", "pytorch-cpu", "torchvision * cpu*"
+    return from_conda_forge("python", *packages) / "bin" / "python"
 
 
 @pytest.fixture(scope="module")
