@@ -50,7 +50,8 @@ def installed(python, wheel, tmp_path_factory):
     shutil.copy(ROOT / "pyproject.toml", folder)
     shutil.copytree(ROOT / "examples", folder / "examples")
     run(python, "-m", "venv", "--system-site-packages", "env")
-    run("python", "-m", "pip", "install", "-q", "--only-binary=:all:", wheel, "av>=19", "pytest")
+    packages = wheel, "av>=19", "pillow>=13", "pytest"
+    run("python", "-m", "pip", "install", "-q", "--only-binary=:all:", *packages)
     return run
 
 

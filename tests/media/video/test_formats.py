@@ -60,6 +60,7 @@ def test_containers_and_codecs(tmp_path, name, codec, options, seeks):
     assert TILES.video(path, num_frames=2).decoder == ("pyav" if seeks else "pyav-sequential")
 
 
+@pytest.mark.needs("torchcodec")
 @pytest.mark.parametrize(
     ("pix_fmt", "matrix"), [("yuv420p", "ITU709"), ("yuv420p", "BT2020"), ("yuv422p", None)]
 )
@@ -130,6 +131,7 @@ def test_matrices_that_ffmpeg_refuses(tmp_path, matrix, primaries, yuv):
         assert read_frames(path, [0])[0, 8, 8].tolist() == pytest.approx([200, 40, 40], abs=4)
 
 
+@pytest.mark.needs("decord", "torchcodec")
 @pytest.mark.parametrize(
     ("name", "codec", "options", "distance"),
     [
