@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import logging
 import math
 import numbers
 import os
@@ -81,6 +82,14 @@ def warn_of_fallback(message: str) -> None:
     homes = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     inner = itertools.takewhile(lambda it: it.startswith(_LIBRARIES), homes)
     warnings.warn(f"pyvlpre {message}", FallbackWarning, stacklevel=1 + len(list(inner)))
+
+
+def report_fallback(message: str, strict: bool, is_quiet: bool = False) -> None:
+    logging.getLogger("pyvlpre").debug("%s", message)
+    if strict:
+        raise FallbackWarning(f"pyvlpre {message}")
+    if not is_quiet:
+        warn_of_fallback(message)
 
 
 @contextlib.contextmanager

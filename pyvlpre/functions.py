@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from pyvlpre.backends import backend_for
-from pyvlpre.errors import one_of, positive_int
+from pyvlpre.errors import finite_number, one_of, positive_int
 from pyvlpre.families.base import Family
 from pyvlpre.media.decoders import check_decoder
 from pyvlpre.media.image.pictures import AS_SHOWN, ImageLike, Style, open_image, own_style
@@ -20,7 +20,7 @@ from pyvlpre.pipeline.sampling import Sampling, as_indices, check_indices
 from pyvlpre.plan import Size
 from pyvlpre.plan.items import Item
 from pyvlpre.plan.layouts import tiles
-from pyvlpre.plan.resampling import FILTERS, LIKES, resample
+from pyvlpre.plan.resampling import FILTERS, LIKES, edges_within, resample
 from pyvlpre.plan.stages import Plan, Window
 
 
@@ -32,6 +32,7 @@ class Plain(Family):
     filter: str = "bicubic"
     like: str = "pillow"
     antialias: bool = True
+    box: tuple[float, ...] | None = None
 
     def plan(self, size: Size) -> Item:
         return self.plan_video(size, 1, 1)[0]
@@ -39,7 +40,10 @@ class Plain(Family):
     def plan_video(self, size: Size, num_frames: int, rate: float) -> list[Item]:
         width, height = target = self.target or size
         window = Window(tiles(target, target, channels_last=True))
-        stage = resample(size, target, self.filter, self.like, window, antialias=self.antialias)
+        edges = edges_within(size, self.box) if self.box else None
+        stage = resample(
+            size, target, self.filter, self.like, window, antialias=self.antialias, edges=edges
+        )
         shapes, each = {"pixels": (num_frames, height, width, 3)}, 3 * width * height
         starts = range(0, num_frames * each, each)
         return [Item([Plan(size, (stage,))] * num_frames, shapes, (), unit="token", starts=starts)]
@@ -97,8 +101,12 @@ def resize(
     *,
     layout: str | None = None,
     antialias: bool = True,
+    box: Iterable[float] | None = None,
 ) -> torch.Tensor:
-    """Resizes to (width, height), exactly as `like` does: a uint8 tensor [height, width, 3]."""
+    """Resizes to (width, height), exactly as `like` does: a uint8 tensor [height, width, 3].
+
+    `box` is Pillow's: the left, top, right and bottom of the part to resize, not always whole.
+    """
     try:
         width, height = size
     except (TypeError, ValueError):
@@ -106,7 +114,18 @@ def resize(
     target = positive_int("the width", width), positive_int("the height", height)
     filter, like = one_of("filter", filter, FILTERS), one_of("like", like, LIKES)
     style = AS_SHOWN._replace(converts=False, squares=False)  # which `like` would not do
-    return Plain(target, filter, like, bool(antialias)).read(image, layout, style)
+    edges = None if box is None else _checked_box(box, like)
+    return Plain(target, filter, like, bool(antialias), edges).read(image, layout, style)
+
+
+def _checked_box(box: Iterable[float], like: str) -> tuple[float, ...]:
+    try:
+        left, top, right, bottom = box
+    except (TypeError, ValueError):
+        raise TypeError(f"box must be (left, top, right, bottom), not {box!r}") from None
+    if like == "torchvision":
+        raise ValueError("torchvision's resize takes no box; crop the image first")
+    return tuple(finite_number("each edge of the box", it) for it in (left, top, right, bottom))
 
 
 def read_frames(

@@ -99,6 +99,10 @@ inline Stage to_stage(py::handle stage) {
   if (const auto box = field<std::optional<std::array<int, 4>>>(stage, "region")) {
     result.region = {(*box)[0], (*box)[1], (*box)[2], (*box)[3]};
   }
+  if (const auto edges = field<std::optional<std::array<float, 4>>>(stage, "edges")) {
+    result.across = {(*edges)[0], (*edges)[2]};
+    result.down = {(*edges)[1], (*edges)[3]};
+  }
   std::tie(result.width, result.height) = field<Pair>(stage, "size");
   result.filter = to_filter(field<std::string>(stage, "filter"));
   result.precision = to_precision(field<std::string>(stage, "precision"));

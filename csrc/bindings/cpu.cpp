@@ -173,7 +173,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("pack", pack);
   module.def("exported", exported);
   py::class_<Exported>(module, "Exported", py::buffer_protocol()).def_buffer([](Exported& it) {
-    return py::buffer_info(static_cast<const uint8_t*>(it.data), it.size);
+    return py::buffer_info(static_cast<uint8_t*>(it.data), it.size);
   });
   module.def("instruction_sets", instruction_sets);
   module.attr("parallel_for") = py::capsule(reinterpret_cast<void*>(&cpu::parallel_for));

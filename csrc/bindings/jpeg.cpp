@@ -22,9 +22,10 @@ bool decode(const py::bytes& bytes, const py::buffer& target, int divisor, int t
   require(layout.has_value(), "the file is not of the common form");
   require(divisor == 1 || divisor == 2 || divisor == 4 || divisor == 8, "an unknown divisor");
   const py::buffer_info held = target.request(true);
-  const size_t row = ceil_div(layout->width, divisor) * layout->channels;
-  uint8_t* pixels = bytes_of(held, row * ceil_div(layout->height, divisor));
-  codecs::JpegTarget rows{pixels, divisor};
+  const int64_t count =
+      int64_t{ceil_div(layout->width, divisor)} * ceil_div(layout->height, divisor);
+  const int pixel_bytes = held.size == 4 * count ? 4 : layout->channels;
+  codecs::JpegTarget rows{bytes_of(held, count * pixel_bytes), divisor, {}, pixel_bytes == 4};
   std::vector<py::buffer_info> flags;
   for (const py::handle it : stops) {
     rows.stops.push_back(bytes_of(flags.emplace_back(it.cast<py::buffer>().request(true)), 1));

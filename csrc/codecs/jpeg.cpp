@@ -33,7 +33,8 @@ struct Job {
 
   int reduced(int length) const { return ceil_div(length, target.divisor); }
   int height() const { return reduced(layout.height); }
-  size_t row_bytes() const { return size_t(reduced(layout.width)) * layout.channels; }
+  int pixel_bytes() const { return target.has_four_bytes ? 4 : layout.channels; }
+  size_t row_bytes() const { return size_t(reduced(layout.width)) * pixel_bytes(); }
 };
 
 // Reads the file downwards from its top, or from a restart marker that begins a row of units. For
@@ -71,6 +72,7 @@ class Decoder {
       jpeg_read_header(&state_, TRUE);
       state_.scale_num = 1;
       state_.scale_denom = job_.target.divisor;
+      if (job_.target.has_four_bytes) state_.out_color_space = JCS_EXT_RGBX;
       jpeg_start_decompress(&state_);
     });
     const bool is_usual = job_.layout.channels == 1 || state_.jpeg_color_space == JCS_YCbCr;

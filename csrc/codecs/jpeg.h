@@ -15,6 +15,7 @@ struct JpegTarget {
   uint8_t* pixels;
   int divisor;
   std::vector<const uint8_t*> stops = {};  // another thread may set one of these to end the work
+  bool has_four_bytes = false;             // in a pixel: RGB and 255, as in Pillow's memory
 };
 
 // False if the library reports anything at all, even a warning, or if the work was stopped. The

@@ -65,16 +65,17 @@ void add_resampling(const Stage& stage, Step& step) {
     step.width = step.height = canvas.left = canvas.top = 0;
     return;
   }
-  const auto taps = [&](int whole, int start, int length, int size, Visible part) {
+  const auto taps = [&](int whole, int start, int length, int size, Visible part,
+                        std::optional<Interval> covered) {
     std::optional<Taps> result;
-    if (length != whole || size != whole || part.end - part.first != whole) {
-      result = cropped(make_taps(length, size, stage.filter, stage.precision), part.first, part.end,
-                       start, whole);
+    if (covered || length != whole || size != whole || part.end - part.first != whole) {
+      result = cropped(make_taps(length, size, stage.filter, stage.precision, covered), part.first,
+                       part.end, start, whole);
     }
     return result;
   };
-  step.x_taps = taps(step.in_width, from.left, from.width, stage.width, x);
-  step.y_taps = taps(step.in_height, from.top, from.height, stage.height, y);
+  step.x_taps = taps(step.in_width, from.left, from.width, stage.width, x, stage.across);
+  step.y_taps = taps(step.in_height, from.top, from.height, stage.height, y, stage.down);
   step.width = x.end - x.first;
   step.height = y.end - y.first;
   canvas.left += x.first;
@@ -90,7 +91,7 @@ void add_float_resize(const Stage& stage, Step& step) {
   for (const PlacedOutput& it : step.outputs) {
     whole = whole && is_whole({it.left, it.top, it.width, it.height});
   }
-  require(whole && !stage.vertical_first,
+  require(whole && !stage.across && !stage.down && !stage.vertical_first,
           "a float resize is neither cropped nor padded, and begins horizontally");
   step.floats = {FloatTaps(step.in_width, stage.width, stage.filter),
                  FloatTaps(step.in_height, stage.height, stage.filter),

@@ -48,8 +48,9 @@ constexpr int kSourceImage = -1;
 
 // Resample, place on a canvas, and write windows of the canvas to the outputs.
 struct Stage {
-  int input = kSourceImage;   // or an earlier stage, whose canvas is read
-  std::optional<Box> region;  // the part of the input that is resampled, if not all
+  int input = kSourceImage;              // or an earlier stage, whose canvas is read
+  std::optional<Box> region;             // the part of the input that is resampled, if not all
+  std::optional<Interval> across, down;  // what the result covers of the region, if not all
   int width = 0;
   int height = 0;
   Filter filter = Filter::kBicubic;

@@ -83,13 +83,17 @@ struct RealWeights {
   double largest = 0;
 };
 
-RealWeights antialiased(Taps& taps, Curve curve) {
-  const double scale = static_cast<double>(taps.in_size) / taps.out_size;
+double scale_of(Interval covered, int out_size) {
+  return static_cast<double>(covered.to - covered.from) / out_size;
+}
+
+RealWeights antialiased(Taps& taps, Curve curve, Interval covered) {
+  const double scale = scale_of(covered, taps.out_size);
   const double stretch = std::max(scale, 1.0);
   const double support = curve.radius * stretch;
   const double inverse_stretch = 1.0 / stretch;
   for (int i = 0; i < taps.out_size; ++i) {
-    const double centre = (i + 0.5) * scale;
+    const double centre = covered.from + (i + 0.5) * scale;
     const int end = std::min(static_cast<int>(centre + support + 0.5), taps.in_size);
     taps.first[i] = std::max(static_cast<int>(centre - support + 0.5), 0);
     taps.count[i] = end - taps.first[i];
@@ -99,7 +103,7 @@ RealWeights antialiased(Taps& taps, Curve curve) {
   std::vector<double> real(static_cast<size_t>(taps.out_size) * taps.max_count);
   double largest = 0.0;
   for (int i = 0; i < taps.out_size; ++i) {
-    const double centre = (i + 0.5) * scale;
+    const double centre = covered.from + (i + 0.5) * scale;
     double* row = real.data() + static_cast<size_t>(i) * taps.max_count;
     const int first = taps.first[i], count = taps.count[i];
     for (int t = 0; t < count; ++t) row[t] = (t + first - centre + 0.5) * inverse_stretch;
@@ -143,13 +147,13 @@ RealWeights aliased(Taps& taps, Curve curve) {
 }
 
 // Each output is one of the inputs.
-void pick_nearest(Taps& taps, Filter filter) {
-  const double step = static_cast<double>(taps.in_size) / taps.out_size;
+void pick_nearest(Taps& taps, Filter filter, Interval covered, bool is_copied) {
+  const double step = scale_of(covered, taps.out_size);
   const float scale = static_cast<float>(taps.in_size) / static_cast<float>(taps.out_size);
-  double walked = step * 0.5;  // Pillow adds up its steps, and so their errors
+  double walked = covered.from + step * 0.5;  // Pillow adds up its steps, and so their errors
   for (int i = 0; i < taps.out_size; ++i, walked += step) {
     double place = walked;
-    if (taps.in_size == taps.out_size) {
+    if (is_copied) {
       place = i;
     } else if (filter == Filter::kTorchNearest) {
       place = static_cast<float>(i) * scale;
@@ -167,20 +171,27 @@ void pick_nearest(Taps& taps, Filter filter) {
 
 }  // namespace
 
-Taps make_taps(int in_size, int out_size, Filter filter, Precision precision) {
+Taps make_taps(int in_size, int out_size, Filter filter, Precision precision,
+               std::optional<Interval> part) {
   require(is_side(in_size) && is_side(out_size), "a side must be 1 to 16777216 pixels long");
+  const Interval covered = part.value_or(Interval{0, static_cast<float>(in_size)});
+  require(covered.from >= 0 && covered.from < covered.to && covered.to <= in_size,
+          "a box must lie within its input");
+  const bool widens = filter < Filter::kAliasedBilinear;
+  require(!part || widens || filter == Filter::kPillowNearest, "only Pillow's filters take a box");
+  const bool is_copied = in_size == out_size && covered.from == 0 && covered.to == in_size;
   Taps taps;
   taps.in_size = in_size;
   taps.out_size = out_size;
   taps.first.resize(out_size);
   taps.count.resize(out_size);
-  if (filter >= Filter::kPillowNearest || in_size == out_size) {
-    pick_nearest(taps, filter);
+  if (filter >= Filter::kPillowNearest || is_copied) {
+    pick_nearest(taps, filter, covered, is_copied);
     return taps;
   }
 
-  const bool widens = filter < Filter::kAliasedBilinear;
-  const RealWeights real = (widens ? antialiased : aliased)(taps, curve_of(filter));
+  const Curve curve = curve_of(filter);
+  const RealWeights real = widens ? antialiased(taps, curve, covered) : aliased(taps, curve);
   taps.shift = precision == Precision::kPillow ? kPillowShift : int16_shift(real.largest);
   const double one = 1 << taps.shift;
   taps.weights.resize(real.values.size());

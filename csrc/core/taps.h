@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace pyvlpre {
@@ -52,8 +53,15 @@ struct Taps {
   int end(int i) const { return first[i] + count[i]; }
 };
 
-// An axis that keeps its length is copied.
-Taps make_taps(int in_size, int out_size, Filter filter, Precision precision);
+// The part of an axis that the outputs cover. Their taps may reach beyond it, as in Pillow, which
+// also has these in single precision.
+struct Interval {
+  float from, to;
+};
+
+// An axis that is covered whole and keeps its length is copied.
+Taps make_taps(int in_size, int out_size, Filter filter, Precision precision,
+               std::optional<Interval> covered = {});
 
 // Only outputs [first, end) of `taps`, whose inputs begin at `offset` in an axis of `in_size`.
 Taps cropped(Taps taps, int first, int end, int offset, int in_size);

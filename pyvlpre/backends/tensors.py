@@ -7,6 +7,7 @@ that it forks hangs at its own first try. So on the CPU, all copies here are mad
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,3 +55,13 @@ def joined(parts: Sequence[torch.Tensor], axis: int = 0) -> torch.Tensor:
     result = empty(tuple(shape), parts[0].dtype)
     np.concatenate([as_array(it) for it in parts], axis, out=as_array(result))
     return result
+
+
+def cast_floats(dtype: Any, value: Any) -> Any:
+    """Any other value stays as it is."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        if dtype == torch.bfloat16:
+            raise ValueError("numpy has no bfloat16; pass return_tensors='pt'")
+        return value.astype(str(dtype).removeprefix("torch."), copy=False)
+    is_floats = isinstance(value, torch.Tensor) and value.is_floating_point()
+    return value.to(dtype) if is_floats else value

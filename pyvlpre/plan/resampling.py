@@ -1,10 +1,12 @@
 """How each library resizes, as settings of the kernels."""
 
+import array
 import platform
+from collections.abc import Iterable
 
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size
-from pyvlpre.plan.stages import SOURCE, Box, Canvas, Stage, Window
+from pyvlpre.plan.stages import SOURCE, Box, Canvas, Edges, Stage, Window
 from pyvlpre.runtime.versions import release_of
 
 FILTERS = ("bicubic", "bilinear", "lanczos", "box", "hamming", "nearest", "nearest-exact")
@@ -49,6 +51,14 @@ def _kernel(filter: str, like: str, antialias: bool, target: Size) -> str:
     return filter if antialias else f"aliased-{filter}"
 
 
+def edges_within(size: Size, box: Iterable[float]) -> Edges | None:
+    """Pillow's `box`, in its single precision. None if that is all of the picture."""
+    left, top, right, bottom = edges = tuple(array.array("f", box))
+    if not (0 <= left < right <= size[0] and 0 <= top < bottom <= size[1]):
+        raise Unsupported(f"the box {edges} is not a part of {size[0]}x{size[1]} pixels")
+    return None if edges == (0, 0, *size) else (left, top, right, bottom)
+
+
 def resample(
     source: Size,
     target: Size,
@@ -59,13 +69,15 @@ def resample(
     region: Box | None = None,
     canvas: Canvas | None = None,
     antialias: bool = True,
+    edges: Edges | None = None,
 ) -> Stage:
     """The stage that resizes as the library named by `like` does. `source` is a region's size."""
     precision = "torchvision" if like == "torchvision" else "pillow"
     drops_rows = filter.startswith("nearest") and target[1] < source[1]  # then any order will do
     order = drops_rows or _vertical_first(like, source, target)
     kernel = _kernel(filter, like, antialias, target)
-    return Stage(input, region, target, kernel, precision, order, canvas or Canvas(target), windows)
+    canvas = canvas or Canvas(target)
+    return Stage(input, region, target, kernel, precision, order, canvas, windows, edges)
 
 
 def resample_in_floats(

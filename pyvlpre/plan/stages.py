@@ -15,6 +15,7 @@ from pyvlpre.plan.tables import LEVELS, Table
 SOURCE = -1  # as a stage's input: the picture itself
 
 Box = tuple[int, int, int, int]  # left, top, width, height
+Edges = tuple[float, float, float, float]  # left, top, right, bottom: Pillow's `box`
 
 
 class Window(NamedTuple):
@@ -41,6 +42,7 @@ class Stage(NamedTuple):
     vertical_first: bool
     canvas: Canvas
     windows: tuple[Window, ...]
+    edges: Edges | None = None  # within the region; the filter also reads the pixels around them
 
     @property
     def is_in_floats(self) -> bool:

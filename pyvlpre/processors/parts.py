@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 
 import torch
 
-from pyvlpre.errors import FallbackWarning, MediaError, Unsupported, warn_of_fallback
+from pyvlpre.errors import MediaError, Unsupported, report_fallback
+from pyvlpre.media.image.rows import with_decoded_images
 from pyvlpre.processors import hooks, pillow, traced
 from pyvlpre.processors.call import Settings, is_on_torch
 from pyvlpre.runtime import logger
+from pyvlpre.transforms.accelerated import Wishes, accelerated_transform, is_transform
 
 T = TypeVar("T")
 
@@ -24,16 +26,20 @@ def is_part(value: Any) -> bool:
     return any(it.__name__ in _BASES for it in type(value).__mro__)
 
 
-def accelerated(part: Any, device: str | None = None, strict: bool = False) -> Any:
+def accelerated(part: Any, wishes: Wishes = Wishes()) -> Any:  # noqa: B008 - it is a tuple
     """A copy. What refers to the original comes to refer to it. What cannot be copied, such as a
     lock, is shared."""
-    result = _blank(vars(type(part)).get("_pyvlpre_original", type(part)), device, strict)
+    result = _blank(vars(type(part)).get("_pyvlpre_original", type(part)), wishes)
     memo = {id(part): result}
     for key, value in vars(part).items():
         try:
             vars(result)[key] = copy.deepcopy(value, memo)
         except Exception:  # each kind of object refuses in its own way
             vars(result)[key], memo = value, {id(part): result}  # without what was half copied
+        if is_transform(value):
+            vars(result)[key] = accelerated_transform(
+                vars(result)[key], Wishes(None, wishes.strict)
+            )
     return result
 
 
@@ -79,12 +85,12 @@ def without_decoding(processor: Any, count: Callable[[Any], T], **more: Any) -> 
     return count(with_settings(processor, Settings(is_quiet=True)))
 
 
-def _blank(original: type, device: str | None, strict: bool) -> Any:
-    return object.__new__(_subclass(original, device, strict))
+def _blank(original: type, wishes: Wishes) -> Any:
+    return object.__new__(_subclass(original, wishes))
 
 
 @functools.cache
-def _subclass(original: Any, device: str | None, strict: bool) -> Any:
+def _subclass(original: Any, wishes: Wishes) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
     is what the original would."""
     # The hooks go behind the model's own overrides, which must see the inputs as they were given.
@@ -107,9 +113,9 @@ def _subclass(original: Any, device: str | None, strict: bool) -> Any:
     members |= {
         "__module__": original.__module__,
         "__qualname__": original.__qualname__,
-        "__reduce__": lambda self: (_blank, (original, device, strict), pickled_state(self)),
+        "__reduce__": lambda self: (_blank, (original, wishes), pickled_state(self)),
         "_pyvlpre_original": original,
-        "_pyvlpre_settings": Settings(device, strict),
+        "_pyvlpre_settings": Settings(**wishes._asdict()),
     }
     hooked = type(base)("Hooked", (base,), behind)
     return type(original)(original.__name__, (original, hooked)[original is base :], members)
@@ -120,7 +126,8 @@ def _entry(stock: Callable[..., Any], route: Callable[..., Any]) -> Callable[...
     def call(self: Any, /, *args: Any, **options: Any) -> Any:
         if _is_inside.get():
             return stock(self, *args, **options)
-        settings, token = self._pyvlpre_settings, _is_inside.set(True)
+        args, options = with_decoded_images(stock, (self, *args), options)
+        args, settings, token = args[1:], self._pyvlpre_settings, _is_inside.set(True)
         try:
             result, obstacles = route(self, stock, args, options)
         except Unsupported as error:
@@ -129,18 +136,11 @@ def _entry(stock: Callable[..., Any], route: Callable[..., Any]) -> Callable[...
         finally:
             _is_inside.reset(token)
         if obstacles:
-            _report(f"left this call to {type(self).__name__}: {obstacles[0]}", settings)
-        return result
+            message = f"left this call to {type(self).__name__}: {obstacles[0]}"
+            report_fallback(message, settings.strict, settings.is_quiet)
+        return result if settings.runner else traced.cast_to(settings.dtype, self, result)
 
     return torch.compiler.disable(call)  # type: ignore[no-untyped-call]
-
-
-def _report(message: str, settings: Settings) -> None:
-    logger.debug("%s", message)
-    if settings.strict:
-        raise FallbackWarning(f"pyvlpre {message}")
-    if not settings.is_quiet:
-        warn_of_fallback(message)
 
 
 def _hooked(stock: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 A family does all the work of those that it matches. The others keep their code, with our resize.
 """
 
+import functools
 import inspect
 import weakref
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from PIL import Image
 from pyvlpre import functions
 from pyvlpre.backends import nearest_backend
 from pyvlpre.backends.executor import inputs_of
+from pyvlpre.backends.sharing import for_outputs
 from pyvlpre.errors import Unsupported
 from pyvlpre.families.base import plan_in
 from pyvlpre.families.config import FILTER_CODES
@@ -23,13 +25,16 @@ from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.runner import Runner
 from pyvlpre.plan.items import collate
-from pyvlpre.processors.call import Settings
+from pyvlpre.processors.call import Settings, is_stock
 from pyvlpre.processors.stand_ins import Opened, plain_picture
+from pyvlpre.processors.traced import moved_to
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.rebinding import calling_instead
 from pyvlpre.runtime.versions import release_of
+from pyvlpre.transforms import samples
 
 _NEWEST_KNOWN = (5, 27)  # of transformers
+_NUMPY = "it computes with numpy, so at most its resizing is native"
 _agreeing = weakref.WeakKeyDictionary[Any, bool]()
 
 
@@ -39,7 +44,12 @@ def run(
     """Raises `Unsupported` unless a family can do it."""
     cls, settings = type(processor), processor._pyvlpre_settings
     if not (adapter := adapter_for(cls)):
-        raise Unsupported("it computes with numpy, so at most its resizing is native")
+        if cls.__name__ == "TimmWrapperImageProcessor":  # its pipeline reports for itself
+            return moved_to(settings.device, stock(processor, *args, **options)), []
+        if not is_stock(processor):
+            result = samples.with_our_resize(functools.partial(stock, processor), args, options)
+            return result if options.get("device") else moved_to(settings.device, result), [_NUMPY]
+        raise Unsupported(_NUMPY)
     if own := [key for key, it in vars(processor).items() if callable(it) and hasattr(cls, key)]:
         raise Unsupported(f"its method {own[0]} has been replaced")
     if adapter.is_remote and torch.get_default_dtype() != torch.float32:
@@ -73,13 +83,13 @@ def _by_family(
     merged, family = adapter.resolved(processor, options)
     fetched = processor.fetch_images(images)
     if adapter.takes_samples:
-        samples = image_utils.make_nested_list_of_images(fetched)
+        groups = image_utils.make_nested_list_of_images(fetched)
     else:
-        samples = [image_utils.make_flat_list_of_images(fetched)]
-    if not (flat := [image for sample in samples for image in sample]):
+        groups = [image_utils.make_flat_list_of_images(fetched)]
+    if not (flat := [image for group in groups for image in group]):
         raise Unsupported("there are no images")
     opened = {id(it): _picture(it, adapter, merged, f"image {n}") for n, it in enumerate(flat)}
-    pictures, lengths = [opened[id(it)] for it in flat], [len(it) for it in samples]
+    pictures, lengths = [opened[id(it)] for it in flat], [len(it) for it in groups]
     plan = plan_in(Recipe(family).plan(pictures).counts)
     plan = collate(plan.items, lengths) if len(lengths) > 1 else plan
     limits.check_output(plan.nbytes(4), "the call", sum(plan.num_tiles))
@@ -95,7 +105,12 @@ def _by_family(
     if settings.counts:
         tensors = [torch.zeros(()).expand(it) for it in plan.shapes.values()]
     else:
-        runner, dtypes = settings.runner or Runner(backend), [torch.float32] * len(plan.shapes)
+        dtype = settings.dtype if as_torch and not settings.runner else None
+        backend = backend if settings.runner else for_outputs(backend)
+        runner, dtypes = (
+            settings.runner or Runner(backend),
+            [dtype or torch.float32] * len(plan.shapes),
+        )
         tensors = runner.run(plan.work, dtypes, [pictures], backend=backend)
     data = inputs_of(plan, tensors, backend, on_host=("image_grid_thw", "image_sizes"))
     if not as_torch:

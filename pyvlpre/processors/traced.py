@@ -6,7 +6,7 @@ import functools
 import math
 import weakref
 from collections import OrderedDict, UserDict
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,8 @@ from torch.utils._pytree import tree_map
 
 from pyvlpre.backends import nearest_backend
 from pyvlpre.backends.cpu import CpuBackend
+from pyvlpre.backends.sharing import for_outputs
+from pyvlpre.backends.tensors import cast_floats
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.decoders import Media
 from pyvlpre.media.video.retry import Recount, retrying
@@ -139,7 +141,7 @@ def _finished(
     """Runs the kernels, and puts their tensors in the slots."""
     device = "cpu" if settings.counts else settings.device or traced.device or "cpu"
     backend, obstacle = nearest_backend(device)
-    tensors = recording.run(traced.lowered, backend)
+    tensors = recording.run(traced.lowered, backend if settings.runner else for_outputs(backend))
     if obstacle:
         tensors = [it.to(device) for it in tensors]
 
@@ -163,6 +165,14 @@ def _travels(value: Any) -> bool:
 
 def moved_to(device: str | None, result: Any) -> Any:
     return _mapped(lambda it: it.to(device) if _travels(it) else it, result) if device else result
+
+
+def cast_to(dtype: torch.dtype | None, processor: Any, result: Any) -> Any:
+    """For the pixels that the kernels have not written in that type."""
+    for key in result if dtype and isinstance(result, MutableMapping) else ():
+        if "pixel_values" in key or key in getattr(processor, "model_input_names", ())[:1]:
+            result[key] = _mapped(functools.partial(cast_floats, dtype), result[key])
+    return result
 
 
 def _mapped(change: Callable[[Any], Any], value: Any) -> Any:

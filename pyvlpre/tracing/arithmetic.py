@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
-from pyvlpre.plan.resampling import torch_has_vectors
+from pyvlpre.plan.resampling import resample, torch_has_vectors
 from pyvlpre.runtime.caches import Recent
 from pyvlpre.tracing import pictures
 from pyvlpre.tracing.lattice import Lattice, span
@@ -251,4 +251,6 @@ def _interpolate(
         return trace.new(meta, pictures.resized_in_floats(contents, shape, to))
     if mode == "area" or (mode == "bilinear" and not has_vectors):
         raise Unsupported(f"torch's {mode} filter is not matched on this processor")
-    return trace.new(meta, pictures.resized(contents, shape, to, mode, antialias))
+    sizes = (shape[3], shape[2]), (sides[1], sides[0])
+    stage = resample(*sizes, mode, "torchvision", antialias=antialias)
+    return trace.new(meta, pictures.resized(contents, shape, to, stage))

@@ -128,6 +128,13 @@ def _remembering(function: Any) -> Any:
     return method
 
 
+class Cover:
+    """A tensor of another class that holds a lazy one, and so must see an operation first."""
+
+    covers: Any  # that class
+    lazy: "Lazy | None" = None
+
+
 class Lazy(torch.Tensor):
     """`shadow` is a tensor without values while the buffer is lazy, and later the real view."""
 
@@ -169,6 +176,11 @@ class Lazy(torch.Tensor):
     def __len__(self) -> int:
         return shape[0] if (shape := self.shape) else len(self.shadow)
 
+    def as_subclass(self, cls: Any) -> Any:
+        """torch has no hook in its own."""
+        is_plain = cls is torch.Tensor and self.buffer.real is None
+        return self if is_plain else self.buffer.trace.as_subclass(self, cls)
+
     def unwrapped(self) -> torch.Tensor:
         if self.buffer.real is not None and self.shadow.is_meta:
             self.shadow = self.buffer.real.as_strided(*self.place).detach()
@@ -178,6 +190,8 @@ class Lazy(torch.Tensor):
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if len(types) > 1 and any(issubclass(it, Cover) for it in types):
+            return NotImplemented
         with torch._C.DisableTorchFunctionSubclass():
             return _call(None, function, args, kwargs or {})
 
@@ -257,6 +271,11 @@ class Trace(TorchFunctionMode):
             strides = [meta.stride(axes.index(it)) if it in axes else 0 for it in "TCHW"]
             place = Place((root.frames, 3, *root.size[::-1]), strides)
             return self.new(meta, [piece_of(Chain(root), place)])
+
+    def as_subclass(self, x: Lazy, cls: Any) -> Any:
+        if x.buffer.real is None:
+            self.realise([x.buffer], "as_subclass()")
+        return (x.unwrapped() if type(x) is Lazy else x).as_subclass(cls)
 
     def pending(self) -> list[Buffer]:
         """Those that are still lazy, and in use."""

@@ -121,6 +121,12 @@ def _require_lazy(x: Any) -> None:
         raise Unsupported("it writes the pixels into a tensor that was made in another way")
 
 
+def _require_several(views: Sequence[torch.Tensor]) -> None:
+    """`torch.tensor([...])` reads a single value straight from memory, with no hook."""
+    if any(it.numel() == 1 for it in views):
+        raise Unsupported("it takes a number from the pixels")
+
+
 @handles(
     "__len__ dim element_size is_complex is_contiguous is_floating_point itemsize layout nbytes "
     "ndimension nelement numel requires_grad size storage_offset stride is_cuda is_sparse "
@@ -147,6 +153,7 @@ def _rearrange(trace: Trace, function: Any, x: Lazy, *args: Any, **kwargs: Any) 
         result = function(x.shadow, *args, **kwargs)
     if result is x.shadow:
         return x
+    _require_several([result] if isinstance(result, torch.Tensor) else result)
     if not isinstance(result, torch.Tensor):
         return tuple([Lazy.of(x.buffer, it) for it in result])
     if result.dtype != x.dtype:
@@ -155,6 +162,13 @@ def _rearrange(trace: Trace, function: Any, x: Lazy, *args: Any, **kwargs: Any) 
         return Lazy.of(x.buffer, result)
     to = place_of(result) if result.shape == x.shape else dense(x.shape)
     return trace.new(result, moved(x.buffer.read(), x.place, to))
+
+
+@handles("requires_grad_")
+def _without_gradient(trace: Trace, function: Any, x: Lazy, requires_grad: bool = True) -> Lazy:
+    if requires_grad:
+        raise Unsupported("it asks for a gradient")
+    return x
 
 
 @handles("expand_as reshape_as view_as")
@@ -182,6 +196,7 @@ def _index(trace: Trace, function: Any, x: Lazy, index: Any) -> Lazy:
         result = x.shadow[index]
     if not _is_alias(result, x.shadow):
         raise Unsupported("it gathers values")
+    _require_several([result] if function else [])
     return Lazy.of(x.buffer, result)
 
 

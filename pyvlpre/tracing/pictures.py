@@ -8,7 +8,7 @@ import torch
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size
 from pyvlpre.plan.resampling import resample, resample_in_floats
-from pyvlpre.plan.stages import Canvas
+from pyvlpre.plan.stages import Canvas, Stage
 from pyvlpre.tracing.lattice import lattice_of
 from pyvlpre.tracing.levels import BYTES, Levels
 from pyvlpre.tracing.pieces import (
@@ -90,16 +90,13 @@ def _runs(pieces: Sequence[Piece], shape: Shape) -> list[tuple[int, int, Piece]]
     return [(n, 1, it) for n, it in enumerate(frames) if it] if all(frames) else []
 
 
-def resized(
-    contents: Contents, shape: Shape, to: Place, filter: str, antialias: bool
-) -> list[Piece]:
+def resized(contents: Contents, shape: Shape, to: Place, stage: Stage) -> list[Piece]:
     """Of a dense uint8 block. Whatever is no plain picture is computed first, as one."""
-    source_size, size = (shape[3], shape[2]), (to.shape[3], to.shape[2])
+    source_size = shape[3], shape[2]
     runs = _runs(contents.pieces, shape)
     if not runs or not all(it.levels.are_bytes for *_, it in runs):
         root = Root(source_size, shape[0], contents)
         runs = [(0, shape[0], piece_of(Chain(root), dense(shape)))]
-    stage = resample(source_size, size, filter, "torchvision", antialias=antialias)
     result = []
     for first, count, piece in runs:
         frame, _, y, x = coordinates(piece.box.origin)

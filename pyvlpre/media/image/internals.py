@@ -4,15 +4,17 @@ The image tests run on the oldest and the newest Pillow for the sake of this fil
 """
 
 import contextlib
+import functools
 import io
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin
 
 from pyvlpre import _cpu
+from pyvlpre.media.pixels import Pixels
 
 _core: Any = Image.core  # type: ignore[attr-defined]
 _WATCHED = "pyvlpre_watched"
@@ -77,9 +79,10 @@ def allocate(image: Any) -> None:
         image.im = _core.new_block(image.mode, image.size)
 
 
-def exported(image: Image.Image, size: int) -> memoryview | None:
-    """A loaded image's own memory, if it is one block of that many bytes. Pillow's export takes
+def block_of(image: Image.Image) -> memoryview | None:
+    """The own memory of a loaded grey or colour image, if it is one block. Pillow's export takes
     padded rows for packed, and borrowed memory for its own."""
+    size = image.width * image.height * (1 if image.mode == "L" else 4)
     if image.readonly or _core.get_alignment() != 1:
         return None
     try:
@@ -96,6 +99,110 @@ def copied(image: Image.Image, step: int) -> Any:
     target = Image.frombuffer(mode, image.size, memory, "raw", mode, 0, 1)
     target.im.paste(image.im, (0, 0, *image.size))
     return memory
+
+
+def is_as_opened(image: Any) -> bool:
+    """Whether it is a still JPEG or PNG, grey or RGB, and yet to be decoded in the usual way."""
+    kinds = JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile
+    if type(image) not in kinds or image.mode not in ("RGB", "L") or not file_of(image):
+        return False
+    is_whole = [it[1] for it in image.tile] == [(0, 0, *image.size)]
+    return is_whole and image._im is None and not image.decoderconfig
+
+
+def blank(mode: str, size: tuple[int, int]) -> tuple[Image.Image | None, memoryview | None]:
+    """A grey or RGB image in one block, and that block if it can be reached."""
+    image = Image.Image()._new(_core.new_block(mode, size))
+    return image, block_of(image)
+
+
+def unpacked(mode: str, pixels: Pixels) -> Image.Image:
+    """From rows of packed pixels of that mode."""
+    memory, offset, _, stride = pixels.planes[0]
+    return Image.frombytes(mode, pixels.size, memory[offset:], "raw", mode, stride)
+
+
+def finish_loading(image: Any, filled: Image.Image) -> None:
+    """Leaves an image that `is_as_opened` as `load` would, with the other one's pixels."""
+    image.im, image.tile, image.readonly, image.map = filled.im, [], 0, None
+    if image.format == "PNG":
+        image._text, image.png = image.png.im_text, None
+    if image._exclusive_fp:
+        image.fp.close()
+    image.fp = None
+
+
+def hollow(mode: str, size: tuple[int, int], info: dict[Any, Any]) -> Image.Image:
+    """An image whose `im` is yet to be set."""
+    image = Image.Image()
+    image._mode, image._size, image.info = mode, size, dict(info)
+    return image
+
+
+def alias(image: Image.Image) -> Image.Image:
+    """Of a loaded image's memory. It keeps that if the image is closed or gets other memory."""
+    result = image._new(image.im)
+    result.readonly = image.readonly
+    return result
+
+
+class Double(Image.Image):
+    """Passes for another image, whose attributes it shares, and learns when that is about to be
+    read or written. Pillow's own methods all come to the pixels through `load` or `im`."""
+
+    __slots__ = ("image",)
+    image: Any
+
+    @classmethod
+    def of(cls, image: Image.Image) -> Any:
+        double: Any = object.__new__(_with_base(cls, type(image)))  # type: ignore[arg-type]
+        double.image, double.__dict__ = image, vars(image)
+        return double
+
+    def touch(self) -> None:
+        raise NotImplementedError
+
+    def beside(self, image: Image.Image) -> Image.Image:
+        """What to give for an image that Pillow has made of this one."""
+        raise NotImplementedError
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # which Pillow compares in `==`
+        return type(self.image)
+
+    @property
+    def im(self) -> Any:
+        self.touch()
+        return self.image.im
+
+    @im.setter
+    def im(self, core: Any) -> None:
+        self.touch()
+        self.image.im = core
+
+    def load(self) -> Any:
+        self.touch()
+        return self.image.load()
+
+    def seek(self, frame: int) -> None:
+        self.touch()
+        self.image.seek(frame)
+
+    def close(self) -> None:
+        self.touch()
+        self.image.close()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        self.touch()
+        return self.image.__reduce_ex__(protocol)
+
+    def _new(self, im: Any) -> Image.Image:
+        return self.beside(self.image._new(im))
+
+
+@functools.cache
+def _with_base(double: type, base: type) -> type:
+    return double if base is Image.Image else type(base.__name__, (double, base), {"__slots__": ()})
 
 
 class Deferred(Image.Image):

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from PIL import Image, features
 
-from pyvlpre.media.image import png
+from pyvlpre.media.image import internals, png
 from pyvlpre.media.pixels import Pixels, strided
 from pyvlpre.plan import Size
 from pyvlpre.runtime import cancellation, logger, memory
@@ -75,14 +75,18 @@ def _content(file: BinaryIO, size: Size) -> bytes:
     return file.read(length)
 
 
-def decode_jpeg(file: BinaryIO, size: Size, divisor: int = 1) -> Pixels | None:
+def decode_jpeg(
+    file: BinaryIO, size: Size, divisor: int = 1, into: memoryview | None = None
+) -> Pixels | None:
+    """`into` is the memory of a PIL image."""
     if not (jpeg := extension("jpeg")):
         return None
     found = jpeg.header(content := _content(file, size))
     if not found or found[0] != size:
         return None
     (width, height), channels = reduced(size, divisor), found[1]
-    rows = memory.allocate(width * height * channels)
+    channels = len(into) // (width * height) if into else channels
+    rows = into or memory.allocate(width * height * channels)
     if not jpeg.decode(
         content, rows, divisor, threads_per_task(), *(it.flag for it in cancellation.signals())
     ):
@@ -104,3 +108,22 @@ def decode_png(file: BinaryIO, size: Size) -> Pixels | Image.Image | None:
     if not is_sound:
         return None
     return Image.frombuffer("RGBA", size, rows[1:], "raw", "RGBA", stride, 1)  # type: ignore[arg-type]
+
+
+def load(image: Any) -> None:
+    """Does what `image.load()` does, with its errors, and sooner if the file has a common form."""
+    if not (internals.is_as_opened(image) and _fill(image, internals.file_of(image))):
+        image.load()
+
+
+def _fill(image: Any, file: BinaryIO) -> bool:
+    if image.format == "PNG":
+        pixels = decode_png(file, image.size) if png.ends_with_its_pixels(file) else None
+        filled = internals.unpacked(image.mode, pixels) if isinstance(pixels, Pixels) else None
+    else:
+        filled, into = internals.blank(image.mode, image.size)
+        filled = filled if into and decode_jpeg(file, image.size, into=into) else None
+    if filled:
+        logger.debug("%s: decoded by our own codec", image.filename or "the image")
+        internals.finish_loading(image, filled)
+    return bool(filled)

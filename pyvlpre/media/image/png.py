@@ -65,6 +65,12 @@ def info_of(file: BinaryIO) -> dict[Any, Any]:
         file.seek(position)
 
 
+def ends_with_its_pixels(file: BinaryIO) -> bool:
+    """Pillow reads the chunks that follow them as it decodes."""
+    names = [it.name for it in _chunks(file)]
+    return b"IDAT" in names and set(names[names.index(b"IDAT") :]) == {b"IDAT"}
+
+
 def plain_stream(content: bytes, size: tuple[int, int]) -> tuple[bytes, int] | None:
     """The compressed rows and the channels of a still image with 8-bit grey, RGB or RGBA."""
     chunks = list(_chunks(io.BytesIO(content)))

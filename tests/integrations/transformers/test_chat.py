@@ -90,7 +90,7 @@ def test_a_copy_takes_the_options_and_saves_as_the_original(clip, tmp_path):
     stock = MODELS["qwen3"]()[0]
     fast = accelerate(stock)
     for it in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)), accelerate(fast)):
-        assert type(it) is type(stock)
+        assert isinstance(it, type(stock))
         assert times_in(it, chat(it, [video(clip, start=9, num_frames=2)])) == [9.5]
     (other := copy.copy(fast)).chat_template = "Another"
     assert other.apply_chat_template(conversation([])) == "Another"

@@ -78,9 +78,10 @@ Bytes mutated(Random& random, Bytes file) {
 Bytes decoded(const Bytes& file, int divisor, int threads) {
   const auto layout = codecs::read_layout(view_of(file));
   if (!layout || int64_t{layout->width} * layout->height > 1 << 23) return {};
-  const int row = ceil_div(layout->width, divisor) * layout->channels;
+  const bool has_four_bytes = layout->width % 2;
+  const int row = ceil_div(layout->width, divisor) * (has_four_bytes ? 4 : layout->channels);
   Bytes pixels(row * ceil_div(layout->height, divisor), threads);
-  const codecs::JpegTarget target{pixels.data(), divisor};
+  const codecs::JpegTarget target{pixels.data(), divisor, {}, has_four_bytes};
   return decode_jpeg(view_of(file), *layout, target, threads, cpu::parallel_for) ? pixels : Bytes();
 }
 

@@ -1,0 +1,148 @@
+"""An accelerated pipeline: a shallow copy whose class runs its steps under a trace."""
+
+import collections
+import copy
+import functools
+import time
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+
+from pyvlpre.backends import nearest_backend
+from pyvlpre.backends.sharing import for_outputs
+from pyvlpre.errors import report_fallback
+from pyvlpre.runtime import logger
+from pyvlpre.tracing.arithmetic import cast_if_it_stays_lazy
+from pyvlpre.tracing.lazy import Buffer, Lazy
+from pyvlpre.tracing.lowering import lower
+from pyvlpre.transforms.call import Call, current
+from pyvlpre.transforms.covers import bare, tagged_classes
+from pyvlpre.transforms.kinds import is_step_class
+from pyvlpre.transforms.race import Race
+from pyvlpre.transforms.samples import mapped, real_if_computed
+from pyvlpre.transforms.steps import run_step
+
+_NO_PICTURES = "its input is neither a PIL image nor a uint8 tensor with three channels on the CPU"
+
+
+class Wishes(NamedTuple):
+    """The arguments of `accelerate`."""
+
+    device: str | None = None
+    strict: bool = False
+    dtype: torch.dtype | None = None
+
+    @property
+    def changes_results(self) -> bool:
+        return bool(self.device or self.dtype)
+
+
+def is_transform(value: Any) -> bool:
+    return any(map(is_step_class, type(value).__mro__))
+
+
+def accelerated_transform(transform: Any, wishes: Wishes) -> Any:
+    """It has a list of its own, of the same steps."""
+    stock = getattr(transform, "_pyvlpre_stock", transform)
+    result = _blank(type(stock), wishes)
+    for key, value in vars(stock).items():
+        vars(result)[key] = copy.copy(value) if isinstance(value, list | dict | set) else value
+    return result
+
+
+def _blank(original: type, wishes: Wishes) -> Any:
+    """It shares its attributes with an instance of the original class."""
+    result, stock = object.__new__(_subclass(original, wishes)), object.__new__(original)  # type: ignore[var-annotated]
+    object.__setattr__(stock, "__dict__", vars(result))
+    object.__setattr__(result, "_pyvlpre_stock", stock)
+    object.__setattr__(result, "_pyvlpre_races", collections.defaultdict(Race))
+    return result
+
+
+@functools.cache
+def _subclass(original: Any, wishes: Wishes) -> Any:
+    may_race = not wishes.strict and wishes.device in (None, "cpu")
+    changes_results = wishes.changes_results
+
+    def call(self: Any, /, *inputs: Any, **options: Any) -> Any:
+        stock, race = self._pyvlpre_stock, self._pyvlpre_races[_scale(inputs)]
+        traces, is_a_trial = race.next() if may_race else (True, False)
+        started = is_a_trial and time.perf_counter()
+        result = _traced(stock, wishes, inputs, options) if traces else stock(*inputs, **options)
+        if changes_results:
+            result = mapped(functools.partial(_as_wished, wishes), result)
+        if is_a_trial:
+            race.record(traces, seconds := time.perf_counter() - started)
+            way = "traced" if traces else "as it is"
+            logger.debug("%s: a trial took %.2f ms, %s", original.__name__, 1000 * seconds, way)
+        return result
+
+    members = {
+        "__slots__": ("_pyvlpre_stock", "_pyvlpre_races"),
+        "__module__": original.__module__,
+        "__call__": call,
+        "__reduce_ex__": lambda self, _: (_blank, (original, wishes), vars(self)),
+        "_pyvlpre_wishes": wishes,
+    }
+    return type(original)(original.__name__, (original,), members)
+
+
+def _scale(value: Any) -> int:
+    """It goes up by one when a sample's pictures are twice as large."""
+    if type(value) is tuple and len(value) == 1:
+        value = value[0]
+    if isinstance(value, Image.Image):
+        width, height = value.size
+        return (3 * width * height).bit_length()
+    if isinstance(value, torch.Tensor):
+        return value.shape.numel().bit_length()
+    if type(value) in (list, tuple, dict):
+        return max(map(_scale, value.values() if type(value) is dict else value), default=0)
+    return 0
+
+
+@torch.compiler.disable  # type: ignore[misc,untyped-decorator]
+def _traced(stock: Any, wishes: Wishes, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    token = current.set(call := Call())
+    try:
+        result, more = _computed(call, run_step(stock, *inputs, **options), wishes)
+    finally:
+        current.reset(token)
+    obstacles = [f"it has no plan for {it}" for it in call.obstacles] + more
+    if obstacles := obstacles or [_NO_PICTURES] * (not call.has_pictures):
+        report_fallback(f"left steps to {type(stock).__name__}: {obstacles[0]}", wishes.strict)
+    return result
+
+
+def _computed(call: Call, result: Any, wishes: Wishes) -> tuple[Any, list[str]]:
+    """Only here do the kernels write to another device, or to shared memory."""
+    buffers: dict[Buffer, None] = {}
+
+    def cast(value: Any) -> Any:
+        if type(lazy := bare(value)) is not Lazy or lazy.buffer.real is not None:
+            return value
+        own = cast_if_it_stays_lazy(lazy, wishes.dtype) if wishes.dtype and lazy.ndim > 2 else lazy
+        buffers[own.buffer] = None
+        return value if own is lazy else own if value is lazy else own.as_subclass(type(value))
+
+    result, obstacle = mapped(cast, result), ""
+    if buffers:
+        backend, obstacle = nearest_backend(wishes.device or "cpu")
+        lowered = lower([it.contents for it in buffers])
+        tensors = call.recording.run(lowered, for_outputs(backend))
+        for buffer, tensor in zip(buffers, tensors, strict=True):
+            buffer.become(tensor)
+        if lowered.leftovers:
+            obstacle = "the kernels cannot write its layout or its type"
+    call.settle()
+    return mapped(real_if_computed, result), [obstacle] * bool(obstacle)
+
+
+def _as_wished(wishes: Wishes, value: Any) -> Any:
+    """Masks and boxes keep their type."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    is_picture = type(value) in (torch.Tensor, *tagged_classes()) and value.ndim > 2
+    dtype = wishes.dtype if is_picture and value.is_floating_point() else None
+    return value.to(device=wishes.device, dtype=dtype)

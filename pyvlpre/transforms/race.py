@@ -1,0 +1,30 @@
+"""Whether to trace. Both ways give the same result, and for little work tracing takes longer."""
+
+import collections
+import statistics
+
+_FIRST_TRIALS, _PERIOD = 16, 512  # in calls; after the first, two of each period are trials
+_LONG = 5e-3  # seconds, beside which the cost of tracing does not count
+
+
+class Race:
+    """Between the two ways, for pictures of about one size. Threads may share it, since a lost
+    count or time costs nothing."""
+
+    def __init__(self) -> None:
+        self._calls, self._traces = 0, True
+        self._times = {it: collections.deque[float](maxlen=8) for it in (True, False)}
+
+    def next(self) -> tuple[bool, bool]:
+        """Whether the next call is to be traced, and whether it is a trial."""
+        number, self._calls = self._calls, self._calls + 1
+        if number >= _FIRST_TRIALS and number % _PERIOD > 1:
+            return self._traces, False
+        is_long = min(self._times[True].copy(), default=_LONG) >= _LONG
+        return number < 2 or number % 2 == 0 or is_long, True
+
+    def record(self, was_traced: bool, seconds: float) -> None:
+        self._times[was_traced].append(seconds)
+        traced, stock = (self._times[it].copy() for it in (True, False))
+        if traced and stock:
+            self._traces = statistics.median(traced) < statistics.median(stock)

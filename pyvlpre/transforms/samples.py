@@ -1,0 +1,52 @@
+"""What passes from step to step: a picture, or containers with pictures, boxes and labels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from pyvlpre.tracing.lazy import Cover, Lazy
+from pyvlpre.transforms.covers import bare
+from pyvlpre.transforms.images import StandIn
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """A container stays the same object unless one of its leaves changes."""
+    if type(value) is tuple:
+        return tuple([mapped(change, it) for it in value])
+    if isinstance(value, Image.Image | torch.Tensor):
+        return change(value)
+    leaves, structure = tree_flatten(value)
+    changed = [change(it) for it in leaves]
+    is_same = all(old is new for old, new in zip(leaves, changed, strict=True))
+    return value if is_same else tree_unflatten(changed, structure)
+
+
+def real_if_computed(value: Any) -> Any:
+    if isinstance(value, StandIn):
+        value.take_pixels()
+        return value if value.buffer else value.image
+    if isinstance(value, Cover):
+        inner = real_if_computed(bare(value))
+        return value if type(inner) is Lazy else inner.as_subclass(value.covers)
+    return value.unwrapped() if type(value) is Lazy else value
+
+
+def with_our_resize(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+    """Calls any code with PIL images that are real, but resize with our kernels. Those in a dict
+    stay as they are, since the code may change the dict for its caller to see."""
+    given: dict[int, StandIn] = {}
+
+    def quick(value: Any) -> Any:
+        if StandIn.can_stand_for(type(value)):
+            return given.setdefault(id(value), StandIn.around(value))
+        if type(value) in (list, tuple):
+            items = [quick(it) for it in value]
+            is_same = all(old is new for old, new in zip(value, items, strict=True))
+            return value if is_same else type(value)(items)
+        return value
+
+    result = function(*quick(args), **{name: quick(it) for name, it in options.items()})
+    return mapped(real_if_computed, result) if given else result

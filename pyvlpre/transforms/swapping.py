@@ -1,0 +1,117 @@
+"""Copies of functions that find pyvlpre's versions of the few that have no hook.
+
+`Image.new` has no stand-in among its arguments, and torchvision's `to_tensor` reads one through
+numpy. Nothing may be patched, so the code that calls them runs with other globals.
+"""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+from pyvlpre.transforms import images, tensors
+from pyvlpre.transforms.kinds import LIBRARIES, is_step_class, is_trusted
+
+Swap = Callable[[Any], Any]
+
+_ON_THE_WAY = (*LIBRARIES, "PIL.ImageOps")  # to those functions
+_HOLDERS = ("PIL", "PIL.Image", "torchvision")  # modules that have such things
+_READ_DIRECTLY = ("__builtins__", "__name__", "__package__", "__spec__", "__loader__", "__file__")
+
+
+def _kernel(stock: Any, functional: Any, *args: Any, **options: Any) -> Any:
+    """torchvision's v2 looks its kernels up by function."""
+    return in_a_library(stock(getattr(functional, "_original", functional), *args, **options))
+
+
+_OURS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("PIL.Image", "new"): images.new,
+    ("torchvision.transforms.functional", "to_tensor"): tensors.to_tensor,
+    ("torchvision.transforms.functional", "pil_to_tensor"): tensors.pil_to_tensor,
+    ("torchvision.transforms.v2.functional._utils", "_get_kernel"): _kernel,
+}
+
+
+class _Scope(dict[str, Any]):
+    """It reads the real globals each time, since a program may change them."""
+
+    def __init__(self, real: dict[str, Any], swap: Swap) -> None:
+        super().__init__({it: real[it] for it in _READ_DIRECTLY if it in real})
+        self._real, self._swap = real, swap
+
+    def __missing__(self, name: str) -> Any:
+        return self._swap(self._real[name])
+
+
+class _Through:
+    """A module, a class or a step, whose attributes are swapped. `call` replaces calling it."""
+
+    __slots__ = ("_call", "_real", "_swap")
+
+    def __init__(self, real: Any, swap: Swap, call: Any = None) -> None:
+        self._real, self._swap, self._call = real, swap, call
+
+    def __getattr__(self, name: str) -> Any:
+        return self._swap(getattr(self._real, name))
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._call(*args, **options)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(_real(value), self._real)
+
+
+def _real(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_real, value))
+    return value._real if type(value) is _Through else getattr(value, "_original", value)
+
+
+def _copy(function: Any, swap: Swap, closure: Any) -> Any:
+    scope = _Scope(function.__globals__, swap)
+    result = types.FunctionType(function.__code__, scope, None, function.__defaults__, closure)
+    result.__kwdefaults__, result.__module__ = function.__kwdefaults__, function.__module__
+    vars(result)["_original"] = function
+    return result
+
+
+@functools.lru_cache(maxsize=512)
+def _library_function(function: Any) -> Any:
+    if ours := _OURS.get((function.__module__, function.__name__)):
+        return functools.update_wrapper(functools.partial(ours, function), function)
+    if not str(function.__globals__.get("__name__")).startswith(_ON_THE_WAY):
+        return function
+    return _copy(function, in_a_library, function.__closure__)
+
+
+def _is_followed(value: Any) -> bool:
+    is_module = type(value) is types.ModuleType
+    return is_module and (value.__name__.startswith(_ON_THE_WAY) or value.__name__ in _HOLDERS)
+
+
+def in_a_library(value: Any) -> Any:
+    """What a library's code gets when it names that value."""
+    if type(value) is types.FunctionType:
+        return _library_function(value)
+    return _Through(value, in_a_library) if _is_followed(value) else value
+
+
+def in_plain_code(run_step: Callable[..., Any], value: Any) -> Any:
+    """What somebody's own code gets. The steps that it calls go through `run_step`."""
+    swap = functools.partial(in_plain_code, run_step)
+    if _is_followed(value):
+        return _Through(value, swap)
+    if isinstance(value, type) and is_step_class(value):
+
+        def make(*args: Any, **options: Any) -> Any:
+            return swap(value(*_real(args), **{key: _real(it) for key, it in options.items()}))
+
+        return _Through(value, in_a_library, make)
+    if is_step_class(type(value)):
+        return _Through(value, in_a_library, functools.partial(run_step, value))
+    if isinstance(value, functools.partial):
+        return functools.partial(swap(value.func), *value.args, **value.keywords)
+    if type(value) is not types.FunctionType or is_trusted(value):
+        return in_a_library(value)
+    cells = tuple(types.CellType(swap(it.cell_contents)) for it in value.__closure__ or ())
+    return _copy(value, swap, cells)
