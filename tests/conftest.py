@@ -40,7 +40,7 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     """These use no back end, and import packages that a GPU machine may lack."""
     unused = (
-        "cli datasets distribution test_pyav_versions.py "
+        "cli datasets distribution test_pyav_versions.py test_training.py test_user_code.py "
         "test_animations.py test_damage.py test_field.py test_formats.py test_ray.py "
         "test_isolation.py test_limits.py test_metadata.py test_random_clips.py test_stress.py "
         "test_documents.py test_pdf_pages.py test_values.py"

@@ -34,8 +34,8 @@ def test_the_gpu_benchmark_runs_on_the_emulator(backend, monkeypatch, tmp_path):
 @pytest.mark.slow
 def test_the_gpu_checks_tests_are_found_with_only_the_packages_that_it_names():
     absent = (
-        "anyio cv2 decord dill lmdeploy matplotlib nvidia.dali openai pillow_heif pypdfium2 "
-        "qwen_vl_utils ray torchcodec vllm"
+        "anyio cv2 datasets decord dill lmdeploy matplotlib nvidia.dali openai pillow_heif "
+        "pypdfium2 qwen_vl_utils ray timm torchcodec trl vllm"
     )
     code = f"""if True:
         import sys, pytest

@@ -314,6 +314,11 @@ void gather(const Plane& plane, int width, int rows, uint8_t* const* out) {
       return gather_rows<3>(plane, width, rows, out);
     case 4:
       return gather_rows<4>(plane, width, rows, out);
+    case -3:
+    case -4:  // the compiler finds no shuffles for these
+      gather({plane.at(width - 1, 0), -plane.x_stride, plane.y_stride}, width, rows, out);
+      for (int y = 0; y < rows; ++y) std::reverse(out[y], out[y] + width);
+      return;
   }
   if ((plane.y_stride == 1 || plane.y_stride == -1) && rows == kStripRows && width >= 16) {
     return gather_turned(plane, width, out);

@@ -6,7 +6,7 @@ that it forks hangs at its own first try. So on the CPU, all copies here are mad
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from pyvlpre.runtime import memory
 from pyvlpre.runtime.tensors import as_array
 
 HOST = torch.device("cpu")
+_PART = 1 << 19  # values
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -65,3 +66,18 @@ def cast_floats(dtype: Any, value: Any) -> Any:
         return value.astype(str(dtype).removeprefix("torch."), copy=False)
     is_floats = isinstance(value, torch.Tensor) and value.is_floating_point()
     return value.to(dtype) if is_floats else value
+
+
+def changed_in_parts(images: torch.Tensor, change: Callable[[Any], Any]) -> Any:
+    """Parts that fit the cache, into reused memory, spare most page faults."""
+    count = images.numel() // _PART
+    is_usual = images.ndim == 4 and images.is_cpu and not images.requires_grad
+    if not (is_usual and images.is_contiguous() and 8 <= count <= len(images)):
+        return change(images)
+    parts = images.chunk(count)
+    if (changed := change(parts[0])) is parts[0] or changed.shape != parts[0].shape:
+        return change(images)
+    result = empty(tuple(images.shape), changed.dtype)
+    for n, target in enumerate(result.chunk(count)):
+        target.copy_(change(parts[n]) if n else changed)
+    return result

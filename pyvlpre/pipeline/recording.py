@@ -8,13 +8,13 @@ import torch
 from pyvlpre.backends.base import Backend
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.media.decoders import Media
-from pyvlpre.media.image.pictures import Picture, open_images
+from pyvlpre.media.image.pictures import Picture, open_images, turned_part
 from pyvlpre.media.video.index import Frames
 from pyvlpre.pipeline.runner import Runner
 from pyvlpre.tracing.leftovers import gather
 from pyvlpre.tracing.levels import BYTES, Levels
 from pyvlpre.tracing.lowering import Lowered, lower
-from pyvlpre.tracing.pictures import whole
+from pyvlpre.tracing.pictures import as_a_view, whole
 from pyvlpre.tracing.pieces import Chain, Contents, Root
 
 
@@ -54,6 +54,10 @@ class Recording:
 
     def _earlier(self, root: Root, backend: Backend) -> Media:
         assert root.contents
+        view = as_a_view(root)
+        media = view and self.media.get(view[0])
+        if view and isinstance(media, list) and (part := turned_part(media[0], *view[1:])):
+            return [part]
         (flat,) = self.run(lower([root.contents]), backend)
         return open_images(flat.view(root.frames, 3, *root.size[::-1]), "CHW")
 

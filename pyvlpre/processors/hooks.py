@@ -12,12 +12,12 @@ import torch
 from PIL import Image
 
 from pyvlpre.backends.levels import as_levels
+from pyvlpre.backends.tensors import changed_in_parts
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.arrays import array_pixels, copied
 from pyvlpre.media.image.pictures import Picture, detached, open_images
 from pyvlpre.processors.call import Call, current
 from pyvlpre.processors.fetching import Method, fetch_images
-from pyvlpre.processors.in_part import normalised_in_parts
 from pyvlpre.processors.stand_ins import is_unread, plain_picture
 from pyvlpre.processors.videos import fetch_videos
 from pyvlpre.runtime import limits
@@ -201,7 +201,7 @@ def rescale_and_normalize(stock: Method, images: Any, *args: Any, **options: Any
     if call.borrowed and any(it is True for it in settings):
         images = _copy_if_borrowed(images)  # one of the two steps is on, so it will be copied
     if type(images) is not Lazy:
-        return normalised_in_parts(images, normalised)
+        return changed_in_parts(images, normalised)
     if (asked := (id(stock.args[0]), *options, repr(settings))) not in call.tables:
         call.tables[asked] = _values_of(normalised)
     key = call.tables[asked]

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import torch
 
-from pyvlpre.backends.tensors import empty
 from pyvlpre.pipeline.recording import Recording
 from pyvlpre.processors.call import Call, is_stock
 from pyvlpre.processors.keys import functions_of
@@ -23,7 +22,6 @@ T = TypeVar("T")
 
 _LONG_LOOP = "a loop over so many parts of a picture"
 _COMPILED_CODE = "compiled code that is given the pixels"
-_PART = 1 << 19  # values
 _with_compiled_code = weakref.WeakSet[type]()
 
 
@@ -68,18 +66,3 @@ def obstacles_of(call: Call, lowered: Lowered) -> list[str]:
     if not call.recording.media:
         obstacles.append("it does not load its inputs as transformers' own classes do")
     return obstacles
-
-
-def normalised_in_parts(images: torch.Tensor, change: Callable[[Any], Any]) -> Any:
-    """Parts that fit the cache, into reused memory, spare most page faults."""
-    count = images.numel() // _PART
-    is_usual = images.ndim == 4 and images.is_cpu and not images.requires_grad
-    if not (is_usual and images.is_contiguous() and 8 <= count <= len(images)):
-        return change(images)
-    parts = images.chunk(count)
-    if (changed := change(parts[0])) is parts[0] or changed.shape != parts[0].shape:
-        return change(images)
-    result = empty(tuple(images.shape), changed.dtype)
-    for n, target in enumerate(result.chunk(count)):
-        target.copy_(change(parts[n]) if n else changed)
-    return result

@@ -27,11 +27,16 @@ def allocate(size: int) -> NDArray[np.uint8]:
     """The memory is free again when the last view of the array has died."""
     if size < HUGE_PAGE:
         return np.empty(size, np.uint8)
-    limit = environment_int("PYVLPRE_REUSE_MB", least=0)
-    block = _reuse(size) or _map(size)
+    limit, block = reuse_limit(), _reuse(size) or _map(size)
     owner = np.frombuffer(block, np.uint8, size)
-    weakref.finalize(owner, _retire, block, (1024 if limit is None else limit) << 20).atexit = False
+    weakref.finalize(owner, _retire, block, limit).atexit = False
     return owner
+
+
+def reuse_limit() -> int:
+    """In bytes."""
+    megabytes = environment_int("PYVLPRE_REUSE_MB", least=0)
+    return (1024 if megabytes is None else megabytes) << 20
 
 
 def _claim(block: mmap.mmap) -> bool:

@@ -8,7 +8,7 @@ import torch
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size
 from pyvlpre.plan.resampling import resample, resample_in_floats
-from pyvlpre.plan.stages import Canvas, Stage
+from pyvlpre.plan.stages import Box, Canvas, Stage
 from pyvlpre.tracing.lattice import lattice_of
 from pyvlpre.tracing.levels import BYTES, Levels
 from pyvlpre.tracing.pieces import (
@@ -107,6 +107,26 @@ def resized(contents: Contents, shape: Shape, to: Place, stage: Stage) -> list[P
             piece_of(source, _frames(to, first, count), frame * FRAME, _frame_step(piece))
         )
     return result
+
+
+def as_a_view(root: Root) -> tuple[Root, Box, tuple[bool, bool, bool]] | None:
+    """If an earlier result is only a turned or mirrored part of a picture: that picture, the part,
+    and whether its axes are swapped and x and y then reversed. Nothing need be computed for it."""
+    if not root.contents or root.frames > 1 or len(root.contents.pieces) > 1:
+        return None
+    (box, source, levels), (width, height) = root.contents.pieces[0], root.size
+    if not source or source.stages or source.root.frames > 1 or not levels.are_bytes:
+        return None
+    steps = {(count, stride): step for count, stride, step in box.digits}
+    across, down = steps.get((width, 1), 0), steps.get((height, width), 0)
+    if {abs(across), abs(down)} != {X, Y} or steps.get((3, width * height)) != CHANNEL:
+        return None
+    *_, top, left = coordinates(
+        box.origin + min(0, across) * (width - 1) + min(0, down) * (height - 1)
+    )
+    swaps = abs(across) == Y
+    size = (height, width) if swaps else (width, height)
+    return source.root, (left, top, *size), (swaps, across < 0, down < 0)
 
 
 def resized_in_floats(contents: Contents, shape: Shape, to: Place) -> list[Piece]:

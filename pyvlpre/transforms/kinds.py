@@ -8,9 +8,11 @@ import inspect
 import math
 import random
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import cachetools
 import numpy as np
 import torch
 
@@ -59,6 +61,7 @@ def is_of_a_library(value: Any) -> bool:
     return (getattr(value, "__module__", None) or "").startswith(LIBRARIES)
 
 
+@cachetools.cached(weakref.WeakKeyDictionary(), lambda cls: cls)
 def is_step_class(cls: Any) -> bool:
     if cls is torch.nn.Sequential or cls is torch.nn.Identity:
         return True

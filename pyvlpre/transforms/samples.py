@@ -11,12 +11,14 @@ from pyvlpre.tracing.lazy import Cover, Lazy
 from pyvlpre.transforms.covers import bare
 from pyvlpre.transforms.images import StandIn
 
+_PICTURES = Image.Image, torch.Tensor
+
 
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     """A container stays the same object unless one of its leaves changes."""
     if type(value) is tuple:
         return tuple([mapped(change, it) for it in value])
-    if isinstance(value, Image.Image | torch.Tensor):
+    if isinstance(value, _PICTURES):
         return change(value)
     leaves, structure = tree_flatten(value)
     changed = [change(it) for it in leaves]
@@ -25,13 +27,15 @@ def mapped(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def real_if_computed(value: Any) -> Any:
+    if type(value) is Lazy:
+        return value.unwrapped()
     if isinstance(value, StandIn):
         value.take_pixels()
         return value if value.buffer else value.image
     if isinstance(value, Cover):
         inner = real_if_computed(bare(value))
         return value if type(inner) is Lazy else inner.as_subclass(value.covers)
-    return value.unwrapped() if type(value) is Lazy else value
+    return value
 
 
 def with_our_resize(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:

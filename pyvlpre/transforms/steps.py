@@ -104,6 +104,8 @@ def _with_our_steps(container: Any) -> Any:
 
 def _stand_in(call: Call, given: dict[int, tuple[Any, Any]], value: Any) -> Any:
     """`given` is told each real value and its stand-in."""
+    if type(value) is Lazy:
+        return value
     if id(value) not in given:
         real = value.image if isinstance(value, StandIn) and not value.buffer else value
         if StandIn.can_stand_for(type(real)):

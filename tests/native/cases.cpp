@@ -49,8 +49,9 @@ struct Picture {
 
 Picture one_pass(Picture in, const Stage& stage, bool vertical) {
   const int from = vertical ? in.height : in.width, to = vertical ? stage.height : stage.width;
-  if (from == to) return in;
-  const Taps taps = make_taps(from, to, stage.filter, stage.precision);
+  const auto covered = vertical ? stage.down : stage.across;
+  if (from == to && !covered) return in;
+  const Taps taps = make_taps(from, to, stage.filter, stage.precision, covered);
   Picture out(vertical ? in.width : to, vertical ? to : in.height);
   out.each([&](int x, int y, int c, uint8_t& value) {
     const int i = vertical ? y : x;
@@ -249,6 +250,15 @@ void Case::add_stage(Random& random, int longest_side) {
     const Canvas* input = stage.input == kSourceImage ? nullptr : &stages[stage.input].canvas;
     stage.region = random_box(random, input ? input->width : width, input ? input->height : height);
     if (random.one_in(3)) stage.width = stage.region->width;
+    if (stage.filter < Filter::kAliasedBilinear || stage.filter == Filter::kPillowNearest) {
+      const auto part_of = [&](int length) -> std::optional<Interval> {
+        if (random.one_in(2)) return {};
+        const int from = random.between(0, 7 * length - 1);
+        return Interval{from / 7.0f, random.between(from + 1, 7 * length) / 7.0f};
+      };
+      stage.across = part_of(stage.region->width);
+      stage.down = part_of(stage.region->height);
+    }
   }
 
   // The canvas is rounded up to whole tiles; or it crops the picture, or even misses it.

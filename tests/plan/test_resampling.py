@@ -8,7 +8,7 @@ from PIL import Image
 
 import pyvlpre
 from pyvlpre.media.image.pictures import open_image
-from pyvlpre.plan.resampling import FILTERS
+from pyvlpre.plan.resampling import FILTERS, edges_within
 from tests.support.helpers import (
     assert_same,
     noise,
@@ -175,3 +175,30 @@ def test_bad_arguments(arguments, error, message):
 def test_not_every_filter_can_skip_antialiasing(settings):
     with pytest.raises(ValueError, match="can skip antialiasing"):
         pyvlpre.resize(noise(8, 8), (4, 4), *settings, antialias=False)
+
+
+@pytest.mark.parametrize("filter", ["bicubic", "bilinear", "lanczos", "box", "hamming", "nearest"])
+def test_a_box_equals_pillows(backend, filter):
+    random, code = np.random.default_rng(len(filter)), Image.Resampling[filter.upper()]
+    for number, (source, target) in enumerate(size_pairs(5, 60)):
+        (left, right), (top, bottom) = (sorted(random.uniform(0, it, 2)) for it in source)
+        box = left, top, right, bottom
+        if number % 3 == 0:
+            box = int(left), int(top), int(right) + 1, int(bottom) + 1
+        if number % 4 == 0:  # which must not be taken for a copy
+            target = source if number % 8 else (int(right) + 1 - int(left), target[1])
+        image = noise_image(*source)
+        result = resize_on(backend, image, target, filter, edges=edges_within(source, box))
+        assert_same(result, image.resize(target, code, box), (source, target, box))
+
+
+def test_resize_takes_a_box():
+    image, box = noise_image(40, 30), (1.5, 2, 30, 29.25)
+    assert_same(pyvlpre.resize(image, (9, 7), box=box), image.resize((9, 7), box=box))
+    for bad in ((0, 0, 41, 30), (-1, 0, 9, 9), (5, 0, 5, 9), (0, 0, float("nan"), 9)):
+        with pytest.raises(ValueError, match="box"):
+            pyvlpre.resize(image, (9, 7), box=bad)
+    with pytest.raises(TypeError, match="box must be"):
+        pyvlpre.resize(image, (9, 7), box=(1, 2))
+    with pytest.raises(ValueError, match="takes no box"):
+        pyvlpre.resize(image, (9, 7), like="torchvision", box=box)

@@ -52,7 +52,9 @@ def _outcome(transform, inputs, seed):
     except pyvlpre.FallbackWarning:
         raise
     except Exception as error:
-        return type(error).__name__, randomness.state()
+        return "torch's own" if "INTERNAL ASSERT" in str(error) else repr(
+            type(error)
+        ), randomness.state()
 
 
 def check(stock, *inputs, seed=0, native=True, may_fail=False, **options):
@@ -65,6 +67,8 @@ def check(stock, *inputs, seed=0, native=True, may_fail=False, **options):
         fast = pyvlpre.accelerate(stock, strict=native, **options)
         result, our_state = _outcome(fast, ours, seed)
     assert may_fail or not isinstance(expected, str), expected
+    if isinstance(expected, str) and expected == "torch's own":  # as in resizing a single pixel
+        return expected
     assert_alike(result, expected, (stock, seed, inputs))
     assert_alike(ours, theirs, "the inputs")
     assert our_state == state

@@ -105,7 +105,9 @@ def test_a_pipeline_on_tensors(name, form):
         check(composed(OF_TENSORS[name]), forms[form], seed=seed)
 
 
-@pytest.mark.parametrize("name", ["CLIP", "LLaVA", "ImageNet", "CIFAR", "v2 late", "v2 early"])
+@pytest.mark.parametrize(
+    "name", ["CLIP", "LLaVA", "ImageNet", "CIFAR", "a flip first", "v2 late", "v2 early"]
+)
 def test_it_takes_one_pass(name, monkeypatch):
     passes, run = [], pyvlpre._cpu.run
     monkeypatch.setattr(pyvlpre._cpu, "run", lambda *it: passes.append(run(*it)))
@@ -122,7 +124,7 @@ def test_timm_and_open_clip(mode):
     image = IMAGE.convert(mode)
     native = [
         *(create_transform(64, crop_mode=it) for it in ("center", "squash", "border")),
-        create_transform(64, is_training=True, color_jitter=0, interpolation="random"),
+        create_transform(64, is_training=True, color_jitter=None, interpolation="random"),
         create_transform(64, use_prefetcher=False, normalize=False),
     ] * (mode == "RGB")
     native += [

@@ -18,6 +18,7 @@ from pyvlpre.media.image.showing import AS_IT_IS, Showing, conversion_of, square
 from pyvlpre.media.pixels import UPRIGHT, Arrivals, Orientation, Pixels
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
 from pyvlpre.plan import Size
+from pyvlpre.plan.stages import Box
 from pyvlpre.runtime import limits, logger
 from pyvlpre.runtime.tensors import is_tensor
 from pyvlpre.runtime.workers import arrivals
@@ -143,6 +144,13 @@ def open_images(
 
 def at_hand(name: str, pixels: Pixels) -> Picture:
     return Picture(name, pixels.size, lambda: pixels, in_memory=True)
+
+
+def turned_part(picture: Picture, region: Box, turn: tuple[bool, bool, bool]) -> Picture | None:
+    """A view. None unless the picture is at hand, with a colour for each pixel."""
+    if not picture.in_memory or (pixels := picture.load()).matrix:
+        return None
+    return at_hand(picture.name, pixels.cropped(region).oriented(Orientation(*turn)))
 
 
 def unstacked(pictures: Sequence[Picture]) -> Sequence[Picture]:
