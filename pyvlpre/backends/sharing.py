@@ -44,7 +44,7 @@ class _Blocks:
                 self._sizes[block] = size
             with open(f"/proc/self/fd/{block}", "r+b", buffering=0) as file:  # noqa: PTH123
                 fcntl.flock(file, fcntl.LOCK_SH)
-                return torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)  # type: ignore[no-untyped-call]
+                return torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)  # type: ignore[attr-defined]
 
     def _free_block(self, size: int) -> int | None:
         """The one nearest in size. The others are closed as far as they exceed the limit."""

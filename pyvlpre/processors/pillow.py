@@ -31,7 +31,7 @@ from pyvlpre.processors.traced import moved_to
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.rebinding import calling_instead
 from pyvlpre.runtime.versions import release_of
-from pyvlpre.transforms import samples
+from pyvlpre.transforms import resizing
 
 _NEWEST_KNOWN = (5, 27)  # of transformers
 _NUMPY = "it computes with numpy, so at most its resizing is native"
@@ -47,7 +47,7 @@ def run(
         if cls.__name__ == "TimmWrapperImageProcessor":  # its pipeline reports for itself
             return moved_to(settings.device, stock(processor, *args, **options)), []
         if not is_stock(processor):
-            result = samples.with_our_resize(functools.partial(stock, processor), args, options)
+            result = resizing.with_our_resize(functools.partial(stock, processor), args, options)
             return result if options.get("device") else moved_to(settings.device, result), [_NUMPY]
         raise Unsupported(_NUMPY)
     if own := [key for key, it in vars(processor).items() if callable(it) and hasattr(cls, key)]:

@@ -43,18 +43,12 @@ def is_transform(value: Any) -> bool:
 
 
 def accelerated_transform(transform: Any, wishes: Wishes) -> Any:
-    """It has a list of its own, of the same steps."""
-    stock = getattr(transform, "_pyvlpre_stock", transform)
-    result = _blank(type(stock), wishes)
+    """It has a list of its own, of the same steps, and shares its attributes with a stock copy."""
+    stock = copy.copy(getattr(transform, "_pyvlpre_stock", transform))
     for key, value in vars(stock).items():
-        vars(result)[key] = copy.copy(value) if isinstance(value, list | dict | set) else value
-    return result
-
-
-def _blank(original: type, wishes: Wishes) -> Any:
-    """It shares its attributes with an instance of the original class."""
-    result, stock = object.__new__(_subclass(original, wishes)), object.__new__(original)  # type: ignore[var-annotated]
-    object.__setattr__(stock, "__dict__", vars(result))
+        vars(stock)[key] = copy.copy(value) if isinstance(value, list | dict | set) else value
+    result = object.__new__(_subclass(type(stock), wishes))  # type: ignore[arg-type]
+    object.__setattr__(result, "__dict__", vars(stock))
     object.__setattr__(result, "_pyvlpre_stock", stock)
     object.__setattr__(result, "_pyvlpre_races", collections.defaultdict(Race))
     return result
@@ -78,11 +72,15 @@ def _subclass(original: Any, wishes: Wishes) -> Any:
             logger.debug("%s: a trial took %.2f ms, %s", original.__name__, 1000 * seconds, way)
         return result
 
+    def new(_: type, /, *args: Any, **options: Any) -> Any:  # as for a slice of a Sequential
+        return accelerated_transform(original(*args, **options), wishes)
+
     members = {
         "__slots__": ("_pyvlpre_stock", "_pyvlpre_races"),
         "__module__": original.__module__,
         "__call__": call,
-        "__reduce_ex__": lambda self, _: (_blank, (original, wishes), vars(self)),
+        "__new__": new,
+        "__reduce_ex__": lambda self, _: (accelerated_transform, (self._pyvlpre_stock, wishes)),
         "_pyvlpre_wishes": wishes,
     }
     return type(original)(original.__name__, (original,), members)
@@ -104,15 +102,31 @@ def _scale(value: Any) -> int:
 
 @torch.compiler.disable  # type: ignore[misc,untyped-decorator]
 def _traced(stock: Any, wishes: Wishes, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if _is_watched():
+        report_fallback(
+            f"left this call to {type(stock).__name__}: torch is watching it", wishes.strict
+        )
+        return stock(*inputs, **options)
     token = current.set(call := Call())
     try:
         result, more = _computed(call, run_step(stock, *inputs, **options), wishes)
     finally:
         current.reset(token)
+        call.is_over = True
     obstacles = [f"it has no plan for {it}" for it in call.obstacles] + more
     if obstacles := obstacles or [_NO_PICTURES] * (not call.has_pictures):
         report_fallback(f"left steps to {type(stock).__name__}: {obstacles[0]}", wishes.strict)
     return result
+
+
+def _is_watched() -> bool:
+    """`jit.trace`, `vmap` and global hooks must see torch's own operations."""
+    hooks = (
+        torch.nn.modules.module._global_forward_hooks,
+        torch.nn.modules.module._global_forward_pre_hooks,
+    )
+    in_a_transform = torch._C._functorch.peek_interpreter_stack() is not None
+    return torch.jit.is_tracing() or in_a_transform or any(hooks)  # type: ignore[attr-defined,no-untyped-call]
 
 
 def _computed(call: Call, result: Any, wishes: Wishes) -> tuple[Any, list[str]]:

@@ -44,6 +44,7 @@ class Call(Trace):
         super().__init__(self.recording.midway)
         self.is_in_a_step = False
         self.has_pictures = False
+        self.is_over = False
 
     def note(self, operation: str) -> None:
         """Of one that needs real pixels."""
@@ -59,6 +60,7 @@ class Call(Trace):
                 it.become(it.origin)
 
     def realise(self, buffers: list[Buffer], obstacle: str = "", function: Any = None) -> None:
+        """Handing pixels to numpy counts as an obstacle here, like any other function."""
         if any(isinstance(it, Borrowed) for it in buffers):
             self.note(obstacle)
             self.settle()

@@ -53,7 +53,7 @@ def _or_by_pillow(record: Callable[..., Any]) -> Any:
 
     @functools.wraps(record)
     def method(self: "StandIn", *args: Any, **options: Any) -> Any:
-        if self.call:
+        if self.is_recording:
             try:
                 return record(self, *args, **options)
             except Unsupported as error:
@@ -81,8 +81,9 @@ class StandIn(internals.Double):
         self.buffer, self.call = None, call
         return self
 
-    def beside(self, image: Image.Image) -> Image.Image:
-        return StandIn.around(image)
+    @property
+    def is_recording(self) -> bool:
+        return self.call is not None and not self.call.is_over
 
     def touch(self, cause: str = "the use of a PIL image's pixels") -> None:
         call, self.call = self.call, None
@@ -118,20 +119,11 @@ class StandIn(internals.Double):
         assert self.call
         return _recorded(self.call, internals.hollow(mode or self.mode, size, self.info), pieces)
 
-    def resize(self, size: Any, *args: Any, **options: Any) -> Image.Image:  # type: ignore[override]
-        """Without a call it is computed at once, but still by our kernels."""
-        try:
-            if self.call:
-                return self._resized(size, *args, **options)
-            if self.width * self.height + math.prod(_size(size)) >= _WORTH_A_PLAN:
-                result = StandIn.around(self.image, Call())._resized(size, *args, **options)
-                result.touch()
-                return result
-        except Unsupported as error:
-            self.touch(f"Pillow's resize(), since {error}")
-        return Image.Image.resize(self, size, *args, **options)
+    @_or_by_pillow
+    def resize(self, *args: Any, **options: Any) -> Image.Image:
+        return self.record_resize(*args, **options)
 
-    def _resized(
+    def record_resize(
         self, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
     ) -> "StandIn":
         size, code = _size(size), Image.Resampling.BICUBIC if resample is None else resample
@@ -235,6 +227,22 @@ def _filled(size: Size, colour: Sequence[int]) -> list[Piece]:
         Piece(lattice_of(channel * area, 0, [(area, 1, 0)]), None, constant(level, torch.uint8))
         for channel, level in enumerate(colour)
     ]
+
+
+def resized_at_once(
+    image: Image.Image, size: Any, *args: Any, **options: Any
+) -> Image.Image | None:
+    """None where Pillow must do it, or would be as quick."""
+    with contextlib.suppress(Unsupported):
+        if image.width * image.height + math.prod(_size(size)) >= _WORTH_A_PLAN:
+            before = image.size
+            native.load(image)
+            if image.size != before:  # as an icon's may
+                return None
+            whole = StandIn.around(internals.alias(image), Call())
+            (result := whole.record_resize(size, *args, **options)).touch()
+            return result.image
+    return None
 
 
 def new(stock: Callable[..., Any], mode: Any, size: Any, color: Any = 0) -> Image.Image:

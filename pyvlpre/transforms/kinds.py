@@ -7,9 +7,10 @@ import functools
 import inspect
 import math
 import random
+import re
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import cachetools
@@ -20,6 +21,7 @@ from pyvlpre.tracing.lazy import Cover, Lazy
 
 # The modules that hold steps, by how their names begin.
 LIBRARIES = ("torchvision.transforms", "timm.data", "open_clip.transform")
+TABLES = ("_fill", "dtype")  # the attributes in which v2 looks up its input's class
 
 
 class Kind(enum.Enum):
@@ -51,7 +53,11 @@ _HARMLESS = {id(getattr(builtins, it)) for it in _BUILTINS.split()}
 _CONSTANTS = (int, float, str, type(None), enum.Enum, np.number, torch.dtype, torch.device)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _ESCAPES = ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR", "IMPORT_NAME")
-_COMPILED = ("dlpack", "compile", "jit", "ctypes")  # which would find no memory in a lazy tensor
+# Parts of the names of what would find no memory in a lazy tensor, or changes a tensor's shape.
+_UNTRACEABLE = re.compile(
+    "dlpack|compile|jit|ctypes|Parameter|vmap|(squeeze|transpose|resize|strided|swap.*|^t|^set)_$"
+)
+_OF_ANY_MODULE = frozenset(vars(torch.nn.Module()))
 _FEW = 16  # values in a list or an array that is taken for a constant
 _DEEPEST = 4  # calls, which also ends a recursion
 
@@ -72,22 +78,22 @@ def is_trusted(value: Any) -> bool:
     """For a module, a class or a function."""
     name = getattr(value, "__name__", "")
     home = name if isinstance(value, types.ModuleType) else getattr(value, "__module__", None) or ""
-    return home.partition(".")[0] in _TRUSTED and not any(it in home + name for it in _COMPILED)
+    return home.partition(".")[0] in _TRUSTED and not _UNTRACEABLE.search(home + name)
 
 
-def kind_of(step: Any) -> Kind:
+def kind_of(step: Any, depth: int = 0) -> Kind:
     state = getattr(step, "__dict__", {})
     if state.get("_forward_hooks") or state.get("_forward_pre_hooks") or "forward" in state:
         return Kind.OTHER
     if is_step_class(type(step)):
         return _BY_NAME.get(type(step).__name__, Kind.OTHER)
-    return Kind.PLAIN_CODE if _is_plain_code(step) else Kind.OTHER
+    return Kind.PLAIN_CODE if _is_plain_code(step, depth) else Kind.OTHER
 
 
 def entry_of(step: Any) -> Any:
     """The method that does the work of somebody's own class."""
-    call = type(step).__call__
-    return type(step).forward if call is torch.nn.Module.__call__ else call
+    is_module = type(step).__call__ is torch.nn.Module.__call__
+    return inspect.getattr_static(type(step), "forward" if is_module else "__call__")
 
 
 def is_plain_data(leaf: Any) -> bool:
@@ -107,8 +113,18 @@ def _is_plain_code(step: Any, depth: int = 0) -> bool:
         return is_trusted(step) or _is_plain_function(step, depth)
     if not callable(step) or not _is_plain_function(entry := entry_of(step), depth):
         return False
-    attributes = _reading(entry.__code__).attributes
-    return all(_is_constant(getattr(step, it, None)) for it in attributes)
+    return all(map(_is_constant, _attributes_of(step, _reading(entry.__code__).attributes)))
+
+
+def _attributes_of(step: Any, named: Iterable[str]) -> Iterator[Any]:
+    """Its own, and those of its classes that have these names. No property is run for them."""
+    own = getattr(step, "__dict__", {})
+    yield from (it for name, it in own.items() if name not in _OF_ANY_MODULE)
+    for table in ("_modules", "_buffers", "_parameters"):
+        yield from own.get(table, {}).values()
+    for cls in set(type(step).__mro__) - {object}:
+        hooks = () if cls is torch.nn.Module else ("__getattr__", "__getattribute__")
+        yield from (vars(cls)[it] for it in (*named, *hooks) if it in vars(cls))
 
 
 def _is_plain_function(function: Any, depth: int) -> bool:
@@ -127,16 +143,36 @@ def _is_plain_function(function: Any, depth: int) -> bool:
 
 
 def _may_name(value: Any, depth: int) -> bool:
-    if id(value) in _HARMLESS or _is_constant(value) or is_step_class(type(value)):
+    if id(value) in _HARMLESS or _is_constant(value):
         return True
+    if is_step_class(type(value)):  # the code may take a container apart
+        return all(_is_safe_alone(it, depth) for it in _steps_in(value))
     if isinstance(value, types.ModuleType | type | types.BuiltinFunctionType):
         return is_trusted(value)
     return type(value) is types.FunctionType and _is_plain_code(value, depth + 1)
 
 
+def _steps_in(step: Any) -> list[Any]:
+    if isinstance(step, torch.nn.Sequential):
+        return list(step)
+    return [step.lambd] if hasattr(step, "lambd") else list(getattr(step, "transforms", ()))
+
+
+def _is_safe_alone(step: Any, depth: int) -> bool:
+    """With stand-ins, and without our care for a table by class."""
+    has_table = any(
+        isinstance(getattr(step, it, None), dict) and len(getattr(step, it)) > 1 for it in TABLES
+    )
+    return (
+        not has_table and kind_of(step, depth + 1) is not Kind.OTHER and _may_name(step, depth + 1)
+    )
+
+
 def _is_constant(value: Any) -> bool:
-    if type(value) is tuple or (type(value) is list and 0 < len(value) <= _FEW):
+    if type(value) is tuple:
         return all(map(_is_constant, value))
+    if type(value) is list:  # such as means or a size, and not a place to keep things
+        return 1 < len(value) <= _FEW and all(isinstance(it, int | float) for it in value)
     if type(value) in (np.ndarray, torch.Tensor):
         return math.prod(value.shape) <= _FEW
     return isinstance(value, _CONSTANTS) or type(value) in _GENERATORS
@@ -157,7 +193,7 @@ def _reading(code: types.CodeType) -> _Reading:
         it.opname in _ESCAPES or (it.opname == "STORE_DEREF" and it.argval in code.co_freevars)
         for it in steps
     )
-    pries = any(it.startswith("_") or any(word in it for word in _COMPILED) for it in attributes)
+    pries = any(it.startswith("_") or _UNTRACEABLE.search(it) for it in attributes)
     runs_later = code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE)
     return _Reading(names, attributes, not (escapes or pries or runs_later))
 

@@ -36,21 +36,3 @@ def real_if_computed(value: Any) -> Any:
         inner = real_if_computed(bare(value))
         return value if type(inner) is Lazy else inner.as_subclass(value.covers)
     return value
-
-
-def with_our_resize(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
-    """Calls any code with PIL images that are real, but resize with our kernels. Those in a dict
-    stay as they are, since the code may change the dict for its caller to see."""
-    given: dict[int, StandIn] = {}
-
-    def quick(value: Any) -> Any:
-        if StandIn.can_stand_for(type(value)):
-            return given.setdefault(id(value), StandIn.around(value))
-        if type(value) in (list, tuple):
-            items = [quick(it) for it in value]
-            is_same = all(old is new for old, new in zip(value, items, strict=True))
-            return value if is_same else type(value)(items)
-        return value
-
-    result = function(*quick(args), **{name: quick(it) for name, it in options.items()})
-    return mapped(real_if_computed, result) if given else result

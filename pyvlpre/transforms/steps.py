@@ -1,5 +1,6 @@
 """Running one step of a pipeline, in the way that its kind allows."""
 
+import copy
 import functools
 import types
 from typing import Any
@@ -13,8 +14,9 @@ from pyvlpre.transforms import swapping, tensors
 from pyvlpre.transforms.call import Borrowed, Call, current
 from pyvlpre.transforms.covers import bare, cover_for, tagged_classes
 from pyvlpre.transforms.images import StandIn
-from pyvlpre.transforms.kinds import Kind, entry_of, is_of_a_library, is_plain_data, kind_of
-from pyvlpre.transforms.samples import mapped, real_if_computed, with_our_resize
+from pyvlpre.transforms.kinds import TABLES, Kind, entry_of, is_of_a_library, is_plain_data, kind_of
+from pyvlpre.transforms.resizing import with_our_resize
+from pyvlpre.transforms.samples import mapped, real_if_computed
 
 _METHODS = ("forward", "transform", "_transform", "_call_kernel")  # of torchvision's steps
 
@@ -22,11 +24,9 @@ _METHODS = ("forward", "transform", "_transform", "_call_kernel")  # of torchvis
 def run_step(step: Any, /, *inputs: Any, **options: Any) -> Any:
     if not (call := current.get()):
         return step(*inputs, **options)
-    if type(step).__dict__.get("_pyvlpre_stock"):  # a pipeline may hold an accelerated one
-        if not step._pyvlpre_wishes.changes_results:
-            step = step._pyvlpre_stock
-        else:
-            return _on_real_pixels(call, step, inputs, options)
+    if (stock := _stock_of(step)) is None:
+        return _on_real_pixels(call, step, inputs, options)
+    step = stock
     kind = Kind.OTHER if options else kind_of(step)
     if kind is Kind.CONTAINER:
         return _with_our_steps(step)(*inputs)
@@ -45,6 +45,13 @@ def run_step(step: Any, /, *inputs: Any, **options: Any) -> Any:
     return mapped(lambda it: originals[id(it)] if id(it) in originals else _kept(call, it), result)
 
 
+def _stock_of(step: Any) -> Any:
+    """A pipeline may hold an accelerated one. None if that gives another result than its stock."""
+    if (wishes := vars(type(step)).get("_pyvlpre_wishes")) is None:
+        return swapping.unrouted(step)
+    return None if wishes.changes_results else step._pyvlpre_stock
+
+
 def _is_plain_input(value: Any) -> bool:
     """A list or a dict with a real picture may be the caller's, who would see a change to it."""
     if type(value) is tuple:
@@ -52,6 +59,12 @@ def _is_plain_input(value: Any) -> bool:
     if type(value) in (list, dict):
         leaves = [bare(it) for it in tree_leaves(value)]
         return all(isinstance(it, StandIn | Lazy | int | float | str) for it in leaves)
+    if (
+        isinstance(value, torch.Tensor)
+        and type(bare(value)) is not Lazy
+        and value.dtype == torch.uint8
+    ):
+        return tensors.can_borrow(value)  # or else it may be a view of a picture
     return isinstance(value, StandIn) or StandIn.can_stand_for(type(value)) or is_plain_data(value)
 
 
@@ -79,12 +92,13 @@ def _traced(step: Any, kind: Kind, inputs: tuple[Any, ...]) -> Any:
 def _twin(step: Any, inputs: Any = ()) -> Any:
     """A shallow copy. v2 looks a fill or a dtype up by its input's class, so ours are added."""
     vars(twin := object.__new__(type(step))).update(vars(step))
-    for name in ("_fill", "dtype"):
-        if type(by_class := vars(twin).get(name)) is dict and set(by_class) != {"others"}:
+    for name in TABLES:
+        if isinstance(by_class := vars(twin).get(name), dict) and set(by_class) != {"others"}:
             pairs = [(Lazy, torch.Tensor), (StandIn, Image.Image)]
             pairs += [(cover_for(it), it) for it in tagged_classes()]
             pairs += [(type(it), it.__class__) for it in tree_leaves(inputs)]
-            vars(twin)[name] = by_class | {a: by_class[b] for a, b in pairs if b in by_class}
+            vars(twin)[name] = extended = copy.copy(by_class)
+            extended.update({ours: by_class[it] for ours, it in pairs if it in by_class})
     return twin
 
 
@@ -110,8 +124,8 @@ def _stand_in(call: Call, given: dict[int, tuple[Any, Any]], value: Any) -> Any:
         real = value.image if isinstance(value, StandIn) and not value.buffer else value
         if StandIn.can_stand_for(type(real)):
             given[id(value)] = value, StandIn.around(real, call)
-        elif (lazy := tensors.borrowed(call, value)) is not None:
-            given[id(value)] = value, lazy
+        elif tensors.can_borrow(value):
+            given[id(value)] = value, tensors.borrowed(call, value)
         else:
             return value
         call.has_pictures = True

@@ -6,6 +6,7 @@ numpy. Nothing may be patched, so the code that calls them runs with other globa
 
 import functools
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ Swap = Callable[[Any], Any]
 _ON_THE_WAY = (*LIBRARIES, "PIL.ImageOps")  # to those functions
 _HOLDERS = ("PIL", "PIL.Image", "torchvision")  # modules that have such things
 _READ_DIRECTLY = ("__builtins__", "__name__", "__package__", "__spec__", "__loader__", "__file__")
+_routed = weakref.WeakKeyDictionary[Any, Any]()  # so that a step is the same each time it is named
 
 
 def _kernel(stock: Any, functional: Any, *args: Any, **options: Any) -> Any:
@@ -44,27 +46,41 @@ class _Scope(dict[str, Any]):
 
 
 class _Through:
-    """A module, a class or a step, whose attributes are swapped. `call` replaces calling it."""
+    """A module whose attributes are swapped."""
 
-    __slots__ = ("_call", "_real", "_swap")
+    __slots__ = ("_module", "_swap")
 
-    def __init__(self, real: Any, swap: Swap, call: Any = None) -> None:
-        self._real, self._swap, self._call = real, swap, call
+    def __init__(self, module: Any, swap: Swap) -> None:
+        self._module, self._swap = module, swap
 
     def __getattr__(self, name: str) -> Any:
-        return self._swap(getattr(self._real, name))
-
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        return self._call(*args, **options)
-
-    def __instancecheck__(self, value: Any) -> bool:
-        return isinstance(_real(value), self._real)
+        return self._swap(getattr(self._module, name))
 
 
-def _real(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_real, value))
-    return value._real if type(value) is _Through else getattr(value, "_original", value)
+@functools.cache
+def _routed_class(original: Any, run_step: Callable[..., Any]) -> Any:
+    """A subclass whose calls go through `run_step`, and which `isinstance` takes for its base."""
+    check = {"__instancecheck__": lambda _, value: isinstance(value, original)}
+    members = {
+        "__call__": lambda self, *args, **options: run_step(unrouted(self), *args, **options)
+    }
+    metaclass = type("Routed", (type(original),), check)
+    return metaclass(
+        original.__name__,
+        (original,),
+        members | {"_pyvlpre_unrouted": original, "__module__": __name__},
+    )
+
+
+def _with_class(step: Any, cls: Any) -> Any:
+    """It shares the step's attributes."""
+    object.__setattr__(result := object.__new__(cls), "__dict__", vars(step))
+    return result
+
+
+def unrouted(step: Any) -> Any:
+    original = vars(type(step)).get("_pyvlpre_unrouted")
+    return _with_class(step, original) if original else step
 
 
 def _copy(function: Any, swap: Swap, closure: Any) -> Any:
@@ -102,13 +118,11 @@ def in_plain_code(run_step: Callable[..., Any], value: Any) -> Any:
     if _is_followed(value):
         return _Through(value, swap)
     if isinstance(value, type) and is_step_class(value):
-
-        def make(*args: Any, **options: Any) -> Any:
-            return swap(value(*_real(args), **{key: _real(it) for key, it in options.items()}))
-
-        return _Through(value, in_a_library, make)
+        return _routed_class(value, run_step)
     if is_step_class(type(value)):
-        return _Through(value, in_a_library, functools.partial(run_step, value))
+        if value not in _routed:
+            _routed[value] = _with_class(value, _routed_class(type(value), run_step))  # type: ignore[arg-type]
+        return _routed[value]
     if isinstance(value, functools.partial):
         return functools.partial(swap(value.func), *value.args, **value.keywords)
     if type(value) is not types.FunctionType or is_trusted(value):

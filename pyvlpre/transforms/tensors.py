@@ -23,19 +23,23 @@ _ALL_LEVELS = Image.frombytes("L", (256, 1), bytes(range(256))).convert("RGB")
 _outcomes = Recent[tuple[torch.Tensor, list[tuple[Lattice, Levels]], Any]](256)
 
 
+def can_borrow(value: Any) -> bool:
+    """Whether it is a uint8 picture or video on the CPU, with a place for each of its values."""
+    if type(value) is not torch.Tensor and type(value) not in tagged_classes():
+        return False
+    with torch._C.DisableTorchFunctionSubclass():
+        if not (value.dtype == torch.uint8 and value.is_cpu and value.layout == torch.strided):
+            return False
+        shape, strides, _ = place = place_of(value)
+    is_picture = len(shape) in (3, 4) and shape[-3] == 3 and 0 not in shape
+    return is_picture and 0 not in strides and is_nested(place.box.digits)
+
+
 def borrowed(call: Call, value: Any) -> Any:
-    """A stand-in for a uint8 picture or video on the CPU, and None for any other value."""
-    if (cls := type(value)) is not torch.Tensor and cls not in tagged_classes():
-        return None
+    cls = type(value)
     real = value if cls is torch.Tensor else value.as_subclass(torch.Tensor)
-    if not (real.dtype == torch.uint8 and real.is_cpu and real.layout == torch.strided):
-        return None
-    if real.ndim not in (3, 4) or real.shape[-3] != 3 or 0 in real.shape:
-        return None
     shape, strides, start = place = place_of(real)
-    if 0 in strides or not is_nested(digits := place.box.digits):
-        return None
-    meta = blank((start + span(digits) + 1,), torch.uint8).as_strided(*place)
+    meta = blank((start + span(place.box.digits) + 1,), torch.uint8).as_strided(*place)
     root = call.recording.add(open_images(real.numpy(), "CHW"))
     frames = Place((root.frames, *shape[-3:]), (0, *strides)[-4:], start)
     lazy = Lazy.of(Borrowed(call, meta, piece_of(Chain(root), frames), real), meta, place)
@@ -44,7 +48,7 @@ def borrowed(call: Call, value: Any) -> Any:
 
 def _can_stay_lazy(image: Any) -> bool:
     """torch gives a single pixel other strides."""
-    if not (isinstance(image, StandIn) and image.call):
+    if not (isinstance(image, StandIn) and image.is_recording):
         return False
     return image.mode == "RGB" and min(image.size) > 0 and image.size != (1, 1)
 
@@ -100,5 +104,11 @@ def remembering(step: Any, run: Callable[[Any], Any], x: Any) -> Any:
 
 def _settings(step: Any) -> tuple[Any, ...]:
     own = [it for key, it in vars(step).items() if not key.startswith("_")]
-    listed = [(it.dtype, it.tolist()) if hasattr(it, "tolist") else it for it in own]
-    return type(step).forward, type(step), repr(listed)
+    return type(step).forward, type(step), repr(_exactly(own))
+
+
+def _exactly(value: Any) -> Any:
+    """A tensor prints only four decimals."""
+    if isinstance(value, list | tuple):
+        return [_exactly(it) for it in value]
+    return (value.dtype, value.tolist()) if hasattr(value, "tolist") else value

@@ -1,10 +1,14 @@
 """Random pipelines, and code that does what it likes with a stand-in."""
 
+import collections
 import copy
 import io
 import pickle
 import random
 import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -248,3 +252,122 @@ def test_nothing_is_patched():
     before = state()
     check(v2.Compose([v2.Pad(3), makes_a_mosaic, v2.ToImage()]), IMAGE)
     assert state() == before
+
+
+class OwnCompose(v2.Compose):
+    def __init__(self, steps):
+        super().__init__(steps)
+        self.lock = threading.Lock()
+
+    def __getstate__(self):
+        return {key: it for key, it in vars(self).items() if key != "lock"}
+
+
+class RandomSize:
+    size = property(lambda _: random.randint(10, 90))
+
+    def __call__(self, image):
+        return image.resize((self.size, 20))
+
+
+class Static:
+    @staticmethod
+    def __call__(image):
+        return image.resize((9, 9))
+
+
+def resizes_a_list(images):
+    images[0] = images[0].resize((300, 300))
+    return images
+
+
+def writes_to_an_alias(pair):
+    flipped = pair[0].flip(-1)
+    pair[1].zero_()
+    return flipped
+
+
+WHITE = {Image.Image: 255, "others": 0}
+RESIZE = v1.Resize(9)
+SEQUENCE = torch.nn.Sequential(RESIZE, v1.CenterCrop(12))
+PADDING = torch.nn.Sequential(v2.Pad(2, WHITE))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        OwnCompose([v2.Pad(9, WHITE)]),
+        v2.Pad(9, collections.defaultdict(int, WHITE)),
+        v2.Compose(
+            [v2.ToImage(), v2.ToDtype(collections.OrderedDict({tv_tensors.Image: torch.half}))]
+        ),
+        lambda it: it.rotate(9) if type(it) is Image.Image else it,
+        lambda it: SEQUENCE[1](SEQUENCE[0](it)),
+        lambda it: PADDING[0](it),
+        lambda it: torch.nn.Sequential(v1.Resize(9), v2.Pad(1, {Image.Image: 9, "others": 0}))(it),
+        lambda it: {RESIZE: it}[random.choice([RESIZE])],
+        lambda it: [isinstance(own, v1.Resize | v2.Resize) for own in (RESIZE, *SEQUENCE)],
+        lambda it: torch.nn.Parameter(F.to_tensor(it)).detach(),
+        RandomSize(),
+        Static(),
+    ],
+)
+def test_code_that_looks_at_classes_and_steps(step):
+    check(v1.Compose([v1.Resize(99), step]), IMAGE, native=False)
+
+
+def test_changes_to_the_callers_containers_and_tensors():
+    x = F.pil_to_tensor(IMAGE)
+    check(v1.Lambda(resizes_a_list), [IMAGE], native=False)
+    check(v1.Lambda(lambda it: it.unsqueeze_(0)), x, native=False)
+    check(v1.Lambda(writes_to_an_alias), (x, x[0]), native=False)
+
+
+def test_a_stand_in_that_outlives_its_call_records_no_more():
+    image = IMAGE.copy()
+    (kept,) = pyvlpre.accelerate(v1.Lambda(lambda it: (own for own in [it])))(image)
+    part = kept.crop((0, 0, 9, 9))
+    image.paste(0, (0, 0, 9, 9))
+    assert_same(part, IMAGE.crop((0, 0, 9, 9)))
+
+
+def test_other_code_gets_our_resize_and_leaves_no_mark(monkeypatch):
+    step, image = hidden(lambda it: it.convert("RGB").resize((99, 70))), IMAGE.copy()
+    expected = step(image)
+    monkeypatch.setattr(Image.Image, "resize", None)
+    with pytest.warns(pyvlpre.FallbackWarning):
+        result = pyvlpre.accelerate(v1.Lambda(step))(image)
+    assert result == expected
+    assert vars(image).keys() == vars(result).keys() == vars(expected).keys()
+
+
+def test_means_that_differ_in_the_fifth_decimal():
+    for mean in (0.48501, 0.48504):
+        check(v1.Compose([v1.ToTensor(), v2.Normalize(torch.tensor([mean] * 3), STD)]), IMAGE)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchs_own_tracers_see_the_stock_code():
+    stock, x = (
+        torch.nn.Sequential(v1.ConvertImageDtype(torch.float), v1.Pad(2)),
+        F.pil_to_tensor(IMAGE),
+    )
+    assert_same(torch.jit.trace(pyvlpre.accelerate(stock), x)(255 - x), stock(255 - x))
+    assert_same(torch.vmap(pyvlpre.accelerate(stock))(x[None]), stock(x[None]))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_slices_and_subclasses():
+    assert pyvlpre.accelerate(SEQUENCE)[:1](IMAGE) == RESIZE(IMAGE)
+    assert pickle.loads(pickle.dumps(pyvlpre.accelerate(OwnCompose([RESIZE]))))(IMAGE) == RESIZE(
+        IMAGE
+    )
+
+
+def test_threads_share_a_pipeline():
+    stock = v1.Compose([makes_a_thumbnail, v1.Resize(40), v1.ToTensor()])
+    fast, images = pyvlpre.accelerate(stock), [noise_image(200 + it, 150) for it in range(40)]
+    with ThreadPoolExecutor(4) as pool, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for image, result in zip(images, pool.map(fast, [it.copy() for it in images]), strict=True):
+            assert_same(result, stock(image))

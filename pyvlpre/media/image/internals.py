@@ -146,6 +146,17 @@ def alias(image: Image.Image) -> Image.Image:
     return result
 
 
+def lend(image: Any, resize: Callable[..., Any], on_new: Callable[[Any], Any]) -> None:
+    """Gives one image another `resize`. `on_new` sees each image that Pillow makes of it."""
+    image.resize = functools.partial(resize, image)
+    image._new = lambda core: on_new(type(image)._new(image, core))
+
+
+def take_back(image: Image.Image) -> None:
+    for name in ("resize", "_new"):
+        vars(image).pop(name, None)
+
+
 class Double(Image.Image):
     """Passes for another image, whose attributes it shares, and learns when that is about to be
     read or written. Pillow's own methods all come to the pixels through `load` or `im`."""
@@ -156,14 +167,11 @@ class Double(Image.Image):
     @classmethod
     def of(cls, image: Image.Image) -> Any:
         double: Any = object.__new__(_with_base(cls, type(image)))  # type: ignore[arg-type]
+        take_back(image)  # or its attributes would hide the methods
         double.image, double.__dict__ = image, vars(image)
         return double
 
     def touch(self) -> None:
-        raise NotImplementedError
-
-    def beside(self, image: Image.Image) -> Image.Image:
-        """What to give for an image that Pillow has made of this one."""
         raise NotImplementedError
 
     @property  # type: ignore[misc]
@@ -195,9 +203,6 @@ class Double(Image.Image):
     def __reduce_ex__(self, protocol: Any) -> Any:
         self.touch()
         return self.image.__reduce_ex__(protocol)
-
-    def _new(self, im: Any) -> Image.Image:
-        return self.beside(self.image._new(im))
 
 
 @functools.cache
