@@ -40,8 +40,8 @@ def upgrade(media, monkeypatch):
     monkeypatch.setattr(PIL, "__version__", "12.1.0")
 
     def forget():  # a plan for "pillow" is cached for the life of a process
-        recipe._plan_images.cache_clear()
-        base.plan_image.cache_clear()
+        recipe._fitted.cache_clear()
+        base._plan_image.cache_clear()
 
     def upgraded():
         monkeypatch.setattr(PIL, "__version__", "13.0.0")
