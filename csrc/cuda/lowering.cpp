@@ -53,6 +53,7 @@ void separate_passes(Stage& second, const Step& step, std::vector<Stage>& before
   if (step.vertical_first) {
     first.region = {0, from.top, step.in_width, from.height};
     first.width = step.in_width;
+    first.across = second.down = std::nullopt;
     first.canvas = {step.in_width, step.height, 0, std::min(second.canvas.top, 0), {}};
     second.region = {from.left, 0, from.width, step.height};
     second.height = step.height;
@@ -60,6 +61,7 @@ void separate_passes(Stage& second, const Step& step, std::vector<Stage>& before
   } else {
     first.region = {from.left, 0, from.width, step.in_height};
     first.height = step.in_height;
+    first.down = second.across = std::nullopt;
     first.canvas = {step.width, step.in_height, std::min(second.canvas.left, 0), 0, {}};
     second.region = {0, from.top, step.width, from.height};
     second.width = step.width;

@@ -16,7 +16,7 @@ from pyvlpre.runtime import logger
 from pyvlpre.tracing.arithmetic import cast_if_it_stays_lazy
 from pyvlpre.tracing.lazy import Buffer, Lazy
 from pyvlpre.tracing.lowering import lower
-from pyvlpre.transforms.call import Call, current
+from pyvlpre.transforms.call import PipelineTrace, current
 from pyvlpre.transforms.covers import bare, tagged_classes
 from pyvlpre.transforms.kinds import is_step_class
 from pyvlpre.transforms.race import Race
@@ -107,7 +107,7 @@ def _traced(stock: Any, wishes: Wishes, inputs: tuple[Any, ...], options: dict[s
             f"left this call to {type(stock).__name__}: torch is watching it", wishes.strict
         )
         return stock(*inputs, **options)
-    token = current.set(call := Call())
+    token = current.set(call := PipelineTrace())
     try:
         result, more = _computed(call, run_step(stock, *inputs, **options), wishes)
     finally:
@@ -129,7 +129,7 @@ def _is_watched() -> bool:
     return torch.jit.is_tracing() or in_a_transform or any(hooks)  # type: ignore[attr-defined,no-untyped-call]
 
 
-def _computed(call: Call, result: Any, wishes: Wishes) -> tuple[Any, list[str]]:
+def _computed(call: PipelineTrace, result: Any, wishes: Wishes) -> tuple[Any, list[str]]:
     """Only here do the kernels write to another device, or to shared memory."""
     buffers: dict[Buffer, None] = {}
 

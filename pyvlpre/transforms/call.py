@@ -24,7 +24,9 @@ from pyvlpre.transforms.covers import covered
 class Borrowed(Buffer):
     """The memory of a real tensor. It becomes that tensor, and is never computed."""
 
-    def __init__(self, call: "Call", meta: torch.Tensor, piece: Piece, origin: Any) -> None:
+    def __init__(
+        self, call: "PipelineTrace", meta: torch.Tensor, piece: Piece, origin: Any
+    ) -> None:
         self._pieces, self.origin = (piece,), origin
         super().__init__(call, meta, self._pieces)
 
@@ -38,7 +40,7 @@ class Borrowed(Buffer):
             raise Unsupported("it writes to its input")
 
 
-class Call(Trace):
+class PipelineTrace(Trace):
     def __init__(self) -> None:
         self.recording = Recording(Runner(CpuBackend()))
         super().__init__(self.recording.midway)
@@ -73,4 +75,4 @@ class Call(Trace):
 
 
 # `Image.new` is called by the steps' own code, which has no way to hand it the call.
-current = contextvars.ContextVar[Call | None]("transform", default=None)
+current = contextvars.ContextVar[PipelineTrace | None]("transform", default=None)

@@ -23,7 +23,7 @@ from pyvlpre.tracing.movement import blank
 from pyvlpre.tracing.pictures import piece_of, resized
 from pyvlpre.tracing.pieces import Chain, Contents, Piece, Place, dense, moved, without
 from pyvlpre.tracing.refusals import UNUSUAL, refusals, whole_numbers
-from pyvlpre.transforms.call import Call, current
+from pyvlpre.transforms.call import PipelineTrace, current
 
 _MODES = ("RGB", "L")  # grey is recorded as three equal channels
 _RECORDED = operator.attrgetter("resize", "copy", "convert", "crop", "transpose", "paste")
@@ -69,14 +69,14 @@ class StandIn(internals.Double):
 
     __slots__ = ("buffer", "call")
     buffer: Buffer | None
-    call: Call | None
+    call: PipelineTrace | None
 
     @staticmethod
     def can_stand_for(cls: type) -> bool:
         return issubclass(cls, Image.Image) and _RECORDED(cls) == _RECORDED(Image.Image)
 
     @staticmethod
-    def around(image: Image.Image, call: Call | None = None) -> "StandIn":
+    def around(image: Image.Image, call: PipelineTrace | None = None) -> "StandIn":
         self: StandIn = StandIn.of(image)
         self.buffer, self.call = None, call
         return self
@@ -215,7 +215,7 @@ def _size(size: Any) -> Size:
     return sides[0], sides[1]
 
 
-def _recorded(call: Call, hollow: Image.Image, pieces: Sequence[Piece]) -> StandIn:
+def _recorded(call: PipelineTrace, hollow: Image.Image, pieces: Sequence[Piece]) -> StandIn:
     result = StandIn.around(hollow, call)
     result.buffer = Buffer(call, blank(planes(hollow.size).shape, torch.uint8), pieces)
     return result
@@ -239,7 +239,7 @@ def resized_at_once(
             native.load(image)
             if image.size != before:  # as an icon's may
                 return None
-            whole = StandIn.around(internals.alias(image), Call())
+            whole = StandIn.around(internals.alias(image), PipelineTrace())
             (result := whole.record_resize(size, *args, **options)).touch()
             return result.image
     return None

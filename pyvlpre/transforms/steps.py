@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from pyvlpre.tracing.lazy import Lazy
 from pyvlpre.transforms import swapping, tensors
-from pyvlpre.transforms.call import Borrowed, Call, current
+from pyvlpre.transforms.call import Borrowed, PipelineTrace, current
 from pyvlpre.transforms.covers import bare, cover_for, tagged_classes
 from pyvlpre.transforms.images import StandIn
 from pyvlpre.transforms.kinds import TABLES, Kind, entry_of, is_of_a_library, is_plain_data, kind_of
@@ -116,7 +116,7 @@ def _with_our_steps(container: Any) -> Any:
     return twin
 
 
-def _stand_in(call: Call, given: dict[int, tuple[Any, Any]], value: Any) -> Any:
+def _stand_in(call: PipelineTrace, given: dict[int, tuple[Any, Any]], value: Any) -> Any:
     """`given` is told each real value and its stand-in."""
     if type(value) is Lazy:
         return value
@@ -132,14 +132,14 @@ def _stand_in(call: Call, given: dict[int, tuple[Any, Any]], value: Any) -> Any:
     return given[id(value)][1]
 
 
-def _kept(call: Call, value: Any) -> Any:
+def _kept(call: PipelineTrace, value: Any) -> Any:
     """Between two steps, only what is yet to be computed has a stand-in."""
     if type(lazy := bare(value)) is Lazy and isinstance(lazy.buffer, Borrowed):
         call.settle()  # a view of an input, which may get no stand-in in the next step
     return real_if_computed(value)
 
 
-def _on_real_pixels(call: Call, step: Any, inputs: Any, options: dict[str, Any]) -> Any:
+def _on_real_pixels(call: PipelineTrace, step: Any, inputs: Any, options: dict[str, Any]) -> Any:
     """Somebody's own code still gets our resize."""
 
     def real(value: Any) -> Any:

@@ -15,7 +15,7 @@ from pyvlpre.tracing.levels import Levels
 from pyvlpre.tracing.movement import blank
 from pyvlpre.tracing.pictures import piece_of
 from pyvlpre.tracing.pieces import Chain, Piece, Place, moved, place_of
-from pyvlpre.transforms.call import Borrowed, Call
+from pyvlpre.transforms.call import Borrowed, PipelineTrace
 from pyvlpre.transforms.covers import bare, covered, tagged_classes
 from pyvlpre.transforms.images import StandIn, planes
 
@@ -35,7 +35,7 @@ def can_borrow(value: Any) -> bool:
     return is_picture and 0 not in strides and is_nested(place.box.digits)
 
 
-def borrowed(call: Call, value: Any) -> Any:
+def borrowed(call: PipelineTrace, value: Any) -> Any:
     cls = type(value)
     real = value if cls is torch.Tensor else value.as_subclass(torch.Tensor)
     shape, strides, start = place = place_of(real)

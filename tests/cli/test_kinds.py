@@ -137,12 +137,16 @@ def test_documents_with_a_checkpoint_that_has_no_preset(papers, name):
     saved(Path("model").absolute(), name)
     pre, given = Preprocessor.from_pretrained("model"), ["papers/a.pdf", "--model", "model"]
     pdf = pypdfium2.PdfDocument("papers/a.pdf")
-    expected = pre.images([pdf[it].render(2).to_pil() for it in (0, 1)])
+    at_144_dpi = pre.images([pdf[it].render(2).to_pil() for it in (0, 1)])
     pdf.close()
+    expected = pre.document("papers/a.pdf", [0, 1])
+    assert expected.num_tokens == at_144_dpi.num_tokens
     assert f"{expected.num_tokens:,} tokens" in invoke("plan", *given, "--pages", "1-2").stdout
     invoke("preview", *given, "--pages", "1-2", "-o", "sheet.png")
     invoke("run", *given, "--pages", "1-2", "-o", "out")
     assert_same(stored()[0].pixel_values, expected.pixel_values)
+    invoke("run", *given, "--pages", "1-2", "--dpi", "144", "-o", "out")
+    assert_same(stored()[0].pixel_values, at_144_dpi.pixel_values)
 
 
 def test_the_step_for_ray_takes_documents(papers):

@@ -266,12 +266,12 @@ def test_a_full_size_clip_with_each_instruction_set(check, tmp_path, monkeypatch
 
 
 def test_without_a_stock_decoder_wrong_timestamps_are_answered_by_counting(original, monkeypatch):
-    def decode(index, *more, real=_videos.decode):
-        if index.packets:
+    def resized(frames, *more, real=_videos.resized):
+        if frames.video.packets:
             raise Misprediction
-        return real(index, *more)
+        return real(frames, *more)
 
-    monkeypatch.setattr(_videos, "decode", decode)
+    monkeypatch.setattr(_videos, "resized", resized)
     monkeypatch.setattr(StockReader, "is_installed", lambda _: False)
     element = {"video": "clip.mp4", **SMALL}
     assert_same_result(ours.fetch_video(element), original.fetch_video(element))

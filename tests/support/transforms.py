@@ -24,7 +24,8 @@ def assert_alike(actual, expected, context=None):
     (ours, structure), (theirs, their_structure) = tree_flatten(actual), tree_flatten(expected)
     assert structure == their_structure, context
     for a, b in zip(ours, theirs, strict=True):
-        assert type(a) is type(b), context
+        is_emulated = getattr(a, "is_cuda", False) and type(a).__name__ == "Tensor"
+        assert type(a) is type(b) or (is_emulated and type(b) is torch.Tensor), context
         if isinstance(b, torch.Tensor):
             assert (a.shape, a.dtype) == (b.shape, b.dtype), context
             assert torch.equal(a.cpu(), b), context

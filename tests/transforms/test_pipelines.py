@@ -87,9 +87,12 @@ def composed(steps):
 
 
 @pytest.mark.parametrize("name", OF_IMAGES)
-def test_a_pipeline_on_images(name, device):
+def test_a_pipeline_on_images(name, device, emulated):
+    stock = composed(OF_IMAGES[name])
+    if emulated:  # whose tensors have a class of their own
+        stock = v1.Compose([stock, v2.ToPureTensor()])
     for seed in range(3):
-        check(composed(OF_IMAGES[name]), IMAGE, seed=seed, device=device)
+        check(stock, IMAGE, seed=seed, device=device)
 
 
 @pytest.mark.parametrize("name", OF_TENSORS)

@@ -5,6 +5,7 @@ import random
 import pytest
 from PIL import ExifTags, Image
 
+from pyvlpre.pipeline import recipe
 from tests.integrations.lmdeploy import engine
 from tests.integrations.lmdeploy.hosts import assert_same_request
 from tests.support.clips import awkward_clips
@@ -124,6 +125,7 @@ def test_another_decoder_and_another_size_are_lmdeploys(pipelines, clips, caplog
     messages = user(part("video", clips["plain.mp4"]), text("What?"))
     with monkeypatch.context() as patch:
         patch.setattr("pyvlpre.families.qwen_vl.QwenVL.fit", lambda *_: (96, 96))
+        patch.setattr(recipe, "_fitted", recipe._fitted.__wrapped__)  # past the cache of plans
         assert_same_request(served(ours, messages), served(stock, messages))
     assert "gives it another size" in caplog.text
     monkeypatch.setenv("LMDEPLOY_VIDEO_BACKEND", "decord")
