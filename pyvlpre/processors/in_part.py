@@ -33,7 +33,7 @@ def computed(recording: Recording, counts: bool, tensors: Sequence[Contents]) ->
 
 
 def restarting(
-    processor: Any, given: Sequence[Any], drawn: bytes, attempt: Callable[[str], T]
+    processor: Any, given: Sequence[Any], drawn: randomness.State, attempt: Callable[[str], T]
 ) -> T:
     """`attempt` is told the reason, if only its loading can be native."""
     cls = type(processor)

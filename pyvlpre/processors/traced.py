@@ -81,7 +81,8 @@ def run(
         finally:
             current.reset(token)
         result, lowered = _with_slots(result, call.trace, settings)
-        call.trace.realise(call.trace.pending())  # which the code keeps; its inputs may change
+        if kept := call.trace.pending():  # by the code, whose inputs may change
+            call.trace.realise(kept)
 
         numbers = {it: n for n, it in enumerate(pictures)}
         inputs = [(numbers.get(it, -1), root, open) for it, (_, root, open) in call.inputs.items()]
@@ -127,7 +128,7 @@ def _with_slots(result: Any, trace: Trace, settings: Settings) -> tuple[Any, Low
     return _mapped(slot, result), lower([it.contents for it in buffers])
 
 
-def _may_repeat(call: Call, pictures: dict[int, Any], drawn: bytes) -> bool:
+def _may_repeat(call: Call, pictures: dict[int, Any], drawn: randomness.State) -> bool:
     """An array among the options has values that the key does not hold."""
     has_no_other_inputs = len(call.inputs) == len(call.recording.media)
     is_described = has_no_other_inputs and call.inputs.keys() == pictures.keys()

@@ -249,6 +249,7 @@ class Trace(TorchFunctionMode):
     def spent(self, function: Any, result: Any) -> Any:
         """Counts an operation against the allowance."""
         if type(result) is Lazy and math.prod(result.place.shape) >= _WORTH_TRACING:
+            self._run = None, 0
             return result
         self._run = function, self._run[1] * (function is self._run[0]) + 1
         self.allowance -= 1 if self._run[1] < _LONG_RUN * max(1, self.pictures) else _LONG_RUN

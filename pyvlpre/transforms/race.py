@@ -4,6 +4,7 @@ import collections
 import statistics
 
 _FIRST_TRIALS, _PERIOD = 16, 512  # in calls; after the first, two of each period are trials
+_MARGIN = 0.85  # the stock code is a little slower in trials than when it always runs
 _LONG = 5e-3  # seconds, beside which the cost of tracing does not count
 
 
@@ -27,4 +28,4 @@ class Race:
         self._times[was_traced].append(seconds)
         traced, stock = (self._times[it].copy() for it in (True, False))
         if traced and stock:
-            self._traces = statistics.median(traced) < statistics.median(stock)
+            self._traces = statistics.median(traced) < _MARGIN * statistics.median(stock)

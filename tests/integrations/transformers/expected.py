@@ -25,7 +25,6 @@ PARTLY_NATIVE = [
     "SLANeXtImageProcessor",
     "Swin2SRImageProcessor",
     "UVDocImageProcessor",
-    "UltraVBertImageProcessor",  # for some sizes
     "VideoLlama3VideoProcessor",
     "ZoeDepthImageProcessor",
 ]
