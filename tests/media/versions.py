@@ -5,15 +5,20 @@ One version of PyAV writes them, so that others can be shown to read the same.
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import sys
 from fractions import Fraction
 from pathlib import Path
 
+import av
+import numpy as np
+
 from pyvlpre import MediaError, probe, read_frames
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.source import path_source
 from pyvlpre.media.video.drop_in import known_index
+from pyvlpre.media.video.pyav import reformatted
 from tests.media import field
 from tests.support import clips, colours
 
@@ -42,6 +47,21 @@ def write_videos(folder):
     clips.write_clip(folder / "mpeg2.mpg", "mpeg2video")
     clips.write_clear_webm(folder / "clear.webm")
     clips.with_aperture(clips.write_clip(folder / "aperture.mov"), 80, 40)
+
+
+def converted_noise():
+    """A name and a digest for each format that subsamples its rows, at odd and tiny sizes too."""
+    formats = "yuv420p", "yuv420p10le", "yuv420p12le", "yuv440p", "yuv440p10le", "yuv410p"
+    sizes = (97, 65), (96, 65), (97, 64), (96, 64), (641, 361), (20, 5), (7, 7)
+    for name, size, tags in itertools.product(formats, sizes, [(2, 1), (1, 2), (9, 1)]):
+        frame, random = av.VideoFrame(*size, name), np.random.default_rng(0)
+        frame.colorspace, frame.color_range = tags
+        depth = frame.format.components[0].bits
+        for plane in frame.planes:
+            rows = np.frombuffer(plane, "u1" if depth == 8 else "u2").reshape(plane.height, -1)
+            rows[:, : plane.width] = random.integers(1 << depth, size=(plane.height, plane.width))
+        rgb = reformatted(frame, size, "rgb24", "bilinear").to_ndarray()
+        yield f"{name}:{size[0]}x{size[1]}:{hashlib.sha256(rgb.tobytes()).hexdigest()[:8]}"
 
 
 def is_known(path):

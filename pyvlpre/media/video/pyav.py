@@ -8,8 +8,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import re
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from pyvlpre.media.video import swscale
 from pyvlpre.plan import Size
 from pyvlpre.runtime.versions import release_of
 
@@ -27,6 +31,8 @@ __all__ = ["av"]
 
 _FOR_NVDEC = 18  # no version before it can leave frames on the GPU, and 19.1 cannot hand them over
 _PALETTE, _NEW_EXTRADATA = 0, 1  # kinds of a packet's side data
+_FULL_RANGE = 2
+_PLANAR = re.compile(r"yuv[aj]?4\d0p(\d+le)?")
 
 
 @functools.cache
@@ -97,25 +103,39 @@ def reformatted(frame: av.VideoFrame, size: Size, format: str, filter: str) -> a
     if not _is_before(17):
         return frame.reformat(*size, format, interpolation=filter.upper(), threads=1)
     place, flags = _tags_of(frame).chroma_location, "neighbor" if filter == "point" else filter
+    is_plain = (size, format, filter) == ((frame.width, frame.height), "rgb24", "bilinear")
+    if is_plain and _lacks_interpolation(frame):
+        return _as_in_ffmpeg_8(frame, place)
     scale = f"{size[0]}:{size[1]}:threads=1:flags={flags}"
-    if filter == "bilinear" and format == "rgb24" and (between := _detour_for(frame)):
-        scale += "+accurate_rnd"
-        first = ("scale", f"{scale}:in_chroma_loc={place}"), ("format", between)
-        return filtered(frame, *first, ("scale", scale), ("format", format))
     places = f"in_chroma_loc={place}:out_chroma_loc={place}"
     return filtered(frame, ("scale", f"{scale}:{places}"), ("format", format))
 
 
-def _detour_for(frame: av.VideoFrame) -> str | None:
-    """On its way straight to RGB, FFmpeg 7 does not weigh two rows of chroma as later versions do.
-    Through this format it does."""
+def _lacks_interpolation(frame: av.VideoFrame) -> bool:
+    """On its way straight to RGB, FFmpeg 7 does not weigh two rows of chroma as later ones do."""
     format = frame.format
     is_repeated = format.name in ("yuv420p", "yuvj420p", "yuva420p") and not frame.height % 2
-    if _has_ffmpeg_8() or is_repeated or format.chroma_height(4) == 4:
-        return None
-    if frame.width % 2:
-        return "gbrp"
-    return "yuv422p" if format.components[0].bits == 8 else "yuv422p14le"
+    return not (_has_ffmpeg_8() or is_repeated or format.chroma_height(4) == 4)
+
+
+def _as_in_ffmpeg_8(frame: av.VideoFrame, siting: int) -> av.VideoFrame:
+    format, depth = frame.format, frame.format.components[0].bits
+    if not _PLANAR.fullmatch(format.name):  # such as NV12
+        frame = filtered(frame, ("format", "yuv420p" + f"{depth}le" * (depth > 8)))
+    picture = swscale.Picture(
+        [_samples(it, depth) for it in frame.planes[:3]],
+        depth,
+        (4 // format.chroma_width(4), 4 // format.chroma_height(4)),
+        siting,
+        frame.colorspace,
+        frame.color_range == _FULL_RANGE or format.name.startswith("yuvj"),
+    )
+    return av.VideoFrame.from_ndarray(swscale.to_rgb(picture), "rgb24")
+
+
+def _samples(plane: Any, depth: int) -> Any:
+    flat = np.frombuffer(plane, np.uint8 if depth == 8 else np.uint16)
+    return flat.reshape(plane.height, -1)[:, : plane.width]
 
 
 def filtered(frame: av.VideoFrame, *filters: tuple[str, str]) -> av.VideoFrame:

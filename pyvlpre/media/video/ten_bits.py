@@ -17,19 +17,15 @@ from numpy.typing import NDArray
 
 from pyvlpre import _cpu
 from pyvlpre.media.pixels import Pixels, strided
+from pyvlpre.media.video import swscale
 from pyvlpre.media.video.pyav import av, reformatted
 from pyvlpre.plan import Size
 from pyvlpre.runtime import memory
 
 _FORMAT = "yuv420p10le"
 _SAMPLE = (32, 8)
+_MATRICES = (9, 1, 5)  # BT.2020, BT.709 and BT.601
 _INSTRUCTION_SET = _cpu.instruction_sets()[0]
-# FFmpeg's weights for BT.2020, BT.709 and BT.601, in the order of `TenBitColours`.
-_MATRICES = (
-    (110013, -12277, -42626, 140363),
-    (117489, -13975, -34925, 138438),
-    (104597, -25675, -53279, 132201),
-)
 
 
 class TenBitColours(NamedTuple):
@@ -85,18 +81,9 @@ def _converted_noise(like: av.VideoFrame) -> bytes:
 def _colours_that_give(wanted: bytes) -> TenBitColours | None:
     planes = [(it, it.strides[0]) for it in _noise()]
     candidates = (
-        TenBitColours(*_slopes(matrix, full_range), full_range, *place)
+        TenBitColours(*swscale.slopes(swscale.MATRICES[matrix], full_range), full_range, *place)
         for matrix in _MATRICES
         for full_range in (False, True)
         for place in ((True, False), (True, True), (False, False))
     )
     return next((it for it in candidates if bytes(_convert(planes, _SAMPLE, it)) == wanted), None)
-
-
-def _slopes(matrix: Sequence[int], full_range: bool) -> tuple[int, int, int, int]:
-    """With FFmpeg's rounding."""
-    one = 1 << 16
-    weights = [int(it * 224 / 255) for it in matrix] if full_range else matrix
-    step = one if full_range else one * 255 // 219
-    red_v, green_u, green_v, blue_u = (int((it * one + one // 2) / step) for it in weights)
-    return red_v, green_u, green_v, blue_u
