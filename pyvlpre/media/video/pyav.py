@@ -122,7 +122,7 @@ def _as_in_ffmpeg_8(frame: av.VideoFrame, siting: int) -> av.VideoFrame:
     format, depth = frame.format, frame.format.components[0].bits
     if not _PLANAR.fullmatch(format.name):  # such as NV12
         frame = filtered(frame, ("format", "yuv420p" + f"{depth}le" * (depth > 8)))
-    picture = swscale.Picture(
+    picture = swscale.YuvPicture(
         [_samples(it, depth) for it in frame.planes[:3]],
         depth,
         (4 // format.chroma_width(4), 4 // format.chroma_height(4)),

@@ -35,7 +35,7 @@ def _in_range(matrix: Sequence[int], full_range: bool) -> Sequence[int]:
     return [int(it * 224 / 255) for it in matrix] if full_range else matrix
 
 
-class Picture(NamedTuple):
+class YuvPicture(NamedTuple):
     planes: Sequence[Plane]
     depth: int
     subsampling: tuple[int, int]  # across and down
@@ -44,7 +44,7 @@ class Picture(NamedTuple):
     is_full_range: bool
 
 
-def to_rgb(picture: Picture) -> Plane:
+def to_rgb(picture: YuvPicture) -> Plane:
     """With an even width, each two pixels share their chroma."""
     planes, depth, subsampling, siting, matrix, full_range = picture
     height, width = planes[0].shape
