@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Plane = NDArray[Any]
+Samples = NDArray[Any]
 
 # How V and U add to red, green and blue, by the number of the colour matrix.
 MATRICES = {
@@ -36,7 +36,7 @@ def _in_range(matrix: Sequence[int], full_range: bool) -> Sequence[int]:
 
 
 class YuvPicture(NamedTuple):
-    planes: Sequence[Plane]
+    planes: Sequence[Samples]
     depth: int
     subsampling: tuple[int, int]  # across and down
     siting: int
@@ -44,7 +44,7 @@ class YuvPicture(NamedTuple):
     is_full_range: bool
 
 
-def to_rgb(picture: YuvPicture) -> Plane:
+def to_rgb(picture: YuvPicture) -> Samples:
     """With an even width, each two pixels share their chroma."""
     planes, depth, subsampling, siting, matrix, full_range = picture
     height, width = planes[0].shape
@@ -59,7 +59,7 @@ def to_rgb(picture: YuvPicture) -> Plane:
     return np.stack(channels, -1).clip(0, 255).astype(np.uint8)
 
 
-def _stretched(rows: Plane, count: int, place: int, bits: int) -> Plane:
+def _stretched(rows: Samples, count: int, place: int, bits: int) -> Samples:
     """To that many rows, linearly, with weights of so many bits."""
     if len(rows) == 2 * count > 2:  # for 4:4:0
         padded = np.pad(rows, [(1, 1), (0, 0)], "edge")
@@ -78,17 +78,21 @@ def _stretched(rows: Plane, count: int, place: int, bits: int) -> Plane:
 # These two take luma of 15 bits, and chroma of 27.
 
 
-def _by_products(y: Plane, u: Plane, v: Plane, matrix: Sequence[int], full: bool) -> list[Plane]:
+def _by_products(
+    y: Samples, u: Samples, v: Samples, matrix: Sequence[int], full: bool
+) -> list[Samples]:
     red_v, green_u, green_v, blue_u = ((it + 4) >> 3 for it in _in_range(matrix, full))
     y = (4 * y * 8192 if full else (4 * y - 8192) * 9539) + (1 << 21)
     u, v = ((it - (128 << 19)) >> 10 for it in (u, v))
     return [(y + it) >> 22 for it in (v * red_v, u * green_u + v * green_v, u * blue_u)]
 
 
-def _by_steps(y: Plane, u: Plane, v: Plane, matrix: Sequence[int], full: bool) -> list[Plane]:
+def _by_steps(
+    y: Samples, u: Samples, v: Samples, matrix: Sequence[int], full: bool
+) -> list[Samples]:
     """As in csrc/cpu/ten_bits.cpp."""
 
-    def steps(chroma: Plane, slope: int) -> Plane:
+    def steps(chroma: Samples, slope: int) -> Samples:
         level = ((chroma + (1 << 18)) >> 19).clip(0, 255)
         return ((level * slope >> 16) - (slope >> 9)).repeat(2, 1)
 
