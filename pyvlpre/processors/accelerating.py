@@ -81,7 +81,8 @@ def count_tokens(processor: Any, messages: Any, **options: Any) -> int:
 def _blank(original: Any, chats: bool) -> Any:
     """If it `chats`, it takes a video's options before it flattens the messages."""
     result = object.__new__(_subclass(original, chats))
-    vars(result).update({"apply_chat_template": _Chat(result)} if chats else {})
+    if chats:
+        vars(result)["apply_chat_template"] = _Chat(result)
     return result
 
 

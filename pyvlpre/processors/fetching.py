@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from pyvlpre.errors import LimitError, MediaError
 from pyvlpre.media.download import is_url
-from pyvlpre.media.image import formats, internals, pillow
+from pyvlpre.media.image import formats, internals, pillow, rows
 from pyvlpre.media.image.pictures import AS_STORED, open_image, plain_rgb
 from pyvlpre.media.source import Source, as_source, path_source
 from pyvlpre.processors.call import is_on_torch, is_stock
@@ -31,15 +31,7 @@ def fetch_images(stock: Method, images: Any) -> Any:
         return stock(images)
     fetch = _unread if stock.args[0]._pyvlpre_settings.counts else _loaded
     loaded = dict(in_parallel(functools.partial(fetch, stock), names))
-    return _replaced(images, lambda it: loaded[it] if isinstance(it, str) else stock(it))
-
-
-def _replaced(value: Any, change: Any) -> Any:
-    return (
-        [_replaced(it, change) for it in value]
-        if isinstance(value, list | tuple)
-        else change(value)
-    )
+    return rows.replaced(images, lambda it: loaded[it] if isinstance(it, str) else stock(it))
 
 
 def _loaded(stock: Method, name: str) -> Any:

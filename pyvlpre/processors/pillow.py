@@ -107,10 +107,8 @@ def _by_family(
     else:
         dtype = settings.dtype if as_torch and not settings.runner else None
         backend = backend if settings.runner else for_outputs(backend)
-        runner, dtypes = (
-            settings.runner or Runner(backend),
-            [dtype or torch.float32] * len(plan.shapes),
-        )
+        runner = settings.runner or Runner(backend)
+        dtypes = [dtype or torch.float32] * len(plan.shapes)
         tensors = runner.run(plan.work, dtypes, [pictures], backend=backend)
     data = inputs_of(plan, tensors, backend, on_host=("image_grid_thw", "image_sizes"))
     if not as_torch:

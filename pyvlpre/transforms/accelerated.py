@@ -14,7 +14,7 @@ from pyvlpre.backends.sharing import for_outputs
 from pyvlpre.errors import report_fallback
 from pyvlpre.runtime import logger
 from pyvlpre.tracing.arithmetic import cast_if_it_stays_lazy
-from pyvlpre.tracing.lazy import Buffer, Lazy
+from pyvlpre.tracing.lazy import Buffer, Cover, Lazy
 from pyvlpre.tracing.lowering import lower
 from pyvlpre.transforms.call import PipelineTrace, current
 from pyvlpre.transforms.covers import bare, tagged_classes
@@ -22,6 +22,7 @@ from pyvlpre.transforms.kinds import is_step_class
 from pyvlpre.transforms.race import Race
 from pyvlpre.transforms.samples import mapped, real_if_computed
 from pyvlpre.transforms.steps import run_step
+from pyvlpre.transforms.swapping import with_class
 
 _NO_PICTURES = "its input is neither a PIL image nor a uint8 tensor with three channels on the CPU"
 
@@ -47,8 +48,7 @@ def accelerated_transform(transform: Any, wishes: Wishes) -> Any:
     stock = copy.copy(getattr(transform, "_pyvlpre_stock", transform))
     for key, value in vars(stock).items():
         vars(stock)[key] = copy.copy(value) if isinstance(value, list | dict | set) else value
-    result = object.__new__(_subclass(type(stock), wishes))  # type: ignore[arg-type]
-    object.__setattr__(result, "__dict__", vars(stock))
+    result = with_class(stock, _subclass(type(stock), wishes))  # type: ignore[arg-type]
     object.__setattr__(result, "_pyvlpre_stock", stock)
     object.__setattr__(result, "_pyvlpre_races", collections.defaultdict(Race))
     return result
@@ -138,7 +138,9 @@ def _computed(call: PipelineTrace, result: Any, wishes: Wishes) -> tuple[Any, li
             return value
         own = cast_if_it_stays_lazy(lazy, wishes.dtype) if wishes.dtype and lazy.ndim > 2 else lazy
         buffers[own.buffer] = None
-        return value if own is lazy else own if value is lazy else own.as_subclass(type(value))
+        if own is lazy:
+            return value
+        return own.as_subclass(type(value)) if isinstance(value, Cover) else own
 
     result, obstacle = mapped(cast, result), ""
     if buffers:

@@ -76,7 +76,7 @@ class StandIn(internals.Double):
         return issubclass(cls, Image.Image) and _RECORDED(cls) == _RECORDED(Image.Image)
 
     @staticmethod
-    def around(image: Image.Image, call: PipelineTrace | None = None) -> "StandIn":
+    def around(image: Image.Image, call: PipelineTrace | None) -> "StandIn":
         self: StandIn = StandIn.of(image)
         self.buffer, self.call = None, call
         return self

@@ -72,7 +72,7 @@ def _routed_class(original: Any, run_step: Callable[..., Any]) -> Any:
     )
 
 
-def _with_class(step: Any, cls: Any) -> Any:
+def with_class(step: Any, cls: Any) -> Any:
     """It shares the step's attributes."""
     object.__setattr__(result := object.__new__(cls), "__dict__", vars(step))
     return result
@@ -80,7 +80,7 @@ def _with_class(step: Any, cls: Any) -> Any:
 
 def unrouted(step: Any) -> Any:
     original = vars(type(step)).get("_pyvlpre_unrouted")
-    return _with_class(step, original) if original else step
+    return with_class(step, original) if original else step
 
 
 def _copy(function: Any, swap: Swap, closure: Any) -> Any:
@@ -121,7 +121,7 @@ def in_plain_code(run_step: Callable[..., Any], value: Any) -> Any:
         return _routed_class(value, run_step)
     if is_step_class(type(value)):
         if value not in _routed:
-            _routed[value] = _with_class(value, _routed_class(type(value), run_step))  # type: ignore[arg-type]
+            _routed[value] = with_class(value, _routed_class(type(value), run_step))  # type: ignore[arg-type]
         return _routed[value]
     if isinstance(value, functools.partial):
         return functools.partial(swap(value.func), *value.args, **value.keywords)

@@ -1,6 +1,5 @@
 """Where a pipeline's pictures become lazy tensors, and its arithmetic on them."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from pyvlpre.runtime.caches import Recent
 from pyvlpre.tracing.lattice import Lattice, is_nested, span
 from pyvlpre.tracing.lazy import Lazy
 from pyvlpre.tracing.levels import Levels
-from pyvlpre.tracing.movement import blank
+from pyvlpre.tracing.movement import blank, cloned
 from pyvlpre.tracing.pictures import piece_of
 from pyvlpre.tracing.pieces import Chain, Piece, Place, moved, place_of
 from pyvlpre.transforms.call import Borrowed, PipelineTrace
@@ -75,13 +74,8 @@ def pil_to_tensor(stock: Callable[[Any], Any], pic: Any) -> Any:
         return stock(pic)
     pieces, (width, height), old = pic.pieces(), pic.size, planes(pic.size)
     strides = 1, 3 * width, 3
-    meta = _strided((3, height, width), strides)
+    meta = cloned((3, height, width), strides, torch.uint8)
     return pic.call.new(meta, moved(pieces, old, Place(old.shape, (0, *strides))))
-
-
-@functools.lru_cache(maxsize=256)
-def _strided(shape: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
-    return torch.empty_strided(shape, strides, dtype=torch.uint8, device="meta")
 
 
 def remembering(step: Any, run: Callable[[Any], Any], x: Any) -> Any:

@@ -40,13 +40,14 @@ def _decoded(images: Any) -> Any:
         return images
     loaded = dict(in_parallel(lambda n: _load(found[n], f"image {n}"), range(len(found))))
     in_order = (loaded[n] for n in range(len(found)))
+    return replaced(images, lambda it: next(in_order) if _encoded(it) else it)
 
-    def replaced(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [replaced(it) for it in value]
-        return next(in_order) if _encoded(value) else value
 
-    return replaced(images)
+def replaced(images: Any, change: Callable[[Any], Any]) -> Any:
+    """For an image, or nested lists of them."""
+    if isinstance(images, list | tuple):
+        return [replaced(it, change) for it in images]
+    return change(images)
 
 
 def _encoded(value: Any) -> list[Any]:

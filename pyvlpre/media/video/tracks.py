@@ -36,9 +36,10 @@ def track_of(container: Container, size: Size) -> Track:
 
 def _in_mp4(file: BinaryIO, track_id: int, size: Size) -> Track:
     for entry in mp4.descriptions(file, track_id):
-        found = {it.name: it for it in entry.children(_FIELDS_OF_AN_ENTRY)}
+        children = list(entry.children(_FIELDS_OF_AN_ENTRY))
+        found = {it.name: it for it in children}
         crop = boxes.clean_aperture(found[b"clap"].read(), size) if b"clap" in found else None
-        tags = [it.read() for it in entry.children(_FIELDS_OF_AN_ENTRY) if it.name == b"colr"]
+        tags = [it.read() for it in children if it.name == b"colr"]
         numbered = [it for it in tags if it[:4] in (b"nclx", b"nclc") and len(it) >= 8]
         colours = struct.unpack_from(">HH", numbered[0], 4) if numbered else None
         return Track(crop, next((found[it].read() for it in _DOLBY if it in found), b""), colours)
