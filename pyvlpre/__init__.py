@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pyvlpre.runtime.limits import Limits, set_limits
     from pyvlpre.runtime.threads import set_num_threads
     from pyvlpre.serving.encoder import encode_tiles
+    from pyvlpre.switch import install, uninstall
 else:
     _HOMES = {
         "integrations": (),
@@ -35,6 +36,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'pyvlpre' has no attribute {name!r}")
+        if name in ("install", "uninstall"):  # see Note [A light switch]
+            return getattr(importlib.import_module("pyvlpre.switch"), name)
         for home, names in _HOMES.items():  # all at once, so that none is left for a forked child
             module = importlib.import_module(f"pyvlpre.{home}")
             globals().update({it: getattr(module, it) for it in names if it not in globals()})
@@ -58,6 +61,7 @@ __all__ = [
     "accelerate",
     "count_tokens",
     "encode_tiles",
+    "install",
     "integrations",
     "load_batch",
     "probe",
@@ -66,4 +70,5 @@ __all__ = [
     "resize",
     "set_limits",
     "set_num_threads",
+    "uninstall",
 ]

@@ -12,7 +12,7 @@ class Program:
 
 def run(
     work: Sequence[tuple[Program, Pixels, Sequence[Sequence[int]]]],
-    tensors: Sequence[torch.Tensor],
+    tensors: Sequence[torch.Tensor | memoryview | NDArray[Any]],
     instruction_set: str,
     threads: int,
     /,

@@ -1,6 +1,7 @@
 """The exceptions, and the checks of options that raise the ordinary ones."""
 
 import contextlib
+import contextvars
 import inspect
 import itertools
 import logging
@@ -14,6 +15,9 @@ from collections.abc import Collection, Iterator
 from PIL import UnidentifiedImageError
 
 _LIBRARIES = ("pyvlpre.", "transformers.", "torch._dynamo.")
+
+# While it holds a list, fallbacks are put there and are not shown.
+fallbacks = contextvars.ContextVar[list[str] | None]("fallbacks", default=None)
 
 
 class MediaError(ValueError):
@@ -76,8 +80,22 @@ class FrameIndexError(MediaError, IndexError):
     pass
 
 
+def _is_collected(message: str) -> bool:
+    if (collected := fallbacks.get()) is not None:
+        collected.append(message)
+    return collected is not None
+
+
+def log_fallback(message: str, level: int = logging.WARNING) -> None:
+    """For a server, which is to show each one."""
+    if not _is_collected(message):
+        logging.getLogger("pyvlpre").log(level, "pyvlpre %s", message)
+
+
 def warn_of_fallback(message: str) -> None:
     """At the line of the user's that made the call."""
+    if _is_collected(message):
+        return
     frames = traceback.walk_stack(inspect.currentframe())
     homes = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     inner = itertools.takewhile(lambda it: it.startswith(_LIBRARIES), homes)

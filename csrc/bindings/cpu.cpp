@@ -40,6 +40,10 @@ void run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
   Buffers buffers;
   std::vector<Span> outputs;
   for (const py::object& tensor : tensors) {
+    if (py::isinstance<py::buffer>(tensor)) {
+      outputs.push_back(buffers.span(tensor, true));
+      continue;
+    }
     require(field<bool>(tensor, "is_cpu") && tensor.attr("is_contiguous")().cast<bool>(),
             "an output must be contiguous, and on the CPU");
     outputs.push_back(span_of_tensor(tensor));

@@ -1,7 +1,5 @@
 """The CPU back end."""
 
-import functools
-import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -11,20 +9,11 @@ import torch
 from pyvlpre import _cpu
 from pyvlpre.backends.base import Stack
 from pyvlpre.backends.tensors import HOST, empty
-from pyvlpre.errors import one_of
 from pyvlpre.media.pixels import Pixels
-from pyvlpre.plan.stages import Plan
+from pyvlpre.plan import programs
 from pyvlpre.runtime.threads import num_threads
 
-_INSTRUCTION_SETS = _cpu.instruction_sets()
 _PIXELS_BETWEEN_SIGNALS = 1 << 27  # Python sees Ctrl-C only between native calls
-
-
-@functools.lru_cache(maxsize=128)
-def _program(plan: Plan, dtype: torch.dtype) -> tuple[_cpu.Program, int]:
-    """With the number of pixels that it reads and makes."""
-    sizes = plan.size, *(it.size for it in plan.stages)
-    return _cpu.Program(plan, str(dtype)), sum(map(math.prod, sizes))
 
 
 def _on_host(pixels: Pixels, copies: dict[int, Any]) -> Pixels:
@@ -41,8 +30,7 @@ class CpuBackend:
     device = HOST
 
     def __init__(self) -> None:
-        forced = os.environ.get("PYVLPRE_ISA")
-        self.kernels = one_of("PYVLPRE_ISA", forced or _INSTRUCTION_SETS[0], _INSTRUCTION_SETS)
+        self.kernels, forced = programs.instruction_set(), os.environ.get("PYVLPRE_ISA")
         self.name = self.kernels.removesuffix("+vnni")
         self.reason = "as PYVLPRE_ISA says" if forced else "the fastest that this processor has"
 
@@ -53,7 +41,7 @@ class CpuBackend:
         dtype, threads = tensors[0].dtype, num_threads()
         items, effort, copies = [], 0, dict[int, Any]()
         for number, (plan, pixels, offsets) in enumerate(work, 1):
-            program, cost = _program(plan, dtype)
+            program, cost = programs.compiled(plan, dtype)
             items.append((program, _on_host(pixels, copies), offsets))
             effort += cost
             if effort > threads * _PIXELS_BETWEEN_SIGNALS or number == len(work):

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import pyvlpre
+from pyvlpre.cli.execute import execute
 from pyvlpre.cli.importing import imported
 
 
@@ -13,7 +14,7 @@ class _Commands(click.Group):
         return sorted({*self.commands, *(it.name for it in imported("commands").COMMANDS)})
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        for command in imported("commands").COMMANDS:
+        for command in imported("commands").COMMANDS if name not in self.commands else ():
             self.commands.setdefault(command.name, command)
         return super().get_command(context, name)
 
@@ -28,7 +29,9 @@ class _Commands(click.Group):
             context.exit(130)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[execute], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(pyvlpre.__version__)
 def main() -> None:
     """Exact, fast image and video preprocessing for vision-language models."""

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, overload
 
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size, Triple, tables
+from pyvlpre.plan.resampling import FILTER_CODES
 
 _REQUIRED: Any = object()
-FILTER_CODES = ("nearest-exact", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
 
 class ConfigError(Unsupported):

@@ -3,10 +3,19 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["dali", "deepseek_vl", "internvl", "lmdeploy", "qwen_vl_utils", "ray", "vllm"]
+__all__ = ["dali", "decord", "deepseek_vl", "internvl", "lmdeploy", "qwen_vl_utils", "ray", "vllm"]
 
 if TYPE_CHECKING:
-    from pyvlpre.integrations import dali, deepseek_vl, internvl, lmdeploy, qwen_vl_utils, ray, vllm
+    from pyvlpre.integrations import (
+        dali,
+        decord,
+        deepseek_vl,
+        internvl,
+        lmdeploy,
+        qwen_vl_utils,
+        ray,
+        vllm,
+    )
 else:
 
     def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from pyvlpre.plan.stages import SOURCE, Box, Canvas, Edges, Stage, Window
 from pyvlpre.runtime.versions import release_of
 
 FILTERS = ("bicubic", "bilinear", "lanczos", "box", "hamming", "nearest", "nearest-exact")
+FILTER_CODES = ("nearest-exact", "lanczos", "bilinear", "bicubic", "box", "hamming")  # Pillow's
 LIKES = ("pillow", "pillow-12.1", "pillow-12.2", "pillow-13", "torchvision")
 
 

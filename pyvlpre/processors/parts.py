@@ -15,6 +15,7 @@ from pyvlpre.processors import hooks, pillow, traced
 from pyvlpre.processors.call import Settings, is_on_torch
 from pyvlpre.runtime import logger
 from pyvlpre.transforms.accelerated import Wishes, accelerated_transform, is_transform
+from pyvlpre.transforms.swapping import with_class
 
 T = TypeVar("T")
 
@@ -85,68 +86,80 @@ def without_decoding(processor: Any, count: Callable[[Any], T], **more: Any) -> 
     return count(with_settings(processor, Settings(is_quiet=True)))
 
 
+def twin_of(part: Any) -> Any:
+    """For one call through `routed`. It shares the part's attributes, and has its hooks."""
+    original: Any = type(part)
+    twin = with_class(part, _with_room_for_settings(_subclass(original, None)))
+    twin._pyvlpre_settings = Settings(origin=part)
+    return twin
+
+
 def _blank(original: type, wishes: Wishes) -> Any:
     return object.__new__(_subclass(original, wishes))
 
 
 @functools.cache
-def _subclass(original: Any, wishes: Wishes) -> Any:
+def _subclass(original: Any, wishes: Wishes | None) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
-    is what the original would."""
+    is what the original would. Without wishes, it takes no call by itself."""
     # The hooks go behind the model's own overrides, which must see the inputs as they were given.
     base = next(it for it in original.__mro__ if it.__module__.startswith(hooks.GENERIC))
     route = traced if is_on_torch(original) else pillow
     own = hooks.FOR_ALL | (hooks.FOR_TORCH if route is traced else {})
-    behind = {
-        name: _hooked(getattr(base, name), it) for name, it in own.items() if hasattr(base, name)
-    }
+    behind = {name: _hooked(base, name, it) for name, it in own.items() if hasattr(base, name)}
     members: dict[str, Any] = {
         name: it for name, it in behind.items() if not callable(getattr(original, name))
     }
     if route is pillow:
         behind |= pillow.with_our_resize(base)
         members |= pillow.with_our_resize(*original.__mro__[: original.__mro__.index(base)])
-    for name in ("preprocess", "__call__"):
+    for name in ("preprocess", "__call__") if wishes else ():
         stock = members.get(name) or getattr(original, name, None)
         if callable(stock) and (name == "preprocess" or stock is not base.__call__):
-            members[name] = _entry(stock, route.run)
+            members[name] = _entry(stock)
     members |= {
         "__module__": original.__module__,
         "__qualname__": original.__qualname__,
         "__reduce__": lambda self: (_blank, (original, wishes), pickled_state(self)),
         "_pyvlpre_original": original,
-        "_pyvlpre_settings": Settings(**wishes._asdict()),
+        "_pyvlpre_settings": Settings(**(wishes or Wishes())._asdict()),
     }
     hooked = type(base)("Hooked", (base,), behind)
     return type(original)(original.__name__, (original, hooked)[original is base :], members)
 
 
-def _entry(stock: Callable[..., Any], route: Callable[..., Any]) -> Callable[..., Any]:
+def _entry(stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def call(self: Any, /, *args: Any, **options: Any) -> Any:
         if _is_inside.get():
             return stock(self, *args, **options)
         args, options = with_decoded_images(stock, (self, *args), options)
-        args, settings, token = args[1:], self._pyvlpre_settings, _is_inside.set(True)
-        try:
-            result, obstacles = route(self, stock, args, options)
-        except Unsupported as error:
-            result, obstacles = stock(self, *args, **options), [str(error)]
-            result = result if options.get("device") else traced.moved_to(settings.device, result)
-        finally:
-            _is_inside.reset(token)
-        if obstacles:
-            message = f"left this call to {type(self).__name__}: {obstacles[0]}"
-            report_fallback(message, settings.strict, settings.is_quiet)
-        return result if settings.runner else traced.cast_to(settings.dtype, self, result)
+        return routed(self, stock, args[1:], options)
 
     return torch.compiler.disable(call)  # type: ignore[no-untyped-call]
 
 
-def _hooked(stock: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
+def routed(part: Any, stock: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+    """What that method gives, by the route of the part's class."""
+    route = traced if is_on_torch(type(part)) else pillow
+    settings, token = part._pyvlpre_settings, _is_inside.set(True)
+    try:
+        result, obstacles = route.run(part, stock, args, options)
+    except Unsupported as error:
+        result, obstacles = stock(part, *args, **options), [str(error)]
+        result = result if options.get("device") else traced.moved_to(settings.device, result)
+    finally:
+        _is_inside.reset(token)
+    if obstacles:
+        message = f"left this call to {type(part).__name__}: {obstacles[0]}"
+        report_fallback(message, settings.strict, settings.is_quiet)
+    return result if settings.runner else traced.cast_to(settings.dtype, part, result)
+
+
+def _hooked(base: type, name: str, hook: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(getattr(base, name))
     def method(self: Any, /, *args: Any, **options: Any) -> Any:
-        return hook(functools.partial(stock, self), *args, **options)
+        return hook(functools.partial(getattr(base, name), self), *args, **options)
 
     return method
 

@@ -19,12 +19,12 @@ from pyvlpre.backends.executor import inputs_of
 from pyvlpre.backends.sharing import for_outputs
 from pyvlpre.errors import Unsupported
 from pyvlpre.families.base import plan_in
-from pyvlpre.families.config import FILTER_CODES
 from pyvlpre.families.matching import ImageClass, adapter_for
 from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.runner import Runner
 from pyvlpre.plan.items import collate
+from pyvlpre.plan.resampling import FILTER_CODES
 from pyvlpre.processors.call import Settings, is_stock
 from pyvlpre.processors.stand_ins import Opened, plain_picture
 from pyvlpre.processors.traced import moved_to

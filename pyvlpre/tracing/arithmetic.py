@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
+from pyvlpre.plan.refusals import UNUSUAL, refusals, whole_numbers
 from pyvlpre.plan.resampling import resample, torch_has_vectors
 from pyvlpre.runtime.caches import Recent
 from pyvlpre.tracing import pictures
@@ -25,7 +26,6 @@ from pyvlpre.tracing.pieces import (
     moved,
     place_of,
 )
-from pyvlpre.tracing.refusals import UNUSUAL, refusals, whole_numbers
 
 _CASTS = {"float": torch.float32, "double": torch.float64, "half": torch.float16}
 _CASTS |= {"bfloat16": torch.bfloat16, "byte": torch.uint8, "int": torch.int32, "long": torch.int64}

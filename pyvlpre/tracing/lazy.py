@@ -14,10 +14,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from pyvlpre.errors import Unsupported
+from pyvlpre.plan.refusals import UNUSUAL
 from pyvlpre.runtime.caches import Recent
 from pyvlpre.tracing.pictures import as_one, piece_of
 from pyvlpre.tracing.pieces import Chain, Contents, Piece, Place, Root, place_of
-from pyvlpre.tracing.refusals import UNUSUAL
 
 F = TypeVar("F", bound=Callable[..., Any])
 

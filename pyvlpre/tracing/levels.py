@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from pyvlpre.errors import Unsupported
+from pyvlpre.plan.refusals import refusals
 from pyvlpre.plan.tables import LEVELS, Table
 from pyvlpre.runtime.caches import Recent
-from pyvlpre.tracing.refusals import refusals
 
 Formula = tuple[float, Any, Any]  # a guess at a table's range, mean and spread
 

@@ -12,12 +12,12 @@ import torch
 from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
+from pyvlpre.plan.refusals import UNUSUAL, refusals, whole_numbers
 from pyvlpre.tracing.lattice import Lattice, lattice_of, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import TYPES, constant
 from pyvlpre.tracing.pictures import is_in_floats
 from pyvlpre.tracing.pieces import Axes, Piece, Place, dense, moved, place_of, without
-from pyvlpre.tracing.refusals import UNUSUAL, refusals, whole_numbers
 
 _is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _FEW_VALUES = 16

@@ -3,7 +3,6 @@
 import collections
 import copy
 import functools
-import time
 from typing import Any, NamedTuple
 
 import torch
@@ -12,13 +11,12 @@ from PIL import Image
 from pyvlpre.backends import nearest_backend
 from pyvlpre.backends.sharing import for_outputs
 from pyvlpre.errors import report_fallback
-from pyvlpre.runtime import logger
 from pyvlpre.tracing.arithmetic import cast_if_it_stays_lazy
 from pyvlpre.tracing.lazy import Buffer, Cover, Lazy
 from pyvlpre.tracing.lowering import lower
 from pyvlpre.transforms.call import PipelineTrace, current
 from pyvlpre.transforms.covers import bare, tagged_classes
-from pyvlpre.transforms.kinds import is_step_class
+from pyvlpre.transforms.kinds import Kind, is_step_class, kind_of
 from pyvlpre.transforms.race import Race
 from pyvlpre.transforms.samples import mapped, real_if_computed
 from pyvlpre.transforms.steps import run_step
@@ -60,17 +58,14 @@ def _subclass(original: Any, wishes: Wishes) -> Any:
     changes_results = wishes.changes_results
 
     def call(self: Any, /, *inputs: Any, **options: Any) -> Any:
-        stock, race = self._pyvlpre_stock, self._pyvlpre_races[_scale(inputs)]
-        traces, is_a_trial = race.next() if may_race else (True, False)
-        started = is_a_trial and time.perf_counter()
-        result = _traced(stock, wishes, inputs, options) if traces else stock(*inputs, **options)
-        if changes_results:
-            result = mapped(functools.partial(_as_wished, wishes), result)
-        if is_a_trial:
-            race.record(traces, seconds := time.perf_counter() - started)
-            way = "traced" if traces else "as it is"
-            logger.debug("%s: a trial took %.2f ms, %s", original.__name__, 1000 * seconds, way)
-        return result
+        stock = self._pyvlpre_stock
+        ours = functools.partial(traced, stock, wishes, inputs, options)
+        if may_race:
+            race = self._pyvlpre_races[scale_of(inputs)]
+            result = race.run(ours, functools.partial(stock, *inputs, **options))
+        else:
+            result = ours()
+        return mapped(functools.partial(_as_wished, wishes), result) if changes_results else result
 
     def new(_: type, /, *args: Any, **options: Any) -> Any:  # as for a slice of a Sequential
         return accelerated_transform(original(*args, **options), wishes)
@@ -86,7 +81,7 @@ def _subclass(original: Any, wishes: Wishes) -> Any:
     return type(original)(original.__name__, (original,), members)
 
 
-def _scale(value: Any) -> int:
+def scale_of(value: Any) -> int:
     """It goes up by one when a sample's pictures are twice as large."""
     if type(value) is tuple and len(value) == 1:
         value = value[0]
@@ -96,12 +91,12 @@ def _scale(value: Any) -> int:
     if isinstance(value, torch.Tensor):
         return value.shape.numel().bit_length()
     if type(value) in (list, tuple, dict):
-        return max(map(_scale, value.values() if type(value) is dict else value), default=0)
+        return max(map(scale_of, value.values() if type(value) is dict else value), default=0)
     return 0
 
 
 @torch.compiler.disable  # type: ignore[misc,untyped-decorator]
-def _traced(stock: Any, wishes: Wishes, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def traced(stock: Any, wishes: Wishes, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if _is_watched():
         report_fallback(
             f"left this call to {type(stock).__name__}: torch is watching it", wishes.strict
@@ -117,6 +112,16 @@ def _traced(stock: Any, wishes: Wishes, inputs: tuple[Any, ...], options: dict[s
     if obstacles := obstacles or [_NO_PICTURES] * (not call.has_pictures):
         report_fallback(f"left steps to {type(stock).__name__}: {obstacles[0]}", wishes.strict)
     return result
+
+
+def obstacle_to_tracing(container: Any) -> str:
+    """For a caller that stands in the container's own method, which `traced` would call again."""
+    if current.get():
+        return "it is a step of an accelerated pipeline"
+    is_plain = kind_of(container) is Kind.CONTAINER and isinstance(
+        container.transforms, list | tuple
+    )
+    return "" if is_plain and not _is_watched() else "torch is watching it, or it has been changed"
 
 
 def _is_watched() -> bool:

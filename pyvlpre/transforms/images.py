@@ -11,23 +11,21 @@ import torch
 from PIL import Image
 
 from pyvlpre.errors import Unsupported
-from pyvlpre.families.config import FILTER_CODES
 from pyvlpre.media.image import internals, native
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.image.pillow import pillow_pixels
-from pyvlpre.plan import Size, resampling
+from pyvlpre.media.image.resizing import MODES, checked_size, stage_for
+from pyvlpre.plan import Size
+from pyvlpre.plan.refusals import UNUSUAL, refusals, whole_numbers
 from pyvlpre.tracing.lattice import lattice_of
 from pyvlpre.tracing.lazy import Buffer
 from pyvlpre.tracing.levels import constant
 from pyvlpre.tracing.movement import blank
 from pyvlpre.tracing.pictures import piece_of, resized
 from pyvlpre.tracing.pieces import Chain, Contents, Piece, Place, dense, moved, without
-from pyvlpre.tracing.refusals import UNUSUAL, refusals, whole_numbers
 from pyvlpre.transforms.call import PipelineTrace, current
 
-_MODES = ("RGB", "L")  # grey is recorded as three equal channels
 _RECORDED = operator.attrgetter("resize", "copy", "convert", "crop", "transpose", "paste")
-_WORTH_A_PLAN = 1 << 16  # pixels that a resize reads and writes, if it is all that is planned
 _TURNS = {  # whether the axes are swapped, and whether x and y are then reversed
     Image.Transpose.FLIP_LEFT_RIGHT: (False, True, False),
     Image.Transpose.FLIP_TOP_BOTTOM: (False, False, True),
@@ -108,7 +106,7 @@ class StandIn(internals.Double):
         if self.buffer:
             return self.buffer.read()
         native.load(self.image)
-        if self.mode not in _MODES or 0 in self.size:
+        if self.mode not in MODES or 0 in self.size:
             raise Unsupported(f"the image has the mode {self.mode} or no pixels")
         assert self.call
         load = functools.partial(pillow_pixels, internals.alias(self.image))
@@ -121,27 +119,14 @@ class StandIn(internals.Double):
 
     @_or_by_pillow
     def resize(self, *args: Any, **options: Any) -> Image.Image:
-        return self.record_resize(*args, **options)
-
-    def record_resize(
-        self, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
-    ) -> "StandIn":
-        size, code = _size(size), Image.Resampling.BICUBIC if resample is None else resample
-        if not isinstance(code, int) or code not in range(6):
-            raise Unsupported("it takes another filter")
         with refusals():
-            left, top, right, bottom = box = (0, 0, *self.size) if box is None else box
-            edges = resampling.edges_within(self.size, box)
-            shrinking = max((right - left) / size[0], (bottom - top) / size[1])
-            if reducing_gap is not None and (reducing_gap < 1 or shrinking >= 1.99 * reducing_gap):
-                raise Unsupported("it takes a reducing gap")
+            stage = stage_for(self.size, *args, **options)
         pieces = self.pieces()
-        if size == self.size and not edges:
-            return self._made(size, pieces)
+        if stage.size == self.size and not stage.edges:
+            return self._made(self.size, pieces)
         shape: Any = planes(self.size).shape
         contents = Contents(pieces, math.prod(shape), torch.uint8)
-        stage = resampling.resample(self.size, size, FILTER_CODES[code], "pillow", edges=edges)
-        return self._made(size, resized(contents, shape, planes(size), stage))
+        return self._made(stage.size, resized(contents, shape, planes(stage.size), stage))
 
     @_or_by_pillow
     def copy(self) -> Image.Image:
@@ -152,7 +137,7 @@ class StandIn(internals.Double):
     def convert(self, mode: Any = None, *args: Any, **options: Any) -> Image.Image:
         if args or options or mode not in ("RGB", self.mode):
             raise Unsupported("it is not a plain conversion to RGB")
-        if self.mode in _MODES and (mode == self.mode or "transparency" not in self.info):
+        if self.mode in MODES and (mode == self.mode or "transparency" not in self.info):
             pieces = self.pieces()
             return self._made(self.size, pieces, mode)
         if self.buffer:
@@ -163,7 +148,7 @@ class StandIn(internals.Double):
     def crop(self, box: Any = None) -> Image.Image:
         with refusals():
             left, top, right, bottom = map(round, (0, 0, *self.size) if box is None else box)
-        size, pieces = _size((right - left, bottom - top)), self.pieces()
+        size, pieces = checked_size((right - left, bottom - top)), self.pieces()
         if not self.buffer and not internals.block_of(self.image):  # so all of it would be copied
             return StandIn.around(self.image.crop(box), self.call)
         left, top = whole_numbers((left, top))
@@ -206,15 +191,6 @@ class StandIn(internals.Double):
             self.buffer.may_be_padded = True
 
 
-def _size(size: Any) -> Size:
-    sides = whole_numbers(size if isinstance(size, list | tuple) else [None])
-    if len(sides) != 2 or min(sides) < 1:
-        raise Unsupported(UNUSUAL)
-    if sides[0] * sides[1] > (Image.MAX_IMAGE_PIXELS or math.inf):  # of which Pillow may warn
-        raise Unsupported("the image would be very large")
-    return sides[0], sides[1]
-
-
 def _recorded(call: PipelineTrace, hollow: Image.Image, pieces: Sequence[Piece]) -> StandIn:
     result = StandIn.around(hollow, call)
     result.buffer = Buffer(call, blank(planes(hollow.size).shape, torch.uint8), pieces)
@@ -229,26 +205,10 @@ def _filled(size: Size, colour: Sequence[int]) -> list[Piece]:
     ]
 
 
-def resized_at_once(
-    image: Image.Image, size: Any, *args: Any, **options: Any
-) -> Image.Image | None:
-    """None where Pillow must do it, or would be as quick."""
-    with contextlib.suppress(Unsupported):
-        if image.width * image.height + math.prod(_size(size)) >= _WORTH_A_PLAN:
-            before = image.size
-            native.load(image)
-            if image.size != before:  # as an icon's may
-                return None
-            whole = StandIn.around(internals.alias(image), PipelineTrace())
-            (result := whole.record_resize(size, *args, **options)).touch()
-            return result.image
-    return None
-
-
 def new(stock: Callable[..., Any], mode: Any, size: Any, color: Any = 0) -> Image.Image:
     """`Image.new`, for a ground that a picture will be pasted on."""
-    if (call := current.get()) and mode in _MODES and color is not None:
+    if (call := current.get()) and mode in MODES and color is not None:
         with contextlib.suppress(Unsupported):
-            size, colour = _size(size), stock(mode, (1, 1), color).convert("RGB").tobytes()
+            size, colour = checked_size(size), stock(mode, (1, 1), color).convert("RGB").tobytes()
             return _recorded(call, internals.hollow(mode, size, {}), _filled(size, colour))
     return stock(mode, size, color)

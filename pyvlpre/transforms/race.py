@@ -2,6 +2,13 @@
 
 import collections
 import statistics
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from pyvlpre.runtime import logger
+
+T = TypeVar("T")
 
 _FIRST_TRIALS, _PERIOD = 16, 512  # in calls; after the first, two of each period are trials
 _MARGIN = 0.85  # the stock code is a little slower in trials than when it always runs
@@ -15,6 +22,16 @@ class Race:
     def __init__(self) -> None:
         self._calls, self._traces = 0, True
         self._times = {it: collections.deque[float](maxlen=8) for it in (True, False)}
+
+    def run(self, traced: Callable[[], T], stock: Callable[[], T]) -> T:
+        traces, is_a_trial = self.next()
+        if not is_a_trial:
+            return traced() if traces else stock()
+        started = time.perf_counter()
+        result = traced() if traces else stock()
+        self.record(traces, seconds := time.perf_counter() - started)
+        logger.debug("a trial took %.2f ms, %s", 1000 * seconds, "traced" if traces else "as it is")
+        return result
 
     def next(self) -> tuple[bool, bool]:
         """Whether the next call is to be traced, and whether it is a trial."""

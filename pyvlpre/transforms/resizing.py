@@ -1,14 +1,16 @@
 """Our resize, for code that may do anything with its images, such as testing their class."""
 
 import collections
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from PIL import Image
 from torch.utils._pytree import tree_leaves
 
-from pyvlpre.media.image import internals
-from pyvlpre.transforms.images import StandIn, resized_at_once
+from pyvlpre.errors import LimitError, Unsupported
+from pyvlpre.media.image import internals, resizing
+from pyvlpre.transforms.images import StandIn
 
 _MOST_HELD = 8  # of the images that the code makes; earlier ones go back to Pillow's resize
 
@@ -27,8 +29,9 @@ def with_our_resize(function: Callable[..., Any], args: Any, options: dict[str, 
         return image
 
     def resize(image: Image.Image, /, *args: Any, **options: Any) -> Image.Image:
-        result = resized_at_once(image, *args, **options)
-        return follow(result) if result else Image.Image.resize(image, *args, **options)
+        with contextlib.suppress(Unsupported, LimitError):
+            return resizing.resized(image, args, options)
+        return Image.Image.resize(image, *args, **options)
 
     for image in given:
         internals.lend(image, resize, follow)

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from pyvlpre.runtime.rebinding import with_globals
 from pyvlpre.transforms import images, tensors
 from pyvlpre.transforms.kinds import LIBRARIES, is_step_class, is_trusted
 
@@ -84,9 +85,7 @@ def unrouted(step: Any) -> Any:
 
 
 def _copy(function: Any, swap: Swap, closure: Any) -> Any:
-    scope = _Scope(function.__globals__, swap)
-    result = types.FunctionType(function.__code__, scope, None, function.__defaults__, closure)
-    result.__kwdefaults__, result.__module__ = function.__kwdefaults__, function.__module__
+    result = with_globals(function, _Scope(function.__globals__, swap), closure)
     vars(result)["_original"] = function
     return result
 

@@ -7,6 +7,8 @@ import io
 import os
 import subprocess
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +80,23 @@ def side_install(*requirements):
             subprocess.run([*pip, "--upgrade", "--target", folder, *requirements], check=True)
             done.touch()
     return folder
+
+
+def side_environment(name, install):
+    """The Python of an environment that borrows this one's packages. `install` is given pip's
+    command and the folder of its own packages."""
+    (folder := ROOT / "build" / "side" / name).mkdir(parents=True, exist_ok=True)
+    python = folder / "bin" / "python"
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done := folder / "complete").exists():
+            venv.create(folder, symlinks=True)
+            (site,) = folder.glob("lib/python*/site-packages")
+            outer = sysconfig.get_path("purelib")
+            (site / "outer.pth").write_text(f"import site; site.addsitedir({outer!r})")
+            install([python, "-m", "pip", "install", "-q", "--no-compile"], site)
+            done.touch()
+    return python
 
 
 def from_conda_forge(name, *packages):

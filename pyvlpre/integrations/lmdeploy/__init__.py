@@ -45,7 +45,11 @@ def install(device: str | torch.device = "cpu", cache_bytes: int = 1 << 30) -> N
         checked = torch.device("cpu")
     if cache_bytes != 0:
         positive_int("cache_bytes", cache_bytes)
-    check("lmdeploy", "0.18", _NEEDED)
+    _check()
     from pyvlpre.integrations.lmdeploy import _hooks
 
     _hooks.install(checked, cache_bytes)
+
+
+def _check() -> None:
+    check("lmdeploy", "0.18", _NEEDED)

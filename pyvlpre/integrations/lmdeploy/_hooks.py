@@ -1,11 +1,12 @@
 """A request's path: fetch and count, refuse what cannot fit, compute, and hand over to lmdeploy."""
 
 import asyncio
+import contextvars
 import functools
 import inspect
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -46,18 +47,27 @@ cache = Cache(0)
 def install(new_device: torch.device, cache_bytes: int) -> None:
     global device, cache
     device, cache = new_device, Cache(cache_bytes)
-    for name, model in list(VISION_MODELS.module_dict.items()):  # each keeps its place in the order
-        VISION_MODELS.register_module(name=name, module=replacement_for(model), force=True)
+    for name, model in models().items():  # each keeps its place in the order
+        VISION_MODELS.register_module(name=name, module=model, force=True)
     VLAsyncEngine.__init__ = _init
-    MultimodalProcessor._get_multimodal_prompt_input = _prompt_input
+    MultimodalProcessor._get_multimodal_prompt_input = prompt_input
+
+
+def models() -> dict[str, type]:
+    """Ours, for each in lmdeploy's registry."""
+    return {name: replacement_for(it) for name, it in VISION_MODELS.module_dict.items()}
 
 
 @functools.wraps(_stock_init)
 def _init(engine: Any, *arguments: Any, **options: Any) -> None:
+    initialised(_stock_init, engine, *arguments, **options)
+
+
+def initialised(stock: Callable[..., None], engine: Any, *arguments: Any, **options: Any) -> None:
     # An engine in another process replaces the config with its own, in which it is not apart.
-    given = inspect.signature(_stock_init).bind(engine, *arguments, **options).arguments
+    given = inspect.signature(stock).bind(engine, *arguments, **options).arguments
     is_here = given.get("backend") == "pytorch" and _is_here(given["backend_config"])
-    _stock_init(engine, *arguments, **options)
+    stock(engine, *arguments, **options)
     engine.prompt_processor.pyvlpre_session_len = engine.session_len
     engine.prompt_processor.pyvlpre_keeps_device = is_here
 
@@ -70,7 +80,7 @@ def _is_here(config: Any) -> bool:
 
 
 @functools.wraps(_stock_prompt_input)
-async def _prompt_input(processor: Any, messages: Any, *arguments: Any, **options: Any) -> Any:
+async def prompt_input(processor: Any, messages: Any, *arguments: Any, **options: Any) -> Any:
     model = processor.vl_encoder.model
     is_served = isinstance(model, Served) and model.is_served
     if not (wanted := is_served and wanted_media(messages, options.get("media_io_kwargs") or {})):
@@ -81,18 +91,23 @@ async def _prompt_input(processor: Any, messages: Any, *arguments: Any, **option
             message = refusal(tokens, media, limit, "session_len")
             raise RequestError(ErrorCode.CONTEXT_LENGTH_EXCEEDED, message)
 
-    loop = asyncio.get_running_loop()
     intakes = [Intake(it, processor, options.get("mm_processor_kwargs") or {}) for it in wanted]
-    await asyncio.gather(*(loop.run_in_executor(_fetching, it.open, cache) for it in intakes))
+    await asyncio.gather(*(_on(_fetching, it.open, cache) for it in intakes))
     admit(sum(it.medium.tokens for it in intakes), [it.medium for it in intakes])
     if missing := [it for it in intakes if not it.medium.pieces]:
-        await loop.run_in_executor(_computing, _compute, missing, processor.pyvlpre_keeps_device)
+        await _on(_computing, _compute, missing, processor.pyvlpre_keeps_device)
     media = [it.medium for it in intakes]
     result = await _stock_prompt_input(
         processor, with_pieces(messages, media), *arguments, **options
     )
     admit(len(result["input_ids"]), media)
     return result
+
+
+def _on(pool: ThreadPoolExecutor, work: Callable[..., None], *arguments: Any) -> Awaitable[None]:
+    """In the request's context."""
+    run = contextvars.copy_context().run
+    return asyncio.get_running_loop().run_in_executor(pool, lambda: run(work, *arguments))
 
 
 def _compute(intakes: Sequence[Intake], keeps_device: bool) -> None:

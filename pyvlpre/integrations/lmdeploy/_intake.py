@@ -9,7 +9,7 @@ from typing import Any
 from PIL import Image
 
 from pyvlpre.backends.cpu import CpuBackend
-from pyvlpre.errors import DamageError, LimitError, Unsupported
+from pyvlpre.errors import DamageError, LimitError, Unsupported, log_fallback
 from pyvlpre.functions import Plain
 from pyvlpre.integrations.lmdeploy._fetching import decoded_by_stock, fetch
 from pyvlpre.integrations.lmdeploy._messages import Wanted
@@ -17,7 +17,6 @@ from pyvlpre.integrations.lmdeploy._sampling import AsLmdeploy
 from pyvlpre.media.source import Source
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.sampling import Sampling
-from pyvlpre.runtime import logger
 from pyvlpre.serving.cache import Cache
 from pyvlpre.serving.media import Medium, Reading, compute
 
@@ -77,7 +76,7 @@ class Intake:
         except Exception as failure:
             raise error from failure
         cause = str(error).removeprefix(f"{wanted.name}: ")
-        logger.warning("pyvlpre left %s to lmdeploy: %s", wanted.name, cause)
+        log_fallback(f"left {wanted.name} to lmdeploy: {cause}")
         recipe = Recipe(Plain(), sampling=Sampling() if wanted.is_video else None)
         self.medium = Medium(content, recipe, wanted.name, wanted.is_video, False, Reading())
         self.medium.pieces = [piece]

@@ -37,9 +37,11 @@ def _stock_tile_limit(options: Options) -> int | None:
 class Accelerated:
     """Comes before lmdeploy's class, and accelerates whichever processors that has loaded."""
 
+    accelerates = True  # the switch sees to those itself
+
     def build_preprocessor(self, *arguments: Any, **options: Any) -> None:
         super().build_preprocessor(*arguments, **options)  # type: ignore[misc]
-        for name, it in vars(self).items():
+        for name, it in vars(self).items() if self.accelerates else ():
             with contextlib.suppress(TypeError):  # it is something else
                 vars(self)[name] = accelerate(it)
 
@@ -197,6 +199,7 @@ class Qwen3VLModel(Served, qwen3.Qwen3VLModel):  # type: ignore[misc]
         part, (item,) = self.processor.video_processor, plan_in(medium.planned.counts).items
         frames = np.broadcast_to(np.uint8(0), (len(item.plans), *item.plans[0].size[::-1], 3))
         options = self._size(part, processor_options.get("video")) | {"do_resize": True}
+        part = part if hasattr(part, "_pyvlpre_original") else accelerate(part)
         theirs = without_decoding(part, lambda it: it([frames], do_sample_frames=False, **options))
         return theirs["video_grid_thw"].tolist() != item.inputs["video_grid_thw"].tolist()
 

@@ -90,12 +90,18 @@ def _from_list(element: Element, factor: int) -> tuple[torch.Tensor, SampledFram
     return resized([*pictures, pictures[-1]][:count], work[0].size, size, _LIST), sample
 
 
-def resized(frames: Media, source: Size, size: Size, name: str) -> torch.Tensor:
-    stage = resample_in_floats(size, Window(tiles(size, size)), antialias=True, rounds=True)
+def resized(
+    frames: Media, source: Size, size: Size, name: str, channels_last: bool = False
+) -> torch.Tensor:
+    """[frames, 3, height, width], however it lies in memory."""
+    window = Window(tiles(size, size, channels_last=channels_last))
+    stage = resample_in_floats(size, window, antialias=True, rounds=True)
     plan, each = Plan(source, (stage,)), 3 * size[0] * size[1]
     placements = [[Placement(plan, (0,), (n * each,))] for n in range(len(frames))]
-    work = Work([(len(frames), 3, size[1], size[0])], placements)
-    return Runner(CpuBackend(), name=name).run(work, [torch.float32], [frames])[0]
+    shape = (size[1], size[0], 3) if channels_last else (3, size[1], size[0])
+    work = Work([(len(frames), *shape)], placements)
+    (result,) = Runner(CpuBackend(), name=name).run(work, [torch.float32], [frames])
+    return result.permute(0, 3, 1, 2) if channels_last else result
 
 
 def _check_sizes(work: Sequence[Resizing]) -> None:

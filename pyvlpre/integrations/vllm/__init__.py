@@ -29,9 +29,13 @@ def _register() -> None:
         return
     if switch != "1":
         raise ValueError(f"PYVLPRE_VLLM must be 0 or 1, not {switch!r}")
-    from pyvlpre.integrations._compatibility import check
-
-    check("vllm", "0.35 and 0.36", _NEEDED)
+    _check()
     from pyvlpre.integrations.vllm._hooks import install
 
     install()
+
+
+def _check() -> None:
+    from pyvlpre.integrations._compatibility import check
+
+    check("vllm", "0.35 and 0.36", _NEEDED)

@@ -19,7 +19,7 @@ from pyvlpre.runtime import logger
 from pyvlpre.runtime.rebinding import calling_instead
 
 
-def install() -> None:
+def replacements() -> list[tuple[Any, str, Any]]:
     stock = stock_module.ImageMediaIO.load_bytes
     if not (faster := calling_instead(stock, stock_module.normalize_image, _upright)):
         raise RuntimeError("pyvlpre's hooks do not fit the way in which this vLLM loads images")
@@ -32,8 +32,10 @@ def install() -> None:
         result.media = getattr(result.media, "pyvlpre_image", result.media)
         return result
 
-    stock_module.ImageMediaIO.load_bytes = load_bytes
-    parse.normalize_image = _upright_again
+    return [
+        (stock_module.ImageMediaIO, "load_bytes", load_bytes),
+        (parse, "normalize_image", _upright_again),
+    ]
 
 
 def _upright_again(image: Image.Image) -> Image.Image:

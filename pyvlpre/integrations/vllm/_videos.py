@@ -7,7 +7,7 @@ from vllm.multimodal.video_decoders import VideoSourceMetadata
 from vllm.multimodal.video_decoders.opencv import OpenCVVideoBackendMixin as OpenCV
 
 from pyvlpre.backends.cpu import CpuBackend
-from pyvlpre.errors import LimitError, MediaError, Unsupported
+from pyvlpre.errors import LimitError, MediaError, Unsupported, log_fallback
 from pyvlpre.functions import Plain
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.index import VideoIndex
@@ -15,7 +15,6 @@ from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
-from pyvlpre.runtime import logger
 from pyvlpre.serving import opencv
 
 _stock_open = OpenCV.open_video_capture
@@ -35,16 +34,18 @@ class _Capture:
         return getattr(self._real, name)
 
 
-def install() -> None:
-    OpenCV.open_video_capture = staticmethod(_Capture)
-    OpenCV.get_video_metadata = staticmethod(_metadata)
-    OpenCV.read_frames = staticmethod(_read)
+def replacements() -> list[tuple[Any, str, Any]]:
+    return [
+        (OpenCV, "open_video_capture", _Capture),
+        (OpenCV, "get_video_metadata", _metadata),
+        (OpenCV, "read_frames", _read),
+    ]
 
 
 def _leave(error: Exception) -> None:
     if isinstance(error, LimitError):
         raise error
-    logger.warning("pyvlpre left a video's decoding to vLLM: %s", error)
+    log_fallback(f"left a video's decoding to vLLM: {error}")
 
 
 def _metadata(data: bytes, *, cap: Any = None) -> Any:

@@ -11,13 +11,18 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, MpoImagePlugin, PngImagePlugin
 
 from pyvlpre import _cpu
 from pyvlpre.media.pixels import Pixels
 
 _core: Any = Image.core  # type: ignore[attr-defined]
 _WATCHED = "pyvlpre_watched"
+_MODES = {  # in which our codecs fill an image of each class
+    JpegImagePlugin.JpegImageFile: ("RGB", "L"),
+    MpoImagePlugin.MpoImageFile: ("RGB", "L"),
+    PngImagePlugin.PngImageFile: ("RGB", "L", "RGBA"),
+}
 
 
 def plugins() -> Iterator[tuple[str, Any, Any]]:
@@ -56,6 +61,9 @@ def reopened(image: Any) -> Image.Image | None:
         position, _, data = file.tell(), file.seek(0), file.read()
         file.seek(position)
         twin = type(image)(io.BytesIO(data), image.filename)
+        if image.decoderconfig:  # `draft` has been called
+            twin._size, twin._mode, twin.tile = image.size, image.mode, list(image.tile)
+            twin.decoderconfig = image.decoderconfig
         if (twin.size, twin.mode, twin.tile) == (image.size, image.mode, image.tile):
             twin.info = dict(image.info)
             return twin
@@ -102,18 +110,28 @@ def copied(image: Image.Image, step: int) -> Any:
 
 
 def is_as_opened(image: Any) -> bool:
-    """Whether it is a still JPEG or PNG, grey or RGB, and yet to be decoded in the usual way."""
-    kinds = JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile
-    if type(image) not in kinds or image.mode not in ("RGB", "L") or not file_of(image):
+    """Whether it is the first picture of a JPEG or PNG, and yet to be decoded in the usual way."""
+    if type(image) not in _MODES or image.mode not in _MODES[type(image)] or not file_of(image):
         return False
-    is_whole = [it[1] for it in image.tile] == [(0, 0, *image.size)]
-    return is_whole and image._im is None and not image.decoderconfig
+    codec = "zip" if image.format == "PNG" else "jpeg"
+    is_whole = [it[:2] for it in image.tile] == [(codec, (0, 0, *image.size))]
+    return is_whole and image._im is None and not image.tell()
 
 
-def blank(mode: str, size: tuple[int, int]) -> tuple[Image.Image | None, memoryview | None]:
-    """A grey or RGB image in one block, and that block if it can be reached."""
+def jpeg_settings(image: Any) -> tuple[int, int]:
+    """The channels in its file, and the divisor of its sides that `draft` has chosen."""
+    return image.layers, image.decoderconfig[0] if image.decoderconfig else 1
+
+
+def blank(mode: str, size: tuple[int, int]) -> tuple[Image.Image, memoryview | None]:
+    """A black grey or RGB image in one block, and that block if it can be reached."""
     image = Image.Image()._new(_core.new_block(mode, size))
     return image, block_of(image)
+
+
+def made_of(original: Image.Image, result: Image.Image) -> Image.Image:
+    """With the result's pixels, and all that Pillow's methods hand on from the original."""
+    return original._new(result.im)
 
 
 def unpacked(mode: str, pixels: Pixels) -> Image.Image:
@@ -127,7 +145,7 @@ def finish_loading(image: Any, filled: Image.Image) -> None:
     image.im, image.tile, image.readonly, image.map = filled.im, [], 0, None
     if image.format == "PNG":
         image._text, image.png = image.png.im_text, None
-    if image._exclusive_fp:
+    if image._exclusive_fp and image._close_exclusive_fp_after_loading:
         image.fp.close()
     image.fp = None
 
@@ -143,6 +161,15 @@ def alias(image: Image.Image) -> Image.Image:
     """Of a loaded image's memory. It keeps that if the image is closed or gets other memory."""
     result = image._new(image.im)
     result.readonly = image.readonly
+    return result
+
+
+def duplicate(image: Image.Image) -> Image.Image:
+    """Of the same class and with the same attributes, but with pixels of its own and no file."""
+    image.load()
+    result: Any = object.__new__(type(image))
+    vars(result).update(vars(image), info=dict(image.info), _exclusive_fp=False, _fp=None)
+    result.im = image.im.copy()
     return result
 
 

@@ -112,18 +112,36 @@ def decode_png(file: BinaryIO, size: Size) -> Pixels | Image.Image | None:
 
 def load(image: Any) -> None:
     """Does what `image.load()` does, with its errors, and sooner if the file has a common form."""
-    if not (internals.is_as_opened(image) and _fill(image, internals.file_of(image))):
+    if not fill(image):
         image.load()
 
 
-def _fill(image: Any, file: BinaryIO) -> bool:
-    if image.format == "PNG":
-        pixels = decode_png(file, image.size) if png.ends_with_its_pixels(file) else None
-        filled = internals.unpacked(image.mode, pixels) if isinstance(pixels, Pixels) else None
-    else:
-        filled, into = internals.blank(image.mode, image.size)
-        filled = filled if into and decode_jpeg(file, image.size, into=into) else None
-    if filled:
+def fill(image: Any) -> bool:
+    """Loads an image that Pillow has opened, if its file has a common form."""
+    if not internals.is_as_opened(image):
+        return False
+    decode = _png_image if image.format == "PNG" else _jpeg_image
+    if filled := decode(image, internals.file_of(image)):
         logger.debug("%s: decoded by our own codec", image.filename or "the image")
         internals.finish_loading(image, filled)
     return bool(filled)
+
+
+def _png_image(image: Any, file: BinaryIO) -> Image.Image | None:
+    pixels = decode_png(file, image.size) if png.ends_with_its_pixels(file) else None
+    if isinstance(pixels, Pixels):
+        return internals.unpacked(image.mode, pixels)
+    return pixels and pixels.copy()
+
+
+def _jpeg_image(image: Any, file: BinaryIO) -> Image.Image | None:
+    channels, divisor = internals.jpeg_settings(image)
+    if not (jpeg := extension("jpeg")) or channels != len(image.mode):
+        return None
+    size = image.size
+    if divisor > 1:
+        found = jpeg.header(_content(file, (size[0] * divisor, size[1] * divisor)))
+        size = found[0] if found else size
+    filled, into = internals.blank(image.mode, image.size)
+    fits = into and reduced(size, divisor) == image.size
+    return filled if fits and decode_jpeg(file, size, divisor, into) else None

@@ -30,8 +30,19 @@ def open_as_stock(
     return index_for(Request(source, as_shown=False))
 
 
-def known_index(source: Source) -> VideoIndex:
-    return index_for(Request(source, as_shown=False, only_known=True))
+def known_index(source: Source, by_timestamps: bool = False) -> VideoIndex:
+    """`by_timestamps` refuses a video that would have to be decoded twice, first to count."""
+    return index_for(Request(source, as_shown=False, only_known=True, may_scan=not by_timestamps))
+
+
+def index_beside(
+    reader: StockReader, leave: Callable[[str], None], by_timestamps: bool = False
+) -> VideoIndex:
+    """Of a known video. `leave` is told why, if the reader must give its frames after all."""
+    index = known_index(reader.source, by_timestamps)
+    reader.expect(index.num_frames, index.stated_fps)
+    check_header(index, reader.header)
+    return replace(index, stock=StockDecoder(reader, leave))
 
 
 def check_header(index: VideoIndex, header: Header) -> None:
@@ -54,10 +65,7 @@ def _beside(reader: StockReader, report: Callable[[str], None]) -> VideoIndex | 
         report(f"the decoding of {source.name} to {reader.name}, since {cause}")
 
     try:
-        index = known_index(source)
-        reader.expect(index.num_frames, index.stated_fps)
-        check_header(index, reader.header)
-        return replace(index, stock=StockDecoder(reader, leave))
+        return index_beside(reader, leave)
     except LimitError:
         raise
     except Unsupported as error:

@@ -49,6 +49,7 @@ class Request:
     as_shown: bool = True  # otherwise as the drop-ins' stock decoders give it
     salvage: bool = False  # damage makes frames unreadable, instead of the whole video
     only_known: bool = False  # any other is `Unsupported`; see Note [Known videos]
+    may_scan: bool = True  # otherwise it is `Unsupported` unless its timestamps can be believed
     converts: bool = True  # colours to sRGB, if it is as shown
 
 

@@ -6,8 +6,8 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from pyvlpre.errors import DamageError, Unsupported, one_of
 from pyvlpre.media.arrays import array_pixels
@@ -26,6 +26,7 @@ from pyvlpre.media.video.sequential import Salvage, sequential_frames
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.workers import Task, arrivals, idle_threads, threads_per_task
 
+T = TypeVar("T")
 Numbered: TypeAlias = "tuple[int, av.VideoFrame]"
 
 _TICK_NS = 20_000_000  # of the clock that stamps files
@@ -82,6 +83,8 @@ def _index(request: Request) -> VideoIndex:
     predicted = predict_index(request)
     if predicted and not request.salvage:
         return predicted
+    if not request.may_scan:
+        raise Unsupported("its frames can be counted only by decoding them")
     # A frame that is lost moves the numbers of all later ones, and only decoding can tell.
     scanned = scan_index(request)
     is_sound = predicted and scanned.readable is None and scanned.num_frames == predicted.num_frames
@@ -130,18 +133,34 @@ def _our_frames(
     if index.is_animation:
         yield from arrivals([functools.partial(animation.load_frames, index, wanted)])
         return
-    hwaccel = nvdec.settings if nvdec else lambda: None
+    convert = functools.partial(pixels_of, index, nvdec=nvdec)
+    yield from decode_frames(index, wanted, convert, nvdec, most)
 
-    def load(decode: Task[Numbered]) -> Iterator[tuple[int, Pixels]]:
-        for number, frame in decode():
-            limits.check_size((frame.width, frame.height), index.source.name, "the frame size")
-            if index.request.only_known:
-                known.check_frame(frame, index.first)
-            try:
-                yield number, nvdec.pixels(frame) if nvdec else frame_pixels(frame, index.geometry)
-            except av.FFmpegError as error:
-                cause = f"frame {number} cannot be converted to RGB: {error.strerror}"
-                raise index.source.error(cause) from error
+
+def pixels_of(
+    index: VideoIndex, number: int, frame: av.VideoFrame, nvdec: Hardware | None = None
+) -> Pixels:
+    limits.check_size((frame.width, frame.height), index.source.name, "the frame size")
+    if index.request.only_known:
+        known.check_frame(frame, index.first)
+    try:
+        return nvdec.pixels(frame) if nvdec else frame_pixels(frame, index.geometry)
+    except av.FFmpegError as error:
+        cause = f"frame {number} cannot be converted to RGB: {error.strerror}"
+        raise index.source.error(cause) from error
+
+
+def decode_frames(
+    index: VideoIndex,
+    wanted: Sequence[int],
+    convert: Callable[[int, av.VideoFrame], T],
+    nvdec: Hardware | None = None,
+    most: int | None = None,
+) -> Iterator[list[tuple[int, T]]]:
+    """Each frame is converted on the thread that has decoded it."""
+
+    def load(decode: Task[Numbered]) -> Iterator[tuple[int, T]]:
+        return ((number, convert(number, frame)) for number, frame in decode())
 
     with contextlib.ExitStack() as stack:
         decodes: list[Task[Numbered]]
@@ -155,18 +174,19 @@ def _our_frames(
                 for run in runs_for(index.packets, wanted, most or idle_threads())
             ]
         else:
-            decodes = [functools.partial(_count_forward, index, wanted, hwaccel)]
+            decodes = [functools.partial(count_forward, index, wanted, nvdec)]
         tasks = [functools.partial(load, decode) for decode in decodes]
         yield from arrivals(tasks, most=most)
 
 
-def _count_forward(
-    index: VideoIndex, wanted: Sequence[int], hwaccel: Callable[[], Any]
-) -> Iterator[Numbered]:
+def count_forward(
+    index: VideoIndex, wanted: Sequence[int], nvdec: Hardware | None = None
+) -> Generator[Numbered, None, None]:
     source, remaining = index.source, set(wanted)
     if not remaining:
         return
-    container = Container(source, quick=False, hwaccel=hwaccel(), alpha=index.has_alpha_beside)
+    hwaccel = nvdec and nvdec.settings()
+    container = Container(source, quick=False, hwaccel=hwaccel, alpha=index.has_alpha_beside)
     with contextlib.closing(container):
         if index.readable is None:
             threads = min(index.threads, threads_per_task())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,11 @@ class RunDecoder:
         while self._idle:
             self._idle.pop().close()
 
-    def decode(self, run: Run) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Frames come twice if the run is tried again. See Note [Noticing damage]."""
+    def decode(
+        self, run: Run, is_wanted: Callable[[int], bool] | None = None
+    ) -> Generator[tuple[int, av.VideoFrame], None, None]:
+        """Frames come twice if the run is tried again; see Note [Noticing damage]. `is_wanted` may
+        turn each down just before it would be decoded."""
         for again in (False, True):
             container, packets = self._open_at(run.keyframe, again, run.threads)
             decoder = container.decoder(1 if again else max(run.threads, threads_per_task()))
@@ -45,7 +48,7 @@ class RunDecoder:
             with contextlib.ExitStack() as failure:
                 failure.callback(container.close)  # a decoder that has failed is not used again
                 try:
-                    yield from _decode_run(decoder, packets, self._map, run)
+                    yield from _decode_run(decoder, packets, self._map, run, is_wanted)
                 except (Misprediction, DamageError) as error:
                     if decoder.thread_count > 1:
                         continue
@@ -119,7 +122,11 @@ class RunDecoder:
 
 
 def _decode_run(
-    decoder: av.VideoCodecContext, stored: Iterator[Packet], packets: PacketMap, run: Run
+    decoder: av.VideoCodecContext,
+    stored: Iterator[Packet],
+    packets: PacketMap,
+    run: Run,
+    is_wanted: Callable[[int], bool] | None = None,
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Ends only when the decoder is drained, since a frame that it holds back may turn out to be
     damaged, and those already yielded may refer to it."""
@@ -132,6 +139,9 @@ def _decode_run(
             if identity(packet) != packets.ids[number].tolist():
                 raise Misprediction
             shown_as = int(packets.packet_frames[number])
+            if is_wanted and shown_as in wanted and not is_wanted(shown_as):
+                wanted.remove(shown_as)
+                owed.remove(shown_as)
             if packets.dispensable[number] and shown_as not in wanted:
                 continue  # even a skipped packet would take a turn on the decoder's threads
             if packets.may_skip:

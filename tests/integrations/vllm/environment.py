@@ -3,16 +3,14 @@
 vLLM's GPU packages are left out. On a CPU its engine needs only the stand-ins in kernels.py.
 """
 
-import fcntl
+import functools
 import importlib.metadata
 import json
 import os
 import re
 import subprocess
-import sysconfig
-import venv
 
-from tests.support.helpers import ROOT
+from tests.support.helpers import ROOT, side_environment
 from tests.support.servers import serving
 
 VERSIONS = ("0.35.0", "0.36.0")
@@ -76,23 +74,10 @@ def variables(ours):
 
 
 def python(version=VERSIONS[-1]):
-    folder = ROOT / "build" / "side" / f"vllm-{version}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (done := folder / "complete").exists():
-            _install(folder, version)
-            done.touch()
-    return folder / "bin" / "python"
+    return side_environment(f"vllm-{version}", functools.partial(_install, version))
 
 
-def _install(folder, version):
-    venv.create(folder, symlinks=True)
-    (site,) = folder.glob("lib/python*/site-packages")
-    (site / "outer.pth").write_text(
-        f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
-    )
-    pip = [folder / "bin" / "python", "-m", "pip", "install", "-q", "--no-compile"]
+def _install(version, pip, site):
     subprocess.run([*pip, "--no-deps", f"vllm=={version}"], check=True)
     (vllm,) = importlib.metadata.distributions(name="vllm", path=[str(site)])
     needed = [it for it in vllm.requires if not re.match(FOR_GPUS, it)]

@@ -1,4 +1,4 @@
-"""What a handler does with arguments that it does not understand."""
+"""What is done with arguments of a library's function that are not understood."""
 
 import operator
 from collections.abc import Iterable
@@ -11,15 +11,15 @@ UNUSUAL = "its arguments have an unusual form"
 
 
 class refusals:
-    """Goes around a call that hands the traced code's arguments to torch, with stand-ins for the
-    pixels. If torch refuses those, the real operation decides what happens."""
+    """Goes around code that uses somebody's arguments, such as a call to torch with stand-ins for
+    the pixels. If that refuses them, the real operation decides what happens."""
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: Any, error: BaseException | None, _: TracebackType | None) -> None:
-        is_torchs = isinstance(error, RuntimeError | IndexError | TypeError | ValueError)
-        if is_torchs and not isinstance(error, Unsupported):
+        is_refusal = isinstance(error, RuntimeError | IndexError | TypeError | ValueError)
+        if is_refusal and not isinstance(error, Unsupported):
             raise Unsupported(UNUSUAL) from error
 
 

@@ -1,0 +1,87 @@
+"""What every patch does with a call: it tries our code, and else leaves the call to the stock."""
+
+import contextvars
+import os
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pyvlpre.switch import folder
+
+T = TypeVar("T")
+
+SMALL = "its pictures are small"
+LEAST_PIXELS = 1 << 14  # in the largest of a call's pictures, for it to be worth our set-up
+
+VERIFIES = bool(os.environ.get(folder.VERIFY_VARIABLE))
+_tally = folder.Tally(place) if (place := os.environ.get(folder.VARIABLE)) else None
+_inner_seconds = contextvars.ContextVar[list[float] | None]("inner", default=None)
+
+
+def count(kind: str, reason: str, seconds: float = 0) -> None:
+    """A call without a reason was native."""
+    if _tally:
+        _tally.add(kind, reason, seconds)
+
+
+def attempt(
+    kind: str,
+    ours: Callable[[], T],
+    stock: Callable[[], T],
+    *,
+    subject: Any = None,
+    is_pure: bool = True,
+    draws: bool = False,
+    reference: Callable[[], Any] | None = None,
+) -> T:
+    """`ours` raises `Unsupported` to leave the call to `stock`. If it is native only in part, it
+    says so by the usual fallback warning, which is not shown.
+
+    Args:
+        subject: The call's inputs, among which a difference's file is looked for.
+        is_pure: Trying has no effects, so after any error the stock code decides what happens.
+        draws: The call may draw random numbers.
+        reference: Gives the result to verify against, if `stock` cannot follow `ours`.
+    """
+    from pyvlpre import errors
+
+    if VERIFIES:
+        from pyvlpre.switch import verifying
+
+        ours = verifying.checked(kind, ours, reference or stock, subject, draws)
+    ours_to_catch = Exception if is_pure else (errors.Unsupported, errors.MediaError)
+    reasons: list[str] = []
+    inner: list[float] = []
+    listening, timing = errors.fallbacks.set(reasons), _inner_seconds.set(inner)
+    started = time.perf_counter()
+    try:
+        result = ours()
+    except ours_to_catch as error:  # type: ignore[misc]
+        count(kind, _reason_for(error))
+    else:
+        seconds = time.perf_counter() - started
+        if isinstance(outer := timing.old_value, list):
+            outer.append(seconds)
+        count(kind, reasons[0] if reasons else "", seconds - sum(inner))
+        return result
+    finally:
+        errors.fallbacks.reset(listening)
+        _inner_seconds.reset(timing)
+    return stock()
+
+
+def _reason_for(error: Exception) -> str:
+    from pyvlpre.errors import MediaError, Unsupported
+
+    if isinstance(error, MediaError):  # whose message is another for each file
+        return "pyvlpre cannot read the file, or it is over a limit"
+    return str(error) if isinstance(error, Unsupported) else f"it raised {type(error).__name__}"
+
+
+def spare(value: T) -> T:
+    """When verifying, a copy for the stock code, since our call may change the original."""
+    if not VERIFIES:
+        return value
+    from pyvlpre.switch import verifying
+
+    return verifying.copied(value)

@@ -1,0 +1,1 @@
+"""One module for each library. Its `patch` raises unless the installed version fits."""
