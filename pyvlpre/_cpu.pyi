@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,11 @@ from pyvlpre.plan.stages import Plan
 
 class Program:
     def __init__(self, plan: Plan, dtype: str, /) -> None: ...
+
+class Scattered:
+    def __init__(
+        self, table: int, height: int, row_bytes: int, gather: Callable[[], Any], /
+    ) -> None: ...
 
 def run(
     work: Sequence[tuple[Program, Pixels, Sequence[Sequence[int]]]],
@@ -51,4 +56,5 @@ def pack(
     sources: Sequence[tuple[NDArray[Any], int]], target: NDArray[Any], threads: int, /
 ) -> None: ...
 def exported(capsule: object, size: int, /) -> Any: ...
+def advise_huge_pages(memory: memoryview, /) -> None: ...
 def instruction_sets() -> list[str]: ...

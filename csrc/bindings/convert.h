@@ -62,6 +62,7 @@ inline Element to_element(const std::string& name) {
   if (name == "torch.uint8") return Element::kUint8;
   if (name == "torch.float16") return Element::kFloat16;
   if (name == "torch.bfloat16") return Element::kBFloat16;
+  if (name == "rgbx") return Element::kRgbx;
   require(name == "torch.float32", "unknown element type");
   return Element::kFloat32;
 }
@@ -164,13 +165,13 @@ std::vector<Image> to_images(const Pixels& pixels, ToSpan&& to_span) {
 // A program, a stack of pixels, and for each picture of the stack its offsets in the tensors.
 using Work = std::tuple<py::object, Pixels, std::vector<std::vector<int64_t>>>;
 
-template <typename Compiled, typename ToSpan>
+template <typename Compiled, typename ImagesOf>
 std::vector<Item> to_items(const std::vector<Work>& work, const std::vector<Span>& tensors,
-                           ToSpan&& to_span) {
+                           ImagesOf&& images_of) {
   std::vector<Item> items;
   for (const auto& [compiled, pixels, places] : work) {
     const Compiled& program = py::cast<const Compiled&>(compiled);
-    const std::vector<Image> images = to_images(pixels, to_span);
+    const std::vector<Image> images = images_of(pixels);
     require(images.size() == places.size(), "each picture of a stack needs its offsets");
     for (size_t n = 0; n < images.size(); ++n) {
       items.push_back(make_item(program, images[n], tensors, places[n]));

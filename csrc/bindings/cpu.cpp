@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "bindings/convert.h"
+#include "bindings/scattered.h"
 #include "cpu/colour.h"
 #include "cpu/executor.h"
 #include "cpu/floats.h"
@@ -48,8 +49,14 @@ void run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
             "an output must be contiguous, and on the CPU");
     outputs.push_back(span_of_tensor(tensor));
   }
-  const std::vector<Item> items = to_items<cpu::CompiledProgram>(
-      work, outputs, [&](py::handle memory) { return buffers.span(memory, false); });
+  const auto images_of = [&](const Pixels& pixels) -> std::vector<Image> {
+    const py::handle memory = std::get<0>(std::get<1>(pixels)[0]);
+    if (py::isinstance<Scattered>(memory)) {
+      if (const auto image = memory.cast<const Scattered&>().image_of(pixels)) return {*image};
+    }
+    return to_images(pixels, [&](py::handle it) { return buffers.span(it, false); });
+  };
+  const std::vector<Item> items = to_items<cpu::CompiledProgram>(work, outputs, images_of);
   py::gil_scoped_release unlocked;
   cpu::execute(items, kernels, threads);
 }
@@ -179,6 +186,11 @@ PYBIND11_MODULE(_cpu, module) {
   py::class_<Exported>(module, "Exported", py::buffer_protocol()).def_buffer([](Exported& it) {
     return py::buffer_info(static_cast<uint8_t*>(it.data), it.size);
   });
+  py::class_<Scattered>(module, "Scattered", py::buffer_protocol())
+      .def(py::init<uintptr_t, int, int, py::object>())
+      .def_buffer(&Scattered::buffer);
+  module.def("advise_huge_pages",
+             [](py::handle memory) { cpu::advise_huge_pages(Buffers().span(memory, true)); });
   module.def("instruction_sets", instruction_sets);
   module.attr("parallel_for") = py::capsule(reinterpret_cast<void*>(&cpu::parallel_for));
 }

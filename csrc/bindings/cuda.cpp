@@ -10,8 +10,9 @@ size_t run(const std::vector<Work>& work, const std::vector<py::object>& tensors
            py::handle scratch, int device, uintptr_t stream) {
   std::vector<Span> outputs;
   for (const py::object& tensor : tensors) outputs.push_back(span_of_tensor(tensor));
+  const auto images_of = [](const Pixels& it) { return to_images(it, span_of_tensor); };
   const std::vector<cuda::Launch> launches = cuda::launches_for(
-      to_items<cuda::CompiledProgram>(work, outputs, span_of_tensor), span_of_tensor(scratch));
+      to_items<cuda::CompiledProgram>(work, outputs, images_of), span_of_tensor(scratch));
   py::gil_scoped_release unlocked;
   for (const cuda::Launch& it : launches) cuda::launch(it, device, reinterpret_cast<void*>(stream));
   return launches.size();

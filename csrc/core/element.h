@@ -9,10 +9,12 @@
 
 namespace pyvlpre {
 
-enum class Element { kUint8, kFloat16, kBFloat16, kFloat32 };
+// kRgbx is a whole pixel as Pillow stores it: the bytes of red, green and blue, and a zero. Only
+// the CPU writes it.
+enum class Element { kUint8, kFloat16, kBFloat16, kFloat32, kRgbx };
 
 PYVLPRE_HOST_DEVICE constexpr int size_of(Element element) {
-  return element == Element::kUint8 ? 1 : element == Element::kFloat32 ? 4 : 2;
+  return element == Element::kUint8 ? 1 : element >= Element::kFloat32 ? 4 : 2;
 }
 
 // value >> shift, to nearest with ties to even.

@@ -148,7 +148,9 @@ void Program::add_step(const Stage& stage) {
     step.in_width = input.canvas.width;
     step.in_height = input.canvas.height;
   }
-  (stage.precision >= Precision::kFloat ? add_float_resize : add_resampling)(stage, step);
+  const bool is_in_floats = stage.precision >= Precision::kFloat;
+  require(!is_in_floats || element_ != Element::kRgbx, "a float resize writes no whole pixels");
+  (is_in_floats ? add_float_resize : add_resampling)(stage, step);
   steps_.push_back(std::move(step));
 }
 
@@ -165,6 +167,11 @@ PlacedOutput Program::placed(const Output& given, const Canvas& canvas) {
   }
 
   Layout& layout = output.layout;
+  const bool are_together =
+      layout.channels[0] == layout.channels[1] && layout.channels[1] == layout.channels[2];
+  require(
+      element_ != Element::kRgbx || (are_together && !layout.x.empty() && layout.x[0].stride == 1),
+      "whole pixels must follow each other");
   const auto [lowest, highest] =
       std::minmax_element(layout.channels.begin(), layout.channels.end());
   Extent extent{*lowest, *highest};

@@ -36,6 +36,9 @@ struct Image {
   Plane planes[3];  // R, G, B; or Y and, at half the width and height, U and V
   bool is_yuv;
   YuvMatrix matrix;
+  // Where each row begins, if they do not lie evenly. Then all planes' rows move alike, and are not
+  // YUV. Only the CPU's resampling reads such a picture.
+  const uint8_t* const* rows = nullptr;
 };
 
 PYVLPRE_HOST_DEVICE inline uint8_t clamp_byte(int value) {

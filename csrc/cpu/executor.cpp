@@ -21,18 +21,6 @@ constexpr double kLeastBandCost = 1e6;
 constexpr double kMostBandCost = 4e7;
 constexpr int kLeastFloatBandRows = 128;
 
-// Faulting a large canvas in 4 kB at a time costs more than computing it.
-void advise_huge_pages([[maybe_unused]] Span memory) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = uintptr_t{2} << 20;
-  const auto address = reinterpret_cast<uintptr_t>(memory.data);
-  const uintptr_t begin = round_up(address, kHugePage);
-  const uintptr_t end = (address + memory.size) / kHugePage * kHugePage;
-  // Only a hint: where it is refused, the ordinary pages serve.
-  if (begin < end) madvise(memory.data + (begin - address), end - begin, MADV_HUGEPAGE);
-#endif
-}
-
 int64_t area(const Canvas& canvas) { return int64_t{canvas.width} * canvas.height; }
 
 double cost_of(const Step& step, const Image& input) {
@@ -125,6 +113,17 @@ struct Group {
 };
 
 }  // namespace
+
+void advise_huge_pages([[maybe_unused]] Span memory) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = uintptr_t{2} << 20;
+  const auto address = reinterpret_cast<uintptr_t>(memory.data);
+  const uintptr_t begin = round_up(address, kHugePage);
+  const uintptr_t end = (address + memory.size) / kHugePage * kHugePage;
+  // Only a hint: where it is refused, the ordinary pages serve.
+  if (begin < end) madvise(memory.data + (begin - address), end - begin, MADV_HUGEPAGE);
+#endif
+}
 
 CompiledProgram::CompiledProgram(int width, int height, Element element,
                                  const std::vector<Stage>& stages)

@@ -21,6 +21,9 @@ class CompiledProgram : public Program {
   std::vector<CompiledStep> compiled_;
 };
 
+// Faulting large memory in 4 kB at a time costs more than computing what goes into it.
+void advise_huge_pages(Span memory);
+
 // Every item's program must be a CompiledProgram.
 void execute(const std::vector<Item>& items, const Kernels& kernels, int threads);
 

@@ -28,6 +28,14 @@ Packing planar(int width) { return {1, {0, 0, 0}, width}; }
 // An odd number of cache lines, so that the rows of a strip spread over all cache sets.
 int64_t padded_stride(int bytes) { return round_up<int64_t>(bytes + kRowSlack, 64) | 64; }
 
+bool lie_evenly(const uint8_t* const* starts, int count, int64_t stride) {
+  const auto address = [&](int y) { return reinterpret_cast<uintptr_t>(starts[y]); };
+  for (int y = 1; y < count; ++y) {
+    if (address(y) - address(y - 1) != static_cast<uintptr_t>(stride)) return false;
+  }
+  return true;
+}
+
 // The image's own memory, where the kernels can read it as it lies.
 class ImageRows final : public Rows {
  public:
@@ -55,6 +63,7 @@ class ImageRows final : public Rows {
   ImageRows(const Image& image, const Packing& packing, Demand demand) : end_(demand.end) {
     packing_ = packing;
     stride_ = image.planes[0].y_stride;
+    starts_ = image.rows;
     for (int c = 0; c < 3; ++c) planes_[c] = image.planes[c].origin;
     if (packing.step > 1) planes_[0] = first_byte(image);
   }
@@ -64,6 +73,7 @@ class ImageRows final : public Rows {
   Upcoming upcoming(int plane, int first, int end) const override {
     const int count = std::min(end, end_) - first;
     if (count <= 0 || stride_ <= 0 || stride_ > 2 * packing_.row_bytes) return {};
+    if (starts_ && !lie_evenly(starts_ + first, count, stride_)) return {};
     return {row(plane, first), (count - 1) * stride_ + packing_.row_bytes};
   }
 
@@ -131,8 +141,14 @@ class GatheredRows final : public RingRows {
   void compute(int y, int count) override {
     StripOut out;
     strip_slots(y, out);
+    const auto* const starts = image_.rows;
+    const bool is_even = !starts || lie_evenly(starts + y, count, image_.planes[0].y_stride);
     for (int c = 0; c < 3; ++c) {
-      kernels_.gather(from_row(image_.planes[c], y), image_.width, count, out[c]);
+      for (int r = 0; r < (is_even ? 1 : count); ++r) {
+        Plane rows = image_.planes[c];
+        rows.origin = starts ? moved(rows.origin, starts, y + r) : rows.at(0, y);
+        kernels_.gather(rows, image_.width, is_even ? count : 1, out[c] + r);
+      }
     }
   }
 
@@ -144,6 +160,7 @@ class GatheredRows final : public RingRows {
 class TurnedRows final : public RingRows {
  public:
   static std::optional<Packing> packing_of(Image image) {
+    if (image.rows) return {};
     const int64_t stride = image.planes[0].y_stride;
     for (Plane& it : image.planes) {
       it = {it.origin, stride < 0 ? -it.y_stride : it.y_stride, it.x_stride};

@@ -12,6 +12,11 @@
 
 namespace pyvlpre::cpu {
 
+// From a place in the first row to the same in row y.
+inline const uint8_t* moved(const uint8_t* place, const uint8_t* const* starts, int y) {
+  return starts[y] + (place - starts[0]);
+}
+
 class Rows {
  public:
   virtual ~Rows() = default;
@@ -20,7 +25,9 @@ class Rows {
   virtual void request(int first, int end) = 0;
 
   const Packing& packing() const { return packing_; }
-  const uint8_t* row(int plane, int y) const { return planes_[plane] + (y & mask_) * stride_; }
+  const uint8_t* row(int plane, int y) const {
+    return starts_ ? moved(planes_[plane], starts_, y) : planes_[plane] + (y & mask_) * stride_;
+  }
   // Those of rows [first, end) that will have to come from memory.
   virtual Upcoming upcoming(int /*plane*/, int /*first*/, int /*end*/) const { return {}; }
 
@@ -29,6 +36,7 @@ class Rows {
   const uint8_t* planes_[3] = {};
   int64_t stride_ = 0;
   int mask_ = ~0;
+  const uint8_t* const* starts_ = nullptr;  // of the rows, instead of a stride
 };
 
 struct Resampling {

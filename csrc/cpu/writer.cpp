@@ -13,10 +13,12 @@ namespace {
 constexpr int kWidestPatch = 16;
 constexpr size_t kPatchSlot = kWidestPatch * kWidestPatch + 64;  // one channel of one patch
 
+bool is_float(Element element) { return element != Element::kUint8 && element != Element::kRgbx; }
+
 bool has_small_patches(const Layout& layout, Element element) {
   const Digit &x = layout.x.front(), &y = layout.y.front();
-  return element != Element::kUint8 && x.count <= kWidestPatch && y.count <= kWidestPatch &&
-         x.stride == 1 && y.stride == x.count;
+  return is_float(element) && x.count <= kWidestPatch && y.count <= kWidestPatch && x.stride == 1 &&
+         y.stride == x.count;
 }
 
 template <typename Bits>
@@ -46,7 +48,7 @@ void store_rounded(const float* values, Digit run, Element element, uint8_t* out
 
 CompiledOutput::CompiledOutput(const PlacedOutput& placed, Element element)
     : output(&placed), element(element), mappings() {
-  for (int c = 0; c < 3 && element != Element::kUint8; ++c) {
+  for (int c = 0; c < 3 && is_float(element); ++c) {
     mappings[c] = make_mapping(placed.table, placed.bits, c, element);
   }
   const Layout& layout = placed.layout;
@@ -104,6 +106,7 @@ void Writer::add_row(const RgbRow& canvas, int y) {
   if (row < 0 || row >= end_) return;
   const RgbRow rgb = {canvas[0] + left, canvas[1] + left, canvas[2] + left};
   if (has_patches_) return collect_patches(rgb, row);
+  if (compiled_.element == Element::kRgbx) return write_pixels(rgb, row);
   if (layout_.x.front().stride == 1) return write_planar(rgb, row);
   if (size_ == 1) return write_strided<uint8_t>(rgb, row);
   RgbRow mapped;
@@ -123,6 +126,19 @@ void Writer::write_planar(const RgbRow& rgb, int row) const {
       } else {
         kernels_.map(rgb[c] + x, run_, compiled_.mappings[c], Stores::kApart, at(c));
       }
+    }
+  });
+}
+
+void Writer::write_pixels(const RgbRow& rgb, int row) const {
+  for_each_run(row, [&](int x, auto at) {
+    const uint8_t *r = rgb[0] + x, *g = rgb[1] + x, *b = rgb[2] + x;
+    uint8_t* __restrict out = at(0);
+    for (ptrdiff_t i = 0, count = run_; i < count; ++i) {
+      out[4 * i] = r[i];
+      out[4 * i + 1] = g[i];
+      out[4 * i + 2] = b[i];
+      out[4 * i + 3] = 0;
     }
   });
 }

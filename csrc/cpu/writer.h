@@ -41,6 +41,7 @@ class Writer {
   void for_each_run(int row, Write write) const;
 
   void write_planar(const RgbRow& rgb, int row) const;
+  void write_pixels(const RgbRow& rgb, int row) const;
   template <typename Bits>
   void write_strided(const RgbRow& rgb, int row) const;
   void collect_patches(const RgbRow& rgb, int row);

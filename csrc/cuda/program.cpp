@@ -167,6 +167,7 @@ void add_constants(const Step& step, Element element, CompiledStep& compiled, Co
 CompiledProgram::CompiledProgram(int width, int height, Element element,
                                  const std::vector<Stage>& stages, int shared_bytes)
     : Program(lowered(width, height, element, stages, shared_bytes)) {
+  require(element != Element::kRgbx, "only the CPU writes whole pixels");
   ConstantWriter counter(nullptr, nullptr);
   for (const Step& step : steps()) {
     add_constants(step, element, compiled_.emplace_back(compile(step, shared_bytes)), counter);

@@ -17,7 +17,7 @@ def instruction_set() -> str:
 
 
 @functools.lru_cache(maxsize=128)
-def compiled(plan: Plan, dtype: object = "torch.uint8") -> tuple[_cpu.Program, int]:
+def compiled(plan: Plan, dtype: object) -> tuple[_cpu.Program, int]:
     """With the number of pixels that it reads and makes."""
     sizes = plan.size, *(it.size for it in plan.stages)
     return _cpu.Program(plan, str(dtype)), sum(map(math.prod, sizes))

@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     dtype: torch.dtype | None = None  # of the pixels
     runner: Runner | None = None
     resized: list[Size] | None = None  # while counting, is told what pictures are resized to
+    is_switched: bool = False  # so it must fail wherever the stock code does
     origin: Any = None  # the processor that the copy was made of
 
 

@@ -90,7 +90,7 @@ def twin_of(part: Any) -> Any:
     """For one call through `routed`. It shares the part's attributes, and has its hooks."""
     original: Any = type(part)
     twin = with_class(part, _with_room_for_settings(_subclass(original, None)))
-    twin._pyvlpre_settings = Settings(origin=part)
+    twin._pyvlpre_settings = Settings(is_switched=True, origin=part)
     return twin
 
 

@@ -10,7 +10,7 @@ import torch
 from pyvlpre.media.decoders import Media
 from pyvlpre.media.download import download, is_url
 from pyvlpre.media.source import Source, as_source
-from pyvlpre.media.video.drop_in import open_as_stock
+from pyvlpre.media.video.drop_in import index_for_the_switch, open_as_stock
 from pyvlpre.media.video.index import Frames, VideoIndex
 from pyvlpre.media.video.stock import Header, Torchcodec, Torchvision
 from pyvlpre.pipeline.sampling import as_indices, check_indices
@@ -34,12 +34,19 @@ def fetch_videos(stock: Method, videos: Any, sample_indices_fn: Any = None, **op
     call = current.get()
     if call and isinstance(videos, Sampled):
         return _clip(call, videos.frames), videos.metadata
-    is_named = isinstance(videos, str) and (_is_url(videos) or os.path.isfile(videos))  # noqa: PTH113
-    if not call or not is_named:
+    is_switched = stock.args[0]._pyvlpre_settings.is_switched
+    is_file = isinstance(videos, str) and os.path.isfile(videos)  # noqa: PTH113
+    if not call or not (is_file or (_is_url(videos) and not is_switched)):
         return stock(videos, sample_indices_fn=sample_indices_fn, **options)
     source, refusals = source_named(videos), call.refusals
     reader = (Torchcodec if Torchcodec.is_installed() else Torchvision)(source)
-    index = open_as_stock(source, [reader], lambda what: refusals.append(f"it left {what}"))
+    index: VideoIndex | None
+    if is_switched:
+        index = index_for_the_switch(reader, refusals.append)
+    else:
+        index = open_as_stock(source, [reader], lambda what: refusals.append(f"it left {what}"))
+    if not index:
+        return stock(videos, sample_indices_fn=sample_indices_fn, **options)
     index = call.recount(index)
     metadata = _metadata(index)
     every = np.arange(index.num_frames)

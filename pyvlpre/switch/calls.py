@@ -20,7 +20,7 @@ _inner_seconds = contextvars.ContextVar[list[float] | None]("inner", default=Non
 
 def count(kind: str, reason: str, seconds: float = 0) -> None:
     """A call without a reason was native."""
-    if _tally:
+    if _tally is not None:
         _tally.add(kind, reason, seconds)
 
 
@@ -44,6 +44,7 @@ def attempt(
         reference: Gives the result to verify against, if `stock` cannot follow `ours`.
     """
     from pyvlpre import errors
+    from pyvlpre.runtime import logger
 
     if VERIFIES:
         from pyvlpre.switch import verifying
@@ -57,6 +58,7 @@ def attempt(
     try:
         result = ours()
     except ours_to_catch as error:  # type: ignore[misc]
+        logger.debug("%s: left to the stock code", kind, exc_info=True)
         count(kind, _reason_for(error))
     else:
         seconds = time.perf_counter() - started

@@ -149,8 +149,6 @@ class StandIn(internals.Double):
         with refusals():
             left, top, right, bottom = map(round, (0, 0, *self.size) if box is None else box)
         size, pieces = checked_size((right - left, bottom - top)), self.pieces()
-        if not self.buffer and not internals.block_of(self.image):  # so all of it would be copied
-            return StandIn.around(self.image.crop(box), self.call)
         left, top = whole_numbers((left, top))
         if min(left, top) >= 0 and right <= self.width and bottom <= self.height:
             return self._made(size, moved(pieces, _part(self.size, left, top, size), planes(size)))

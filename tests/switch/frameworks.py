@@ -12,7 +12,7 @@ PACKAGES = """
 llamafactory==0.9.5 ms-swift==4.6.0 transformers==5.6.0 av==16.0.0 datasets==4.0.0 trl==0.24.0
 peft==0.18.1 accelerate==1.11.0 tokenizers==0.22.2 huggingface_hub<2 httpx httpcore h11 torchaudio
 omegaconf antlr4-python3-runtime==4.9.* tyro<0.9 einops modelscope dacite addict json-repair
-binpacking kernels==0.11.*
+binpacking modelscope-hub cryptography cffi pycparser kernels==0.11.*
 """
 VARIABLES = {
     "HF_HUB_OFFLINE": "1",
@@ -22,6 +22,8 @@ VARIABLES = {
     "WANDB_MODE": "disabled",
     "GRADIO_ANALYTICS_ENABLED": "False",
     "USE_HF": "1",  # and not ModelScope's hub
+    "MODELSCOPE_HOME": str(ROOT / "build" / "modelscope"),  # where it finds no credentials
+    "MODELSCOPE_CACHE": str(ROOT / "build" / "modelscope"),
     "CUDA_VISIBLE_DEVICES": "",
     "PYTHONPATH": str(ROOT),
 }

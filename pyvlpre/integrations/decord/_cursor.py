@@ -65,7 +65,7 @@ class Cursor:
     def index(self) -> VideoIndex:
         if self._stock is None:
             return self._scaled(index_for(Request(self._source, as_shown=False)))
-        index = known_index(self._source, by_timestamps=True)
+        index = known_index(self._source, strictly=True)
         if index.num_frames != self.length:
             raise Unsupported("its header does not describe its frames")
         return index

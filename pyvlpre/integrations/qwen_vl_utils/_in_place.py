@@ -11,14 +11,14 @@ import torch
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import resize as stock_resize
 
-from pyvlpre.errors import MediaError, Unsupported, environment_int, warn_of_fallback
+from pyvlpre.errors import Unsupported, warn_of_fallback
+from pyvlpre.integrations.qwen_vl_utils._sampling import named_readers
 from pyvlpre.integrations.qwen_vl_utils._videos import resized
 from pyvlpre.media.decoders import Media
 from pyvlpre.media.image.pictures import open_images
 from pyvlpre.media.source import Source, path_source
-from pyvlpre.media.video.drop_in import index_beside
+from pyvlpre.media.video.drop_in import index_for_the_switch
 from pyvlpre.media.video.index import Frames
-from pyvlpre.media.video.stock import Decord, Torchcodec
 
 _AS_KNOWN = {"interpolation": InterpolationMode.BICUBIC, "antialias": True}
 
@@ -32,22 +32,19 @@ class Fetch:
 
     def read(self, original: ModuleType, reader: str, element: dict[str, Any]) -> Any:
         """What that reader of the original's returns, or None if it must run itself."""
-        try:
-            source = _source(element["video"])
-            threads = environment_int("TORCHCODEC_NUM_THREADS", least=0)
-            stock = Decord(source)
-            if reader == "torchcodec":
-                stock = Torchcodec(source, 8 if threads is None else threads)  # type: ignore[assignment]
-            index = index_beside(stock, _leave, by_timestamps=True)
-        except (Unsupported, MediaError) as error:
-            _leave(str(error) if isinstance(error, Unsupported) else "pyvlpre cannot read it")
+        if not (source := _source(element["video"])):
+            warn_of_fallback("it is not a local file")
+            return None
+        stock = named_readers(source)[reader]
+        if not (index := index_for_the_switch(stock, warn_of_fallback)):
             return None
         fps, (width, height) = stock.header.fps, index.geometry.size
         first, last, length = original.calculate_video_frame_range(element, index.num_frames, fps)
         count = original.smart_nframes(element, total_frames=length, video_fps=fps)
         numbers = torch.linspace(first, last, count).round().long().tolist()
-        video = torch.empty(count, height, width, 3, dtype=torch.uint8, device="meta")
-        self._pending = video.permute(0, 3, 1, 2), Frames(index, list(numbers))
+        with torch.inference_mode(False):  # or a change to it would not be counted
+            video = torch.empty(count, height, width, 3, dtype=torch.uint8, device="meta")
+            self._pending = video.permute(0, 3, 1, 2), Frames(index, list(numbers))
         about = {"fps": fps, "frames_indices": numbers, "total_num_frames": length}
         return self._pending[0], about | {"video_backend": reader}, count / length * fps
 
@@ -64,7 +61,7 @@ class Fetch:
         is_last = video.is_contiguous(memory_format=torch.channels_last)
         media: Media = frames or open_images(video, "CHW")
         if not _agrees_with_torch():
-            warn_of_fallback("left the resize to torch, whose build rounds in another way")
+            warn_of_fallback("it left the resize to torch, whose build rounds in another way")
             whole = resized(media, (width, height), (width, height), "the video", is_last)
             return stock(whole.byte(), size, **options)
         return resized(media, (width, height), (size[1], size[0]), "the video", is_last)
@@ -74,17 +71,13 @@ class Fetch:
             raise Unsupported("the program's own code resizes the frames")
 
 
-def _leave(cause: str) -> None:
-    warn_of_fallback(f"left the decoding to its reader, since {cause}")
-
-
-def _source(video: Any) -> Source:
+def _source(video: Any) -> Source | None:
     """ms-swift, for one, reads the file before it calls the reader."""
     if type(video) is io.BytesIO and not video.tell():
         return Source("the video", video.getvalue())
     if isinstance(video, str) and os.path.isfile(path := video.removeprefix("file://")):  # noqa: PTH113
         return path_source(path)
-    raise Unsupported("it is not a local file")
+    return None
 
 
 @functools.cache

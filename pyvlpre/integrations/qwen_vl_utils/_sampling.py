@@ -25,13 +25,17 @@ class SampledFrames(NamedTuple):
     reader: str = ""  # of a file
 
 
-def readers(element: Element, source: Source) -> list[StockReader]:
-    """The original's first choice, and the one that it tries if that fails."""
+def named_readers(source: Source) -> dict[str, StockReader]:
     threads = environment_int("TORCHCODEC_NUM_THREADS", least=0)
-    by_name = {
+    return {
         "torchcodec": Torchcodec(source, 8 if threads is None else threads),
         "decord": Decord(source),
     }
+
+
+def readers(element: Element, source: Source) -> list[StockReader]:
+    """The original's first choice, and the one that it tries if that fails."""
+    by_name = named_readers(source)
     last = Torchvision(source, number(element, "video_start", 0.0), number(element, "video_end"))
     return [by_name[name], last] if (name := _chosen_reader()) in by_name else [last]
 

@@ -4,6 +4,7 @@ The image tests run on the oldest and the newest Pillow for the sake of this fil
 """
 
 import contextlib
+import ctypes
 import functools
 import io
 import struct
@@ -100,7 +101,54 @@ def block_of(image: Image.Image) -> memoryview | None:
     return memory and memoryview(memory)
 
 
-def copied(image: Image.Image, step: int) -> Any:
+def memory_of(image: Image.Image) -> Any:
+    """A buffer with the rows of a loaded grey or colour image, which is a copy only if need be."""
+    if block := block_of(image):
+        return block
+    step, own = 1 if image.mode == "L" else 4, alias(image)
+    if table := _table_of_rows(image, step):
+        return _cpu.Scattered(table, image.height, step * image.width, lambda: _copied(own, step))
+    return _copied(image, step)
+
+
+def _storage(mode: Any) -> Any:
+    """The start of Pillow's ImagingMemoryInstance."""
+    fields = [
+        ("mode", mode),
+        *((it, ctypes.c_int) for it in ("type", "depth", "bands", "width", "height")),
+        *(
+            (it, ctypes.c_void_p)
+            for it in ("palette", "rows8", "rows32", "rows", "block", "blocks")
+        ),
+        *((it, ctypes.c_int) for it in ("pixel_bytes", "row_bytes")),
+    ]
+    return type("Storage", (ctypes.Structure,), {"_fields_": fields})
+
+
+_STORAGES = _storage(ctypes.c_int), _storage(ctypes.c_char * 7)  # the mode once had a name
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _table_of_rows(image: Image.Image, step: int) -> int | None:
+    """Its address, if the structure holds all that is known of the image where it is expected."""
+    address = _pointer_in(image.getim(), b"Pillow Imaging")
+    expected = len(image.getbands()), *image.size, step, step * image.width
+    for it in (kind.from_address(address) for kind in _STORAGES):
+        is_listed_twice = it.rows == (it.rows8 if step == 1 else it.rows32)
+        if (
+            it.bands,
+            it.width,
+            it.height,
+            it.pixel_bytes,
+            it.row_bytes,
+        ) == expected and is_listed_twice:
+            return it.rows
+    return None
+
+
+def _copied(image: Image.Image, step: int) -> Any:
     """One plain copy with the GIL released, where `np.asarray` makes two and holds it."""
     memory: Any = np.empty(image.height * image.width * step, np.uint8)
     mode = "L" if step == 1 else "RGBX"
@@ -126,7 +174,9 @@ def jpeg_settings(image: Any) -> tuple[int, int]:
 def blank(mode: str, size: tuple[int, int]) -> tuple[Image.Image, memoryview | None]:
     """A black grey or RGB image in one block, and that block if it can be reached."""
     image = Image.Image()._new(_core.new_block(mode, size))
-    return image, block_of(image)
+    if block := block_of(image):
+        _cpu.advise_huge_pages(block)
+    return image, block
 
 
 def made_of(original: Image.Image, result: Image.Image) -> Image.Image:

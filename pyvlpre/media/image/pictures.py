@@ -115,8 +115,10 @@ def _taken(value: Any, layout: str | None, style: Style, label: str, sizes_only:
 def detached(picture: Picture) -> Picture:
     """A PIL image's pixels as they are now, whatever becomes of the image."""
     pixels = picture.load()
-    if isinstance(shared := pixels.planes[0].memory, memoryview):  # otherwise they are a copy
+    if isinstance(shared := pixels.planes[0].memory, memoryview):
         pixels = pixels.moved({id(shared): copied(np.asarray(shared))})
+    elif not is_array(shared):  # its buffer is a copy
+        pixels = pixels.moved({id(shared): np.asarray(memoryview(shared))})
     return picture._replace(load=lambda: pixels, in_memory=True)
 
 
@@ -229,9 +231,9 @@ def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
             raise
 
     plain = image.mode in ("RGB", "L") and not internals.is_lazy(image) and showing == AS_IT_IS
-    one_block = size[0] * size[1] <= 1 << 22 and not image.readonly
+    is_copied = size[0] * size[1] > 1 << 22 and orientation != UPRIGHT
     shown = orientation.of_size(showing.size or size)
-    return Picture(name, shown, load, in_memory=plain and one_block, showing=showing)
+    return Picture(name, shown, load, in_memory=plain and not is_copied, showing=showing)
 
 
 class _Header(NamedTuple):

@@ -119,5 +119,4 @@ def pillow_pixels(image: Image.Image) -> Pixels:
     if (mode := image.mode) not in ("RGB", "RGBA", "RGBX", "L"):
         image = image.convert("RGB")
     step, size = 1 if mode == "L" else 4, image.size
-    memory = internals.block_of(image) or internals.copied(image, step)
-    return strided(memory, size, (step * size[0], step, int(step > 1)))
+    return strided(internals.memory_of(image), size, (step * size[0], step, int(step > 1)))

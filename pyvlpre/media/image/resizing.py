@@ -71,13 +71,13 @@ def resized(
     pixels, (width, height) = pillow_pixels(image), stage.size
     if mode == "L":
         planes = memory.allocate(3 * width * height)
-        writing.write(pixels, stage, tiles(stage.size, stage.size), planes, [0])
+        writing.write(pixels, stage, tiles(stage.size, stage.size), planes)
         return internals.made_of(image, Image.frombytes("L", stage.size, planes))
     result, block = internals.blank(mode, stage.size)
     if not block:
         raise Unsupported("Pillow has been told to pad its rows")
-    padded = Layout(x=((width, 4),), y=((height, 4 * width),), channels=(0, 1, 2))
-    writing.write(pixels, stage, padded, block, [0])
+    rows = Layout(x=((width, 1),), y=((height, width),), channels=(0, 0, 0))
+    writing.write(pixels, stage, rows, block, element="rgbx")
     return internals.made_of(image, result)
 
 

@@ -19,7 +19,7 @@ from pyvlpre.runtime import cancellation, limits
 
 Packet: TypeAlias = "av.Packet[Any]"
 
-_MOST_FRAME_THREADS = 16  # FFmpeg's own limit when it chooses
+MOST_FRAME_THREADS = 16  # FFmpeg's own limit when it chooses
 
 # Note [Noticing damage]
 # Most decoders reject a damaged packet or flag its frame. These do neither unless they are strict,
@@ -135,13 +135,13 @@ class Container:
     def allows(self, threads: int) -> bool:
         """Whether `decoder` would have that many, or as many as it ever has."""
         decoder = self.context
-        return not decoder.is_open or decoder.thread_count >= min(threads, _MOST_FRAME_THREADS)
+        return not decoder.is_open or decoder.thread_count >= min(threads, MOST_FRAME_THREADS)
 
     def decoder(self, threads: int, strict: bool = True) -> av.VideoCodecContext:
         """The first call decides. See Note [Noticing damage]."""
         decoder = self.context
         if not decoder.is_open:
-            decoder.thread_count = 1 if decoder.is_hwaccel else min(threads, _MOST_FRAME_THREADS)
+            decoder.thread_count = 1 if decoder.is_hwaccel else min(threads, MOST_FRAME_THREADS)
             decoder.thread_type = "AUTO"
             # For a size that changes later. FFmpeg counts its padding too.
             options = {"max_pixels": str(min(2 * limits.current().pixels + (1 << 20), 2**31 - 1))}

@@ -30,19 +30,36 @@ def open_as_stock(
     return index_for(Request(source, as_shown=False))
 
 
-def known_index(source: Source, by_timestamps: bool = False) -> VideoIndex:
-    """`by_timestamps` refuses a video that would have to be decoded twice, first to count."""
-    return index_for(Request(source, as_shown=False, only_known=True, may_scan=not by_timestamps))
+def known_index(source: Source, strictly: bool = False) -> VideoIndex:
+    """`strictly` is for the switch, which may change nothing but the time. It refuses a video that
+    we would decode twice, and a transport stream, on which the stock decoders often fail."""
+    index = index_for(Request(source, as_shown=False, only_known=True, may_scan=not strictly))
+    if strictly and index.container == "mpegts":
+        raise Unsupported("it is a transport stream")
+    return index
 
 
 def index_beside(
-    reader: StockReader, leave: Callable[[str], None], by_timestamps: bool = False
+    reader: StockReader, leave: Callable[[str], None], strictly: bool = False
 ) -> VideoIndex:
     """Of a known video. `leave` is told why, if the reader must give its frames after all."""
-    index = known_index(reader.source, by_timestamps)
+    index = known_index(reader.source, strictly)
     reader.expect(index.num_frames, index.stated_fps)
     check_header(index, reader.header)
     return replace(index, stock=StockDecoder(reader, leave))
+
+
+def index_for_the_switch(reader: StockReader, report: Callable[[str], None]) -> VideoIndex | None:
+    """None if the stock code must read the video itself. `report` is told why."""
+
+    def leave(cause: str) -> None:
+        report(f"it left the decoding to {reader.name}, since {cause}")
+
+    try:
+        return index_beside(reader, leave, strictly=True) if reader.is_installed() else None
+    except (Unsupported, MediaError) as error:
+        leave("pyvlpre cannot read the file" if isinstance(error, MediaError) else str(error))
+        return None
 
 
 def check_header(index: VideoIndex, header: Header) -> None:

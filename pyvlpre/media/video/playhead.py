@@ -11,6 +11,7 @@ import numpy as np
 
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.media.video import animation, forks
+from pyvlpre.media.video.container import MOST_FRAME_THREADS
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.reading import count_forward, load_frames, pixels_of
@@ -20,7 +21,7 @@ from pyvlpre.runtime.threads import num_threads
 
 _PIXELS_AHEAD, _FRAMES_AHEAD = 1 << 25, 32  # the most that are decoded before they are asked for
 _LEAST_RUN = 256  # frames, since a decoder is drained at the end of each
-_NEAR = 16  # frames, which the decoder may have begun already
+_REORDERED = 8  # frames that a decoder may have begun beyond one for each of its threads
 
 
 class Playhead:
@@ -51,19 +52,17 @@ class Playhead:
             self._drop_stream()
         self._asked = frozenset(wanted), last
         starts = self._starts(wanted)
-        near = max(self._reached, previous) + _NEAR if self._stream else -1
-        yield from self._streamed([n for n, it in zip(wanted, starts, strict=True) if it <= near])
+        near = self._count_near(wanted, starts, previous)
+        yield from self._streamed(wanted[:near])
 
         # The last group stays open for the next call. Those before it are decoded side by side.
-        if starts[-1] > near:
-            tail = wanted[starts.index(starts[-1]) :]
-            self._restart(tail[0])
-            if middle := [
-                n for n, it in zip(wanted, starts, strict=True) if near < it < starts[-1]
-            ]:
+        if near < len(wanted):
+            tail = starts.index(starts[-1])
+            self._restart(wanted[tail])
+            if middle := wanted[near:tail]:
                 self._work_ahead(last)
                 yield from (it for group in load_frames(self._index, middle) for it in group)
-            yield from self._streamed(tail)
+            yield from self._streamed(wanted[tail:])
 
         following = min(last + (1 if len(wanted) > 1 else last - previous), len(self) - 1)
         if is_rising and previous >= 0 and self._starts([following])[0] <= last + self._room:
@@ -77,6 +76,16 @@ class Playhead:
         if not (packets := self._index.packets):
             return [0] * len(frames)
         return packets.packet_frames[packets.keyframe_for(frames)].tolist()
+
+    def _count_near(self, wanted: Sequence[int], starts: Sequence[int], previous: int) -> int:
+        """How many of them the open stream is to give, since it will have begun their groups."""
+        if not self._stream:
+            return 0
+        reach, place = min(num_threads(), MOST_FRAME_THREADS) + _REORDERED, self._reached
+        for count, (before, start) in enumerate(zip([previous, *wanted], starts, strict=False)):
+            if start > max(place, before) + reach:
+                return count
+        return len(wanted)
 
     def _is_wanted(self, number: int) -> bool:
         asked, last = self._asked

@@ -63,7 +63,7 @@ class _File:
         from pyvlpre.media.source import path_source
         from pyvlpre.media.video import drop_in, packets, reading
 
-        index = drop_in.known_index(path_source(self._path), by_timestamps=True)
+        index = drop_in.known_index(path_source(self._path), strictly=True)
         assert index.packets
         if packets.identity(next(self._real.demux(stream))) != index.packets.ids[0].tolist():
             raise Unsupported("seeking to its start passes over some frames")

@@ -1,4 +1,4 @@
-"""vLLM, through the plug-in's hooks. Its processors gain through the patches of transformers."""
+"""vLLM, through the plug-in's hooks. Its images and processors gain through the other patches."""
 
 import functools
 import importlib
@@ -9,12 +9,6 @@ from typing import Any
 
 from pyvlpre.switch import calls
 from pyvlpre.switch.patches import Patches, switched_off
-
-_KINDS = {  # of the hooks that stand for a whole job
-    "load_bytes": "vLLM's images",
-    "image_to_pixel_values_internvl": "vLLM's InternVL",
-    "video_to_pixel_values_internvl": "vLLM's InternVL",
-}
 
 
 def patch(module: ModuleType, patches: Patches) -> None:
@@ -38,20 +32,23 @@ def _plug_in(patches: Patches) -> None:
     from pyvlpre.integrations.vllm import _check
 
     _check()
-    from pyvlpre.integrations.vllm import _hooks
+    from pyvlpre.integrations.vllm import _internvl, _videos
 
-    for owner, name, ours in _hooks.replacements():
-        patches.hook(owner, name, functools.partial(_replaced, _KINDS.get(name), ours))
+    for owner, name, ours in _internvl.replacements():
+        patches.hook(owner, name, functools.partial(_tile, ours))
+    for owner, name, ours in _videos.replacements():
+        patches.hook(owner, name, functools.partial(_instead, ours))
     decoders = importlib.import_module("vllm.multimodal.video_decoders.opencv")
     patches.hook(decoders, "decode_opencv", _decode)
 
 
-def _replaced(
-    kind: str | None, ours: Callable[..., Any], stock: Callable[..., Any], *args: Any, **more: Any
-) -> Any:
-    if not kind:
-        return ours(*args, **more)
-    return calls.attempt(kind, *(functools.partial(it, *args, **more) for it in (ours, stock)))
+def _instead(ours: Callable[..., Any], _: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    return ours(*args, **options)
+
+
+def _tile(ours: Callable[..., Any], stock: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    both = (functools.partial(it, *args, **options) for it in (ours, stock))
+    return calls.attempt("vLLM's InternVL", *both, subject=args)
 
 
 def _decode(stock: Callable[..., Any], *args: Any, **options: Any) -> Any:

@@ -70,7 +70,9 @@ def server(model, settings, *, ours, log, module="vllm.entrypoints.cli.main"):
 
 
 def variables(ours):
-    return {**os.environ, **VARIABLES, "PYTHONPATH": str(ROOT), "PYVLPRE_VLLM": str(int(ours))}
+    """With None for `ours`, the plug-in's variable is not set."""
+    chosen = "" if ours is None else str(int(ours))
+    return {**os.environ, **VARIABLES, "PYTHONPATH": str(ROOT), "PYVLPRE_VLLM": chosen}
 
 
 def python(version=VERSIONS[-1]):

@@ -12,6 +12,7 @@ from tests.integrations.vllm import environment
 from tests.support.clips import picture, write_clip
 from tests.support.helpers import encoded, noise_image
 from tests.support.servers import data_url, part, text, user
+from tests.switch.test_exec import row
 
 pytestmark = pytest.mark.slow
 
@@ -26,6 +27,18 @@ def files(tmp_path_factory):
         noise_image(300, 140, seed).save(folder / f"{name}.jpg")
         write_clip(folder / f"{name}.mp4", draw=lambda n, *size, k=seed: picture(n + 50 * k, *size))
     return sorted(folder.iterdir())
+
+
+def check_the_switch(model, files, stock):
+    switch = ["-m", "pyvlpre", "exec", "--report", "--verify", "--", environment.python()]
+    engine = ["-m", "tests.integrations.vllm.engine", model, *files]
+    printed = environment.run(*switch, *engine, ours=None)
+    for file, result in json.loads(re.search(r"^results: (.*)", printed, re.M)[1]).items():
+        del result["log"]
+        assert result == stock[file]
+    for kind in ("videos", "InternVL"):
+        native, others = row(printed, f"vLLM's {kind}")
+        assert (native >= 2, others) == (True, 0), printed[-2000:]
 
 
 @pytest.mark.parametrize(
@@ -53,6 +66,8 @@ def test_a_tiny_model_gives_the_stock_log_probabilities(tmp_path, files, name, v
         is_video = file.endswith(".mp4")
         assert ("decoding with pyav" if is_video else "decoded by our own codec") in log
         assert log.count(" kernels") == 1 + is_video, log  # frames are made, and then processed
+    if (name, version) == ("internvl", NEWEST):
+        check_the_switch(tmp_path, files, stock)
     for kind in ("jpg", "mp4"):
         assert ours[f"a.{kind}"]["ids"] == ours[f"b.{kind}"]["ids"]
         assert ours[f"a.{kind}"]["logprobs"] != ours[f"b.{kind}"]["logprobs"]
