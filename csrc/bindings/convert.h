@@ -45,7 +45,6 @@ inline Filter to_filter(const std::string& name) {
 inline Precision to_precision(const std::string& name) {
   if (name == "pillow") return Precision::kPillow;
   if (name == "float") return Precision::kFloat;
-  if (name == "rounded-float") return Precision::kRoundedFloat;
   require(name == "torchvision", "unknown precision");
   return Precision::kTorchvision;
 }
@@ -93,6 +92,13 @@ inline Output to_output(py::handle window) {
           to_table(window.attr("table"))};
 }
 
+inline Finish to_finish(py::handle finish) {
+  Finish result{field<bool>(finish, "clamps"), field<bool>(finish, "rounds")};
+  std::copy_n(field<std::array<float, 3>>(finish, "mean").begin(), 3, result.mean);
+  std::copy_n(field<std::array<float, 3>>(finish, "spread").begin(), 3, result.spread);
+  return result;
+}
+
 inline Stage to_stage(py::handle stage) {
   using Pair = std::pair<int, int>;
   Stage result;
@@ -108,6 +114,7 @@ inline Stage to_stage(py::handle stage) {
   result.filter = to_filter(field<std::string>(stage, "filter"));
   result.precision = to_precision(field<std::string>(stage, "precision"));
   result.vertical_first = field<bool>(stage, "vertical_first");
+  if (result.precision == Precision::kFloat) result.finish = to_finish(stage.attr("finish"));
   const py::object canvas = stage.attr("canvas");
   const auto [width, height] = field<Pair>(canvas, "size");
   const auto [left, top] = field<Pair>(canvas, "corner");

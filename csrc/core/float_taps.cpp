@@ -11,6 +11,8 @@ namespace {
 // Until the inputs are numbered, a tap names a place on the axis.
 using Row = std::vector<FloatTap>;
 
+float triangle(float x) { return std::max(1.0f - std::fabs(x), 0.0f); }
+
 float keys_cubic(float x) {
   x = std::fabs(x);
   if (x < 1.0f) return std::fma(std::fma(1.5f, x, -2.5f) * x, x, 1.0f);
@@ -20,9 +22,10 @@ float keys_cubic(float x) {
 
 // Each expression has the precision that torch gives it. In double precision throughout, the
 // centres of a large picture would lie a ten-thousandth of a pixel from torch's.
-Row antialiased(int in_size, int out_size, int i) {
+Row antialiased(int in_size, int out_size, bool is_cubic, int i) {
   const float scale = static_cast<float>(in_size) / static_cast<float>(out_size);
-  const float stretch = std::max(scale, 1.0f), support = 2 * stretch, inverse = 1 / stretch;
+  const float stretch = std::max(scale, 1.0f), support = (1 + is_cubic) * stretch,
+              inverse = 1 / stretch;
   const int most = std::min(2 * static_cast<int>(std::ceil(support)) + 1, in_size);
   const auto centre = static_cast<float>(scale * (i + 0.5));
   const int first = std::clamp(static_cast<int>(centre - support + 0.5), 0, in_size - 1);
@@ -32,22 +35,31 @@ Row antialiased(int in_size, int out_size, int i) {
   int input = first;
   for (FloatTap& tap : row) {
     const float distance = static_cast<float>(input) - centre;
-    tap = {input++, keys_cubic(static_cast<float>((distance + 0.5) * inverse))};
+    const auto x = static_cast<float>((distance + 0.5) * inverse);
+    tap = {input++, is_cubic ? keys_cubic(x) : triangle(x)};
     sum += tap.weight;
   }
   for (FloatTap& tap : row) tap.weight /= sum != 0.0f ? sum : 1.0f;
   return row;
 }
 
-// An odd factor picks the middle pixel. An even one weighs the middle four, the second first.
-Row aliased(int in_size, int out_size, int i) {
-  constexpr float kInner = 19.0f / 32, kOuter = -3.0f / 32;
-  const int factor = in_size / out_size, middle = i * factor + factor / 2;
-  if (factor % 2) return {{middle, 1.0f}};
-  return {{middle - 1, kInner},
-          {std::max(middle - 2, 0), kOuter},
-          {middle, kInner},
-          {std::min(middle + 1, in_size - 1), kOuter}};
+// The second tap comes first in the sum. At an odd whole factor, only the middle pixel counts.
+Row aliased(int in_size, int out_size, bool is_cubic, int i) {
+  const int factor = in_size / out_size;
+  if (in_size % out_size == 0 && factor % 2) return {{i * factor + factor / 2, 1.0f}};
+  const float scale = static_cast<float>(in_size) / static_cast<float>(out_size);
+  const float centre = std::fma(scale, static_cast<float>(i) + 0.5f, -0.5f);
+  const float place = is_cubic ? centre : std::max(centre, 0.0f);
+  const int before = std::min(static_cast<int>(std::floor(place)), in_size - 1);
+  const float past = std::clamp(place - static_cast<float>(before), 0.0f, 1.0f), rest = 1 - past;
+  const auto at = [&](int step) { return std::clamp(before + step, 0, in_size - 1); };
+  if (!is_cubic) return {{at(1), past}, {at(0), rest}};
+  const auto inner = [](float x) { return std::fma(1.25f, x, -2.25f) * x * x + 1; };
+  const auto outer = [](float x) { return std::fma(std::fma(-0.75f, x, 3.75f), x, -6.0f) * x + 3; };
+  return {{at(0), inner(past)},
+          {at(-1), outer(past + 1)},
+          {at(1), inner(rest)},
+          {at(2), outer(rest + 1)}};
 }
 
 }  // namespace
@@ -55,14 +67,15 @@ Row aliased(int in_size, int out_size, int i) {
 FloatTaps::FloatTaps(int in_size, int out_size, Filter filter)
     : in_size(in_size), out_size(out_size) {
   require(is_side(in_size) && is_side(out_size), "a side must be 1 to 16777216 pixels long");
-  require(
-      filter == Filter::kBicubic || (filter == Filter::kAliasedBicubic && in_size % out_size == 0),
-      "a float resize is bicubic, and without antialiasing divides the sides by whole numbers");
-  const auto row_of = filter == Filter::kBicubic && in_size != out_size ? antialiased : aliased;
+  const bool is_cubic = filter == Filter::kBicubic || filter == Filter::kAliasedBicubic;
+  const bool antialiases = filter == Filter::kBicubic || filter == Filter::kBilinear;
+  require(is_cubic || antialiases || filter == Filter::kAliasedBilinear,
+          "a float resize is bilinear or bicubic");
+  const auto row_of = antialiases && in_size != out_size ? antialiased : aliased;
   std::vector<Row> rows;
   std::vector<int> positions(in_size, -1);
   for (int i = 0; i < out_size; ++i) {
-    for (const FloatTap& tap : rows.emplace_back(row_of(in_size, out_size, i))) {
+    for (const FloatTap& tap : rows.emplace_back(row_of(in_size, out_size, is_cubic, i))) {
       positions[tap.input] = 0;
     }
     max_count = std::max(max_count, count.emplace_back(static_cast<int>(rows.back().size())));

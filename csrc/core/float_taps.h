@@ -1,4 +1,4 @@
-// The weights of torch's bicubic resampling in float32, along one axis.
+// The weights of torch's resampling in float32, along one axis.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,7 @@ namespace pyvlpre {
 
 // Note [Float resize]
 // A stage in floating point looks its input's levels up in a window's table first. It resamples the
-// values horizontally and then vertically, and rounds at most the final result. A sum that should
+// values horizontally and then vertically, and then applies its Finish. A sum that should
 // be a half, as at a sharp edge, is tipped either way by its last bit. So the order of operations
 // is that of torch's AVX2 build: the first tap is multiplied, whole fours of the others are
 // multiplied and then added, and the rest are fused.
@@ -20,8 +20,16 @@ struct alignas(8) FloatTap {
   float weight;
 };
 
+// What becomes of a resampled value, in this order.
+struct Finish {
+  bool clamps = false;          // to 0 and 255
+  bool rounds = false;          // a half to even
+  float mean[3] = {0, 0, 0};    // is subtracted
+  float spread[3] = {1, 1, 1};  // divides it
+};
+
 struct FloatTaps {
-  // An axis that keeps its length is copied. Without antialiasing it must shrink by a whole factor.
+  // An axis that keeps its length is copied.
   FloatTaps(int in_size, int out_size, Filter filter);
 
   int in_size;

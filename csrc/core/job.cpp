@@ -93,9 +93,12 @@ void add_float_resize(const Stage& stage, Step& step) {
   }
   require(whole && !stage.across && !stage.down && !stage.vertical_first,
           "a float resize is neither cropped nor padded, and begins horizontally");
+  for (int c = 0; c < 3; ++c) {
+    require(std::isfinite(stage.finish.mean[c]) && std::isnormal(stage.finish.spread[c]),
+            "a mean and a spread must be finite, and a spread must not be zero");
+  }
   step.floats = {FloatTaps(step.in_width, stage.width, stage.filter),
-                 FloatTaps(step.in_height, stage.height, stage.filter),
-                 stage.precision == Precision::kRoundedFloat};
+                 FloatTaps(step.in_height, stage.height, stage.filter), stage.finish};
 }
 
 Plane make_plane(const PlaneView& view, int width, int height) {
@@ -148,7 +151,7 @@ void Program::add_step(const Stage& stage) {
     step.in_width = input.canvas.width;
     step.in_height = input.canvas.height;
   }
-  const bool is_in_floats = stage.precision >= Precision::kFloat;
+  const bool is_in_floats = stage.precision == Precision::kFloat;
   require(!is_in_floats || element_ != Element::kRgbx, "a float resize writes no whole pixels");
   (is_in_floats ? add_float_resize : add_resampling)(stage, step);
   steps_.push_back(std::move(step));

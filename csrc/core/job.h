@@ -58,12 +58,13 @@ struct Stage {
   bool vertical_first = false;
   Canvas canvas{};
   std::vector<Output> outputs;
+  Finish finish{};  // of a float resize
 };
 
 // See Note [Float resize].
 struct FloatResize {
   FloatTaps x, y;
-  bool rounds;
+  Finish finish;
 };
 
 // A checked stage. Both kinds of cropping are in its taps, so the picture lies within its canvas,

@@ -29,9 +29,7 @@ enum class Precision {
   // How weights become integers: with 22 fractional bits, or with as many as fit int16.
   kPillow,
   kTorchvision,
-  // See Note [Float resize]. The second rounds its results to the levels 0 to 255.
-  kFloat,
-  kRoundedFloat,
+  kFloat,  // see Note [Float resize]
 };
 constexpr int kPillowShift = 22;
 

@@ -19,8 +19,8 @@ struct FloatKernels {
                      const FloatTaps& taps, float* columns, float* out, int64_t out_stride);
 
   // Output row y from rows[t], the input row of its tap t.
-  void (*vertical)(const float* const* rows, const FloatTaps& taps, int y, int width, bool rounds,
-                   float* out);
+  void (*vertical)(const float* const* rows, const FloatTaps& taps, int y, int width,
+                   const Finish& finish, int channel, float* out);
 
   // Returns whether every value was a level from 0 to 255. If not, `out` means nothing.
   bool (*to_levels)(const float* in, int64_t count, uint8_t* out);

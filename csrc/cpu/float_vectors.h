@@ -40,12 +40,13 @@ PYVLPRE_INLINE void weigh(const FloatTaps& taps, int i, Input input, float* out)
 
 // A lane holds a row, so a word from each row has four columns.
 template <size_t... kRows>
-PYVLPRE_INLINE void to_four_columns(const uint8_t* in, int64_t stride, float* columns,
+PYVLPRE_INLINE void to_four_columns(const uint8_t* in, int64_t stride, float scale, float* columns,
                                     std::index_sequence<kRows...>) {
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
   const Words words = {load<int32_t>(in + static_cast<int>(kRows) * stride)...};
   for (int x = 0; x < 4; ++x) {
-    store(columns + x * kFloatStripRows, __builtin_convertvector((words >> 8 * x) & 255, Floats));
+    store(columns + x * kFloatStripRows,
+          __builtin_convertvector((words >> 8 * x) & 255, Floats) * scale);
   }
 }
 
@@ -71,9 +72,11 @@ PYVLPRE_INLINE void to_four_rows(const float* columns, float* out, int64_t strid
   }
 }
 
-PYVLPRE_INLINE bool are_levels(const float* values) {
+PYVLPRE_INLINE bool are_scaled_levels(const float* values) {
   int misses = 0;
-  for (int level = 0; level < 256; ++level) misses |= values[level] != static_cast<float>(level);
+  for (int level = 0; level < 256; ++level) {
+    misses |= values[level] != static_cast<float>(level) * values[1];
+  }
   return !misses;
 }
 
@@ -81,14 +84,15 @@ PYVLPRE_INLINE bool are_levels(const float* values) {
 void horizontal(const uint8_t* in, int64_t in_stride, const float* values, const FloatTaps& taps,
                 float* columns, float* out, int64_t out_stride) {
   constexpr int64_t kRows = kFloatStripRows;
-  const bool is_plain = static_cast<int>(taps.inputs.size()) == taps.in_size && are_levels(values);
+  const bool is_plain =
+      static_cast<int>(taps.inputs.size()) == taps.in_size && are_scaled_levels(values);
   alignas(64) float sums[kFloatBlock][kRows] = {};
   for (int left = 0, turned = 0; left < taps.out_size; left += kFloatBlock) {
     const int count = std::min(kFloatBlock, taps.out_size - left), end = taps.end[left + count - 1];
     for (; is_plain && turned < end; turned += 4) {
       for (int r = 0; r < kRows; r += kLanes) {
-        to_four_columns(in + r * in_stride + turned, in_stride, columns + turned * kRows + r,
-                        std::make_index_sequence<kLanes>());
+        to_four_columns(in + r * in_stride + turned, in_stride, values[1],
+                        columns + turned * kRows + r, std::make_index_sequence<kLanes>());
       }
     }
     for (; turned < end; ++turned) {
@@ -108,18 +112,23 @@ void horizontal(const uint8_t* in, int64_t in_stride, const float* values, const
 }
 
 // Beside this number a float has no room for a fraction, so adding it rounds a half to even.
-constexpr float kRounder = 1 << 23;
+constexpr float kRounder = 3 << 22;
 
-void vertical(const float* const* rows, const FloatTaps& taps, int y, int width, bool rounds,
-              float* out) {
+void vertical(const float* const* rows, const FloatTaps& taps, int y, int width,
+              const Finish& finish, int channel, float* out) {
+  const float mean = finish.mean[channel], spread = finish.spread[channel];
+  const bool clamps = finish.clamps, rounds = finish.rounds, scales = mean != 0 || spread != 1;
   for (int left = 0; left < width; left += kFloatBlock) {
     weigh<kFloatBlock>(taps, y, [=](int t) { return rows[t] + left; }, out + left);
-    for (int x = left; rounds && x < left + kFloatBlock; x += kLanes) {
+    for (int x = left; (clamps || rounds || scales) && x < left + kFloatBlock; x += kLanes) {
       constexpr Floats kBlack{}, kWhite = kBlack + 255.0f;
       Floats sum = load<Floats>(out + x);
-      sum = sum > kBlack ? sum : kBlack;
-      sum = sum < kWhite ? sum : kWhite;
-      store(out + x, sum + kRounder - kRounder);
+      if (clamps) {
+        sum = sum > kBlack ? sum : kBlack;
+        sum = sum < kWhite ? sum : kWhite;
+      }
+      if (rounds) sum = sum + kRounder - kRounder;
+      store(out + x, scales ? (sum - mean) / spread : sum);
     }
   }
 }

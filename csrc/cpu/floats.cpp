@@ -92,7 +92,7 @@ void run_float_band(const BoundStep& bound, int first, int end, const Kernels& k
       rows.request(taps.end[y]);
       for (int c = 0; c < 3; ++c) {
         for (int t = 0; t < taps.count[y]; ++t) window[t] = rows.row(c, taps.of(y)[t].input);
-        vertical(window.data(), taps, y, resize.x.out_size, resize.rounds, values.data());
+        vertical(window.data(), taps, y, resize.x.out_size, resize.finish, c, values.data());
         writer.add_values(values.data(), c, y);
       }
     }

@@ -141,13 +141,16 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
   const bool turned = task.source.turned;
   const auto value_at = [&](int x, int y, int c) {
     const auto* values = reinterpret_cast<const float*>(block_header().table) + c * 256;
-    const float sum = weighed(task.y, work.area.y + y, [&](int row) {
+    float sum = weighed(task.y, work.area.y + y, [&](int row) {
       return weighed(task.x, work.area.x + x, [&](int column) {
         const Rgb rgb = read_pixel(image, turned ? row : column, turned ? column : row);
         return values[c == 0 ? rgb.r : c == 1 ? rgb.g : rgb.b];
       });
     });
-    return task.rounds ? rintf(sum > 0 ? fminf(sum, 255) : 0) : sum;
+    if (task.clamps) sum = sum > 0 ? fminf(sum, 255) : 0;
+    if (task.rounds) sum = rintf(sum);
+    const float* means = reinterpret_cast<const float*>(target.table) + 3 * 256;
+    return (sum - __ldg(means + c)) / __ldg(means + 3 + c);
   };
   const auto store = [&](auto element) {
     using Value = decltype(element);

@@ -15,7 +15,8 @@ CompiledStep compile(const Step& step, int shared_bytes) {
   CompiledStep compiled{Kernel::kFloats, plain_tiling(), 0, {}, {}};
   Task& task = compiled.task;
   if (step.floats) {
-    task.rounds = step.floats->rounds;
+    task.clamps = step.floats->finish.clamps;
+    task.rounds = step.floats->finish.rounds;
   } else if (step.width == 0) {
     compiled.kernel = Kernel::kDirect;  // with no pixel to compute, it only pads
   } else {
@@ -120,8 +121,11 @@ Target target_of(const Step& step, const PlacedOutput& output, Element element, 
   const int size = size_of(element);
   Target target{};
   if (step.floats) {
-    target.table =
-        out.copy(reinterpret_cast<const uint8_t*>(&output.table.values), sizeof(Table::values));
+    const auto write = [&](float* to) {
+      for (const auto& channel : output.table.values) to = std::copy_n(channel.begin(), 256, to);
+      std::copy_n(step.floats->finish.spread, 3, std::copy_n(step.floats->finish.mean, 3, to));
+    };
+    target.table = reinterpret_cast<const uint8_t*>(out.add<float>(3 * 256 + 6, write));
   } else {
     target.table = out.add<uint8_t>(3 * 256 * size, [&](uint8_t* to) {
       for (const auto& channel : output.bits) {

@@ -64,7 +64,8 @@ struct Source {
 struct Target {
   uint8_t* origin;  // null if there is none
   int64_t stack_stride;
-  const uint8_t* table;  // 3 x 256 elements; for a float resize, float32 values
+  // 3 x 256 elements. For a float resize they are float32, and three means and spreads follow.
+  const uint8_t* table;
   const int64_t *x_offsets, *y_offsets;
   int64_t green_offset, blue_offset;  // from red
   int64_t copy_stride;
@@ -120,7 +121,7 @@ struct Task {
   int tile_width, tile_height, tiles_across;
   Panels panels;
   bool vertical_first;
-  bool rounds;  // a float resize's results to levels
+  bool clamps, rounds;  // as a float resize's Finish says
 };
 
 // Note [Stacks]

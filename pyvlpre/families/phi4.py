@@ -39,7 +39,7 @@ class Phi4(Family):
         table, white = self.normalisation.table(self.like), Canvas(whole, fill=(255, 255, 255))
         cut, view = Window(tiles(whole, tile, first=1), table), Window(tiles(tile, tile), table)
         padded = resample(size, fitted, "bilinear", self.like, cut, canvas=white)
-        shrunk = resample_in_floats(tile, view, input=0, antialias=False, rounds=False)
+        shrunk = resample_in_floats(tile, "bicubic", False, view, input=0)
         plan = Plan(size, (padded, shrunk))
 
         views, cells = 1 + math.prod(grid), side // self.patch

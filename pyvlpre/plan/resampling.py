@@ -82,11 +82,9 @@ def resample(
 
 
 def resample_in_floats(
-    target: Size, *windows: Window, input: int = SOURCE, antialias: bool, rounds: bool
+    target: Size, filter: str, antialias: bool, *windows: Window, input: int = SOURCE
 ) -> Stage:
-    """torch's bicubic filter on the float32 values of each window's table, which `rounds` to the
-    levels 0 to 255 at the end. Without antialiasing, the target must divide the input's sides.
+    """torch's bilinear or bicubic filter, on the float32 values of each window's table.
     See Note [Float resize] in csrc/core/float_taps.h."""
-    filter = "bicubic" if antialias else "aliased-bicubic"
-    precision = "rounded-float" if rounds else "float"
-    return Stage(input, None, target, filter, precision, False, Canvas(target), windows)
+    kernel = filter if antialias else f"aliased-{filter}"
+    return Stage(input, None, target, kernel, "float", False, Canvas(target), windows)

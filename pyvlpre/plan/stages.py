@@ -8,7 +8,7 @@ read the canvas. A stage in floating point resamples after the table instead, an
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pyvlpre.plan import Size
+from pyvlpre.plan import Size, Triple
 from pyvlpre.plan.layouts import Layout
 from pyvlpre.plan.tables import LEVELS, Table
 
@@ -33,20 +33,30 @@ class Canvas(NamedTuple):
     fill: tuple[int, int, int] = (0, 0, 0)  # levels, which go through the table
 
 
+class Finish(NamedTuple):
+    """What a stage in floating point does to each resampled value, in this order."""
+
+    clamps: bool = False  # to 0 and 255
+    rounds: bool = False
+    mean: Triple = (0, 0, 0)  # is subtracted
+    spread: Triple = (1, 1, 1)  # divides it
+
+
 class Stage(NamedTuple):
     input: int  # SOURCE, or the number of an earlier stage
     region: Box | None  # the part of the input that is resampled, if not all
     size: Size
     filter: str
-    precision: str  # "pillow", "torchvision", "float" or "rounded-float"
+    precision: str  # "pillow", "torchvision" or "float"
     vertical_first: bool
     canvas: Canvas
     windows: tuple[Window, ...]
     edges: Edges | None = None  # within the region; the filter also reads the pixels around them
+    finish: Finish = Finish()
 
     @property
     def is_in_floats(self) -> bool:
-        return self.precision.endswith("float")
+        return self.precision == "float"
 
 
 class Plan(NamedTuple):

@@ -23,7 +23,8 @@ from pyvlpre.families.matching import ImageClass, adapter_for
 from pyvlpre.media.image.pictures import AS_STORED, Picture, open_image
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.runner import Runner
-from pyvlpre.plan.items import collate
+from pyvlpre.plan.agreement import is_as_torch
+from pyvlpre.plan.items import BatchPlan, collate
 from pyvlpre.plan.resampling import FILTER_CODES
 from pyvlpre.processors.call import Settings, is_stock
 from pyvlpre.processors.stand_ins import Opened, plain_picture
@@ -94,6 +95,9 @@ def _by_family(
     plan = collate(plan.items, lengths) if len(lengths) > 1 else plan
     limits.check_output(plan.nbytes(4), "the call", sum(plan.num_tiles))
 
+    if settings.is_switched and not _is_exact(plan):
+        raise Unsupported("this build of torch resamples floats in another way")
+
     wanted = merged.get("return_tensors")
     as_torch = wanted == "pt" or (not wanted and adapter.is_remote)
     device = torch.device((as_torch and (merged.get("device") or settings.device)) or "cpu")
@@ -114,6 +118,12 @@ def _by_family(
     if not as_torch:
         data = {key: it.numpy() if isinstance(it, torch.Tensor) else it for key, it in data.items()}
     return adapter.result(processor, data, plan, merged, lengths)
+
+
+def _is_exact(plan: BatchPlan) -> bool:
+    """Only Phi's global view is made in floating point."""
+    views = (it for item in plan.items for it in item.plans[0].stages if it.is_in_floats)
+    return all(is_as_torch(it.size, it.size, "bicubic", False, False) for it in views)
 
 
 def _picture(image: Any, adapter: ImageClass, merged: dict[str, Any], name: str) -> Picture:

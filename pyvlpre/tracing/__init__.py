@@ -5,6 +5,6 @@ of pieces, each a constant or a window of a resampled picture. An operation that
 the pieces. Any other first has them computed, so a result never depends on what is understood.
 """
 
-from pyvlpre.tracing import arithmetic, movement
+from pyvlpre.tracing import arithmetic, gathering, movement
 
-__all__ = ["arithmetic", "movement"]  # importing them lists their operations
+__all__ = ["arithmetic", "gathering", "movement"]  # importing them lists their operations

@@ -8,16 +8,18 @@ import torch
 from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
+from pyvlpre.plan.agreement import is_as_torch
 from pyvlpre.plan.refusals import UNUSUAL, refusals, whole_numbers
-from pyvlpre.plan.resampling import resample, torch_has_vectors
+from pyvlpre.plan.resampling import resample, resample_in_floats, torch_has_vectors
 from pyvlpre.runtime.caches import Recent
-from pyvlpre.tracing import pictures
+from pyvlpre.tracing import floats, pictures
 from pyvlpre.tracing.lattice import Lattice, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import Formula, Levels, guessed
 from pyvlpre.tracing.movement import assign, blank, cloned, converted, copied
 from pyvlpre.tracing.pieces import (
     CHANNEL,
+    Chain,
     Contents,
     Piece,
     Place,
@@ -59,7 +61,7 @@ def _cast(
 def cast_if_it_stays_lazy(x: Lazy, dtype: torch.dtype) -> Any:
     """Only pixels in floating point are cast. To uint8 they are rounded."""
     sources = [it.source for it in x.buffer.pieces if it.source]
-    if not (sources and x.is_floating_point()) or any(map(pictures.is_in_floats, sources)):
+    if not (sources and x.is_floating_point()) or any(map(floats.is_in_floats, sources)):
         return x
     return (x if dtype.is_floating_point else x.clamp(0, 255).round()).to(dtype)
 
@@ -152,7 +154,13 @@ def _pointwise(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Lazy:
             (key, repr(own)), apply, functools.partial(guessed, hint, own or given[-1])
         )
 
-    meta, pieces = _mapped(x, axes[0] if axes else None, mapped)
+    def finished(source: Chain, indices: list[int]) -> Chain:
+        is_plain = args and args[0] is x and list(kwargs) in ([], ["min", "max"])
+        if not is_plain or (operand is not None and operand.dtype != torch.float32):
+            floats.refuse()
+        return floats.finished(source, name, [values[it] for it in indices] if axes else given[1:])
+
+    meta, pieces = _mapped(x, axes[0] if axes else None, mapped, finished)
     if (
         in_place
         and meta.dtype == x.dtype
@@ -166,17 +174,23 @@ def _pointwise(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Lazy:
 
 
 def _mapped(
-    x: Lazy, axis: int | None, change: Callable[[Levels, list[int]], Levels]
+    x: Lazy,
+    axis: int | None,
+    change: Callable[[Levels, list[int]], Levels],
+    finish: Callable[[Chain, list[int]], Chain],
 ) -> tuple[torch.Tensor, list[Piece]]:
-    """`change` is told where along that axis each of a source's three channels lies."""
+    """`change` is told where along that axis each of a source's three channels lies. So is
+    `finish`, which is for the sources that have been resampled in floating point."""
     meta, pieces = cloned(*x.place[:2], x.dtype), []
     for piece in copied(x, meta):
-        if pictures.is_in_floats(piece.source):
-            raise Unsupported("it follows a resampling in floating point")
         parts: Any = [(piece, [0] * 3)]
         if axis is not None:
             parts = _by_channel(piece, meta.stride(axis), x.shape[axis], meta.numel())
-        pieces += [Piece(it.box, it.source, change(it.levels, indices)) for it, indices in parts]
+        for (box, source, levels), indices in parts:
+            if floats.is_in_floats(source):
+                pieces.append(Piece(box, finish(source, indices), levels))
+            else:
+                pieces.append(Piece(box, source, change(levels, indices)))
     return cloned(*x.place[:2], pieces[0].levels.dtype), pieces
 
 
@@ -205,7 +219,7 @@ def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any
         case = None if others else (key, x.place, box, levels, torch.get_default_dtype())
         if known := _tabled.get(case):
             return x.buffer.trace.new(known[0], [Piece(a, source, b) for a, b in known[1]])
-        meta, pieces = _mapped(x, -3, change)
+        meta, pieces = _mapped(x, -3, change, floats.refuse)
         if meta.dtype.is_floating_point:
             if case:
                 _tabled.put(case, (meta, [(it.box, it.levels) for it in pieces]))
@@ -244,13 +258,14 @@ def _interpolate(
     meta = blank((*shape[:2], *sides), input.dtype, input.place)
     pieces = moved(input.buffer.read(), input.place, dense(shape))
     contents, to = Contents(pieces, input.shadow.numel(), input.dtype), place_of(meta)
-    has_vectors = torch_has_vectors()
-    if input.dtype != torch.uint8:
-        if mode != "bicubic" or antialias or not has_vectors:
-            raise Unsupported("it resamples in floating point")
-        return trace.new(meta, pictures.resized_in_floats(contents, shape, to))
-    if mode == "area" or (mode == "bilinear" and not has_vectors):
-        raise Unsupported(f"torch's {mode} filter is not matched on this processor")
     sizes = (shape[3], shape[2]), (sides[1], sides[0])
+    if input.dtype != torch.uint8:
+        is_known = input.dtype == torch.float32 and mode in ("bilinear", "bicubic")
+        if not (is_known and is_as_torch(*sizes, mode, antialias, not meta.is_contiguous())):
+            raise Unsupported(floats.REFUSAL)
+        stage = resample_in_floats(sizes[1], mode, antialias)
+        return trace.new(meta, floats.resized(contents, shape, to, stage))
+    if mode == "area" or (mode == "bilinear" and not torch_has_vectors()):
+        raise Unsupported(f"torch's {mode} filter is not matched on this processor")
     stage = resample(*sizes, mode, "torchvision", antialias=antialias)
     return trace.new(meta, pictures.resized(contents, shape, to, stage))

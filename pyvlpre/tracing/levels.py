@@ -66,6 +66,10 @@ class Levels:
         data = self.values.float().numpy().tobytes()
         return Table(data, range, mean or (0, 0, 0), spread or (1, 1, 1))
 
+    @functools.cached_property
+    def largest(self) -> float:
+        return float(self.values.abs().max())
+
     def level_of(self, value: Any, channel: int) -> int | None:
         row = self.values[channel].tolist()
         return row.index(value) if value in row else None

@@ -12,9 +12,9 @@ from pyvlpre.plan.layouts import Digit, Layout
 from pyvlpre.plan.resampling import resample
 from pyvlpre.plan.stages import SOURCE, Plan, Stage, Window
 from pyvlpre.plan.work import Fill, Placement, Work
+from pyvlpre.tracing.floats import is_in_floats
 from pyvlpre.tracing.lattice import Lattice, lattice_of
 from pyvlpre.tracing.levels import Levels, combined
-from pyvlpre.tracing.pictures import is_in_floats
 from pyvlpre.tracing.pieces import CHANNEL, FRAME, Chain, Contents, Piece, Root, X, Y, coordinates
 
 _MOST_TENSORS = 16  # that the kernels write at once

@@ -13,11 +13,13 @@ from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan.refusals import UNUSUAL, refusals, whole_numbers
+from pyvlpre.tracing.floats import as_bytes, is_in_floats
 from pyvlpre.tracing.lattice import Lattice, lattice_of, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import TYPES, constant
-from pyvlpre.tracing.pictures import is_in_floats
-from pyvlpre.tracing.pieces import Axes, Piece, Place, dense, moved, place_of, without
+from pyvlpre.tracing.pieces import Axes, Chain, Piece, Place, Root, dense, moved, place_of, without
+
+GATHERS = "it gathers values"
 
 _is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _FEW_VALUES = 16
@@ -65,9 +67,13 @@ def copied(x: Lazy, meta: torch.Tensor) -> list[Piece]:
 
 
 def converted(pieces: Sequence[Piece], dtype: torch.dtype) -> list[Piece]:
-    if any(is_in_floats(it.source) for it in pieces):
-        raise Unsupported("it follows a resampling in floating point")
-    return [it._replace(levels=it.levels.after(dtype, lambda x: x.to(dtype))) for it in pieces]
+    roots: dict[Chain, Root] = {}
+    return [
+        as_bytes(it, dtype, roots)
+        if is_in_floats(it.source)
+        else it._replace(levels=it.levels.after(dtype, lambda x: x.to(dtype)))
+        for it in pieces
+    ]
 
 
 def filled(trace: Trace, meta: torch.Tensor, value: Any) -> Lazy:
@@ -173,7 +179,11 @@ def _without_gradient(trace: Trace, function: Any, x: Lazy, requires_grad: bool 
 
 @handles("expand_as reshape_as view_as")
 def _rearrange_as(trace: Trace, function: Any, x: Lazy, other: torch.Tensor) -> Any:
-    return _rearrange(trace, getattr(torch.Tensor, function.__name__[:-3]), x, other.shape)
+    by_shape = getattr(torch.Tensor, function.__name__.removesuffix("_as"))
+    if type(x) is Lazy:
+        return _rearrange(trace, by_shape, x, other.shape)
+    with refusals():
+        return by_shape(x, other.shape)
 
 
 @handles("as_strided")
@@ -185,24 +195,23 @@ def _restride(trace: Trace, function: Any, x: Lazy, size: Any, stride: Any) -> L
     return Lazy.of(x.buffer, x.shadow.as_strided(size, stride))
 
 
-@handles("__getitem__")
-def _index(trace: Trace, function: Any, x: Lazy, index: Any) -> Lazy:
+def view_at(x: Lazy, index: Any, is_read: bool = True) -> Lazy:
     _require_lazy(x)
     for it in index if type(index) is tuple else (index,):
         is_number = hasattr(it, "__index__") and not getattr(it, "ndim", 0) and type(it) is not Lazy
         if not (it is None or it is ... or type(it) is slice or is_number):
-            raise Unsupported("it gathers values")
+            raise Unsupported(GATHERS)
     with refusals():
         result = x.shadow[index]
     if not _is_alias(result, x.shadow):
-        raise Unsupported("it gathers values")
-    _require_several([result] if function else [])
+        raise Unsupported(GATHERS)
+    _require_several([result] * is_read)
     return Lazy.of(x.buffer, result)
 
 
 @handles("__setitem__")
 def _set(trace: Trace, function: Any, x: Lazy, index: Any, value: Any) -> None:
-    target = _index(trace, None, x, index)
+    target = view_at(x, index, is_read=False)
     value = as_lazy(trace, value, x.dtype)
     while value.ndim > target.ndim and value.shape[0] == 1:
         value = Lazy.of(value.buffer, value.shadow[0])

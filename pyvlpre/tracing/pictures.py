@@ -3,11 +3,7 @@
 import math
 from collections.abc import Sequence
 
-import torch
-
-from pyvlpre.errors import Unsupported
-from pyvlpre.plan import Size
-from pyvlpre.plan.resampling import resample, resample_in_floats
+from pyvlpre.plan.resampling import resample
 from pyvlpre.plan.stages import Box, Canvas, Stage
 from pyvlpre.tracing.lattice import lattice_of
 from pyvlpre.tracing.levels import BYTES, Levels
@@ -43,7 +39,7 @@ def whole(source: Chain, levels: Levels) -> Contents:
     return Contents([piece_of(source, dense(shape), levels=levels)], math.prod(shape), levels.dtype)
 
 
-def _frame_step(piece: Piece) -> int:
+def frame_step(piece: Piece) -> int:
     return next((step for _, _, step in piece.box.digits if step % FRAME == 0), 0)
 
 
@@ -53,7 +49,7 @@ def as_one(pieces: Sequence[Piece], shape: Shape) -> Piece | None:
         return None
     (box, source, levels), (frames, _, height, width), block = found[0], shape, dense(shape)
     assert source
-    counts, step = {step: count for count, _, step in box.digits}, _frame_step(found[0])
+    counts, step = {step: count for count, _, step in box.digits}, frame_step(found[0])
     size, (top, left) = (counts.get(X, 1), counts.get(Y, 1)), divmod(box.start, width)
     frame, channel, y, x = coordinates(box.origin)
     seen = Place((frames, 3, size[1], size[0]), block.strides, box.start)
@@ -81,7 +77,7 @@ def as_one(pieces: Sequence[Piece], shape: Shape) -> Piece | None:
     return piece_of(source, block, frame * FRAME, step, levels)
 
 
-def _runs(pieces: Sequence[Piece], shape: Shape) -> list[tuple[int, int, Piece]]:
+def runs_in(pieces: Sequence[Piece], shape: Shape) -> list[tuple[int, int, Piece]]:
     """The first frame, the number of frames and the piece of each picture or clip in a block."""
     if single := as_one(pieces, shape):
         return [(0, shape[0], single)]
@@ -93,7 +89,7 @@ def _runs(pieces: Sequence[Piece], shape: Shape) -> list[tuple[int, int, Piece]]
 def resized(contents: Contents, shape: Shape, to: Place, stage: Stage) -> list[Piece]:
     """Of a dense uint8 block. Whatever is no plain picture is computed first, as one."""
     source_size = shape[3], shape[2]
-    runs = _runs(contents.pieces, shape)
+    runs = runs_in(contents.pieces, shape)
     if not runs or not all(it.levels.are_bytes for *_, it in runs):
         root = Root(source_size, shape[0], contents)
         runs = [(0, shape[0], piece_of(Chain(root), dense(shape)))]
@@ -104,7 +100,7 @@ def resized(contents: Contents, shape: Shape, to: Place, stage: Stage) -> list[P
         region = None if piece.source.size == source_size else (x, y, *source_size)
         source = piece.source.then(stage._replace(region=region))
         result.append(
-            piece_of(source, _frames(to, first, count), frame * FRAME, _frame_step(piece))
+            piece_of(source, frames_of(to, first, count), frame * FRAME, frame_step(piece))
         )
     return result
 
@@ -129,27 +125,5 @@ def as_a_view(root: Root) -> tuple[Root, Box, tuple[bool, bool, bool]] | None:
     return source.root, (left, top, *size), (swaps, across < 0, down < 0)
 
 
-def resized_in_floats(contents: Contents, shape: Shape, to: Place) -> list[Piece]:
-    """Of a dense float32 block. See Note [Float resize] in csrc/core/float_taps.h."""
-    source_size: Size = shape[3], shape[2]
-    size, result = (to.shape[3], to.shape[2]), []
-    stage = resample_in_floats(size, antialias=False, rounds=False)
-    is_whole = not (shape[3] % size[0] or shape[2] % size[1]) and contents.dtype == torch.float32
-    for first, count, piece in _runs(contents.pieces, shape) if is_whole else ():
-        source, levels, step = piece.source, piece.levels, _frame_step(piece)
-        if not (source and source.size == source_size and levels.table) or is_in_floats(source):
-            break
-        place = _frames(to, first, count)
-        result.append(piece_of(source.then(stage), place, piece.box.origin, step, levels))
-        if first + count == shape[0]:
-            return result
-    raise Unsupported("it resamples in floating point")
-
-
-def is_in_floats(source: Chain | None) -> bool:
-    """Its table applies before the resampling, so no more arithmetic can be added to it."""
-    return bool(source and source.stages and source.stages[-1].is_in_floats)
-
-
-def _frames(view: Place, first: int, count: int) -> Place:
+def frames_of(view: Place, first: int, count: int) -> Place:
     return Place((count, *view.shape[1:]), view.strides, view.start + first * view.strides[0])

@@ -12,7 +12,7 @@ from pyvlpre.media.arrays import array_pixels
 from pyvlpre.plan.items import Item
 from pyvlpre.plan.layouts import tiles
 from pyvlpre.plan.resampling import resample_in_floats
-from pyvlpre.plan.stages import Canvas, Plan, Window
+from pyvlpre.plan.stages import Canvas, Finish, Plan, Window
 from tests.support.helpers import assert_same, noise, random_sizes
 from tests.support.plans import run_items
 from tests.support.qwen import assert_within_the_bound
@@ -26,9 +26,8 @@ def kernels(request, monkeypatch):
 
 
 def stage_for(size, antialias=True):
-    return resample_in_floats(
-        size, Window(tiles(size, size)), antialias=antialias, rounds=antialias
-    )
+    stage = resample_in_floats(size, "bicubic", antialias, Window(tiles(size, size)))
+    return stage._replace(finish=Finish(clamps=antialias, rounds=antialias))
 
 
 def run(frames, stage, backend=None):
@@ -101,8 +100,8 @@ def test_without_antialiasing(backend, factors):
 def test_what_a_float_stage_cannot_do_is_refused(backend):
     stage = stage_for((4, 4))
     for changed, message in [
-        (stage._replace(filter="bilinear"), "is bicubic"),
-        (stage_for((5, 4), antialias=False), "by whole numbers"),
+        (stage._replace(filter="lanczos"), "is bilinear or bicubic"),
+        (stage._replace(finish=Finish(spread=(1, 0, 1))), "must not be zero"),
         (stage._replace(canvas=Canvas((6, 4))), "neither cropped nor padded"),
         (stage._replace(region=(0, 0, 4, 4)), "neither cropped nor padded"),
     ]:

@@ -88,9 +88,10 @@ std::vector<float> resized_in_floats(Picture& in, const Stage& stage, int c, con
   }
   for (int y = 0; y < stage.height; ++y) {
     for (int x = 0; x < stage.width; ++x) {
-      const float sum = weighed(down, y, [&](int at) { return between[at * stage.width + x]; });
-      const float level = sum > 0 ? std::nearbyint(std::min(sum, 255.0f)) : 0;
-      result.push_back(stage.precision == Precision::kFloat ? sum : level);
+      float sum = weighed(down, y, [&](int at) { return between[at * stage.width + x]; });
+      if (stage.finish.clamps) sum = sum > 0 ? std::min(sum, 255.0f) : 0;
+      if (stage.finish.rounds) sum = std::nearbyint(sum);
+      result.push_back((sum - stage.finish.mean[c]) / stage.finish.spread[c]);
     }
   }
   return result;
@@ -182,13 +183,17 @@ Case::Case(Random& random, Element element, int width, int height, int longest_s
 void Case::add_float_stage(Random& random, int longest_side) {
   Stage stage;
   stage.input = random.between(kSourceImage, static_cast<int>(stages.size()) - 1);
-  stage.precision = random.one_in(2) ? Precision::kFloat : Precision::kRoundedFloat;
-  stage.filter = random.one_in(2) ? Filter::kBicubic : Filter::kAliasedBicubic;
+  stage.precision = Precision::kFloat;
+  stage.finish.clamps = random.one_in(2);
+  stage.finish.rounds = stage.finish.clamps && random.one_in(2);  // else a zero may lose its sign
+  if (random.one_in(3)) stage.finish = {false, false, {0.5f, -3, 120}, {0.25f, 7, -60}};
+  const Filter filters[] = {Filter::kBicubic, Filter::kAliasedBicubic, Filter::kBilinear,
+                            Filter::kAliasedBilinear};
+  stage.filter = filters[random.between(0, 3)];
   const auto side_for = [&](int length) {
     int factor = random.between(1, 6);
     while (length % factor) --factor;
-    const bool is_free = stage.filter == Filter::kBicubic && !random.one_in(5);
-    return is_free ? random_side(random, longest_side) : length / factor;
+    return random.one_in(4) ? length / factor : random_side(random, longest_side);
   };
   const Canvas* input = stage.input == kSourceImage ? nullptr : &stages[stage.input].canvas;
   stage.width = side_for(input ? input->width : width);
@@ -315,7 +320,7 @@ Bytes Case::expected() {
   std::vector<Picture> canvases;
   for (const Stage& stage : stages) {
     Picture picture = stage.input == kSourceImage ? source : canvases[stage.input];
-    if (stage.precision >= Precision::kFloat) {  // only the last stage is
+    if (stage.precision == Precision::kFloat) {  // only the last stage is
       for (const Output& output : stage.outputs) {
         for (int c = 0; c < 3; ++c) {
           int n = 0;

@@ -89,7 +89,7 @@ def test_a_programs_own_reader(switched_on, clip, monkeypatch):
 
 
 def test_a_torch_that_rounds_in_another_way(reasons, clip, monkeypatch):
-    monkeypatch.setattr(_in_place, "_agrees_with_torch", lambda: False)
+    monkeypatch.setattr(_in_place, "is_as_torch", lambda *_: False)
     assert "left the resize to torch" in reasons({"video": clip})[0]
 
 

@@ -41,6 +41,12 @@ def unfold(draw, x):
     return x.unfold(at, draw.randint(1, min(5, x.shape[at])), draw.randint(1, 4))
 
 
+def listed(draw, x):
+    length = x.shape[at := axis(draw, x)]
+    runs = [range(length)[:: draw.choice([1, -1, 2])][: draw.randint(1, length)] for _ in range(2)]
+    return x[(*[slice(None)] * at, [it for run in runs[: draw.randint(1, 2)] for it in run])]
+
+
 def resize(draw, x):
     mode = draw.choice(["bilinear", "bicubic", "nearest", "nearest-exact"])
     size, antialias = (
@@ -93,6 +99,7 @@ COPIES = [
     ),
     lambda draw, x: unfold(draw, x).clone(),
     paste,
+    listed,
     resize,
     resize,
 ]
@@ -115,7 +122,7 @@ IN_PLACE = [
 NEED_PIXELS = [
     lambda draw, x: x - x.max(),
     lambda draw, x: x + x.flip(-1),
-    lambda draw, x: x[torch.tensor([0, 0])],
+    lambda draw, x: x[torch.tensor([[0, 0]])],
     lambda draw, x: x[window(draw, x)].masked_fill_(torch.tensor(True), 1),
     lambda draw, x: x.unsqueeze_(0),
     lambda draw, x: torch.from_numpy(x.float().numpy() + 1),

@@ -1,6 +1,5 @@
 """Our parts for one call of the original `fetch_video`, when the switch is on."""
 
-import functools
 import io
 import os
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from typing import Any
 
 import torch
 from torchvision.transforms import InterpolationMode
-from torchvision.transforms.functional import resize as stock_resize
 
 from pyvlpre.errors import Unsupported, warn_of_fallback
 from pyvlpre.integrations.qwen_vl_utils._sampling import named_readers
@@ -19,6 +17,7 @@ from pyvlpre.media.image.pictures import open_images
 from pyvlpre.media.source import Source, path_source
 from pyvlpre.media.video.drop_in import index_for_the_switch
 from pyvlpre.media.video.index import Frames
+from pyvlpre.plan.agreement import is_as_torch
 
 _AS_KNOWN = {"interpolation": InterpolationMode.BICUBIC, "antialias": True}
 
@@ -56,11 +55,11 @@ class Fetch:
             frames = pending[1]
         _, channels, height, width = video.shape
         is_plain = (video.dtype, channels) == (torch.uint8, 3) and (frames or video.is_cpu)
-        if not (is_plain and options == _AS_KNOWN and min(*size, height, width) > 1):
+        if not (is_plain and options == _AS_KNOWN):
             raise Unsupported("its frames or its resize are unusual")
         is_last = video.is_contiguous(memory_format=torch.channels_last)
         media: Media = frames or open_images(video, "CHW")
-        if not _agrees_with_torch():
+        if not is_as_torch((width, height), (size[1], size[0]), "bicubic", True, is_last):
             warn_of_fallback("it left the resize to torch, whose build rounds in another way")
             whole = resized(media, (width, height), (width, height), "the video", is_last)
             return stock(whole.byte(), size, **options)
@@ -78,19 +77,3 @@ def _source(video: Any) -> Source | None:
     if isinstance(video, str) and os.path.isfile(path := video.removeprefix("file://")):  # noqa: PTH113
         return path_source(path)
     return None
-
-
-@functools.cache
-def _agrees_with_torch() -> bool:
-    """Only sums that should be halves can tell, and sharp edges give many of those."""
-    generator = torch.Generator().manual_seed(0)
-    levels = torch.randint(2, (2, 3, 49, 53), generator=generator, device="cpu").byte() * 255
-    frames = levels.repeat_interleave(6, 2).repeat_interleave(6, 3)
-    return all(
-        torch.equal(
-            resized(open_images(it, "CHW"), (318, 294), (width, height), "the probe"),
-            stock_resize(it, [height, width], **_AS_KNOWN).float(),
-        )
-        for it in (frames, frames.contiguous(memory_format=torch.channels_last))
-        for width, height in ((212, 196), (140, 84), (424, 441))
-    )

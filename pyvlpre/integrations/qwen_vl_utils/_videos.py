@@ -25,7 +25,7 @@ from pyvlpre.pipeline.runner import Runner
 from pyvlpre.plan import Size
 from pyvlpre.plan.layouts import tiles
 from pyvlpre.plan.resampling import resample_in_floats
-from pyvlpre.plan.stages import Plan, Window
+from pyvlpre.plan.stages import Finish, Plan, Window
 from pyvlpre.plan.work import Placement, Work
 from pyvlpre.runtime import limits
 
@@ -95,7 +95,8 @@ def resized(
 ) -> torch.Tensor:
     """[frames, 3, height, width], however it lies in memory."""
     window = Window(tiles(size, size, channels_last=channels_last))
-    stage = resample_in_floats(size, window, antialias=True, rounds=True)
+    stage = resample_in_floats(size, "bicubic", True, window)
+    stage = stage._replace(finish=Finish(clamps=True, rounds=True))
     plan, each = Plan(source, (stage,)), 3 * size[0] * size[1]
     placements = [[Placement(plan, (0,), (n * each,))] for n in range(len(frames))]
     shape = (size[1], size[0], 3) if channels_last else (3, size[1], size[0])
