@@ -1,10 +1,13 @@
 """`pyvlpre exec`. It imports little, since every command that it runs waits for it."""
 
+import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,8 +17,8 @@ from pyvlpre import switch
 from pyvlpre.switch import folder
 
 _PASSED_ON = {"SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM"}
-_BY_THE_KERNEL = 0x80  # as the origin of a signal; it sends a terminal's to the command too
 _SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_FOR_A_GROUP = 0.05  # in which a signal to all of it has reached each process
 _SECONDS_TO_END = 10
 _MOST_REASONS = 8  # for each kind
 
@@ -55,6 +58,7 @@ def _watched(command: tuple[str, ...], environment: dict[str, str], difference: 
     """Runs it until it ends or a difference is found, and passes signals on to it."""
     awaited = {signal.SIGCHLD, *(signal.Signals[it] for it in _PASSED_ON)}
     before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    was_sent_to_all = _witness()
     child = subprocess.Popen(
         command,
         env=environment,
@@ -63,16 +67,34 @@ def _watched(command: tuple[str, ...], environment: dict[str, str], difference: 
     )
     while child.poll() is None and not difference.exists():
         sent = signal.sigtimedwait(awaited, _SECONDS_BETWEEN_LOOKS)
-        if sent and sent.si_signo != signal.SIGCHLD:
-            has_it_too = sent.si_code == _BY_THE_KERNEL and sent.si_signo != signal.SIGHUP
-            if not has_it_too:
-                child.send_signal(sent.si_signo)
+        if sent and sent.si_signo != signal.SIGCHLD and not was_sent_to_all(sent.si_signo):
+            child.send_signal(sent.si_signo)
     child.terminate()
     try:
         return child.wait(_SECONDS_TO_END)
     except subprocess.TimeoutExpired:
         child.kill()
         return child.wait()
+
+
+def _witness() -> Callable[[int], bool]:
+    """A terminal or a scheduler signals the whole group, and the command must not get it twice.
+    Only another process of the group can tell, so one is forked that just waits to be asked."""
+    ours, its = socket.socketpair()
+    if not os.fork():
+        ours.close()
+        while asked := its.recv(1):
+            its.send(bytes([bool(signal.sigtimedwait(asked, _SECONDS_FOR_A_GROUP))]))
+        os._exit(0)
+    its.close()
+
+    def has_it_too(number: int) -> bool:
+        with contextlib.suppress(OSError):
+            ours.send(bytes([number]))
+            return ours.recv(1) == b"\1"
+        return False
+
+    return has_it_too
 
 
 def _end_with(status: int) -> NoReturn:
@@ -105,5 +127,7 @@ def _report(place: str) -> str:
 
 def _verdict(place: str) -> str:
     counts, _ = folder.totals(place)
-    compared = sum(it.calls for it in counts.values() if it.seconds)
+    compared = sum(
+        it.calls for (_, reason), it in counts.items() if it.seconds and reason != folder.VARIES
+    )
     return f"pyvlpre: {compared:,} call{'s' * (compared != 1)} compared, and no difference found"

@@ -1,6 +1,7 @@
 """What every patch does with a call: it tries our code, and else leaves the call to the stock."""
 
 import contextvars
+import importlib
 import os
 import time
 from collections.abc import Callable
@@ -64,7 +65,7 @@ def attempt(
         seconds = time.perf_counter() - started
         if isinstance(outer := timing.old_value, list):
             outer.append(seconds)
-        count(kind, reasons[0] if reasons else "", seconds - sum(inner))
+        count(kind, reasons[-1] if reasons else "", seconds - sum(inner))
         return result
     finally:
         errors.fallbacks.reset(listening)
@@ -80,10 +81,27 @@ def _reason_for(error: Exception) -> str:
     return str(error) if isinstance(error, Unsupported) else f"it raised {type(error).__name__}"
 
 
-def spare(value: T) -> T:
-    """When verifying, a copy for the stock code, since our call may change the original."""
-    if not VERIFIES:
-        return value
-    from pyvlpre.switch import verifying
+def lack_of(module: str) -> str:
+    """Imports that module of ours. Returns why it cannot, as when the interpreter is ending."""
+    try:
+        importlib.import_module(f"pyvlpre.{module}")
+    except Exception as error:
+        return f"pyvlpre cannot be imported: {error}"
+    return ""
 
-    return verifying.copied(value)
+
+def on_copies(
+    function: Callable[..., Any], /, *args: Any, **options: Any
+) -> Callable[[], Any] | None:
+    """When verifying, a reference that may be called twice, whatever becomes of the arguments."""
+    if not VERIFIES:
+        return None
+    from pyvlpre.switch.verifying import copied
+
+    copies = [(copied(args), copied(options)) for _ in range(2)]
+
+    def call() -> Any:
+        own_args, own_options = copies.pop()
+        return function(*own_args, **own_options)
+
+    return call

@@ -15,6 +15,8 @@ _SIMPLE = (numbers.Number, str, bytes, np.generic, type(None))
 
 def difference(ours: Any, theirs: Any, path: str = "the result") -> str | None:
     """None if there is none. Objects of unknown kinds are compared only by their classes."""
+    if isinstance(theirs, Exception) and type(ours) is not type(theirs):
+        return f"the stock code raised {theirs!r}"
     if type(ours) is not type(theirs):
         return f"{path} is of the class {type(ours).__name__}, not {type(theirs).__name__}"
     if isinstance(ours, np.ndarray) or is_tensor(ours):

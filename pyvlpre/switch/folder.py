@@ -14,6 +14,7 @@ from typing import NamedTuple
 VARIABLE, VERIFY_VARIABLE = "PYVLPRE_EXEC_FOLDER", "PYVLPRE_EXEC_VERIFY"
 DIFFERENCE = "difference"  # the name of the file that describes one
 DIFFERENCE_STATUS = 70
+VARIES = "it was not compared, since its own results vary"
 
 _ROW = struct.Struct("qd48s192s")
 _NUMBERS = struct.Struct("qd")

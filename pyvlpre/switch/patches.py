@@ -90,6 +90,7 @@ def _inherited(cls: Any, name: str) -> Callable[..., Any]:
     def method(self: Any, /, *args: Any, **options: Any) -> Any:
         return getattr(super(cls, self), name)(*args, **options)
 
+    method.__module__, method.__qualname__ = cls.__module__, f"{cls.__qualname__}.{name}"
     return method
 
 

@@ -9,7 +9,10 @@ from pyvlpre.switch import calls
 
 def obstacle(inputs: Any) -> str:
     """Why a call with these pictures, which may lie in containers, is left to the stock code."""
-    largest = _largest(inputs)
+    try:
+        largest = _largest(inputs)
+    except Exception:  # a dict may hold itself, and a tensor may have no shape
+        return "its inputs are unusual"
     if math.isnan(largest):
         return "its pictures are on another device, or need gradients"
     return "" if largest >= calls.LEAST_PIXELS else calls.SMALL if largest else "it has no pictures"

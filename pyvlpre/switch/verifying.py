@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import os
 import sys
 import threading
@@ -11,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from PIL import Image
 
+from pyvlpre.errors import warn_of_fallback
 from pyvlpre.media.image import internals
 from pyvlpre.media.urls import public_name
 from pyvlpre.switch import folder
@@ -28,37 +30,50 @@ def checked(
     kind: str, ours: Callable[[], T], stock: Callable[[], Any], subject: Any, draws: bool
 ) -> Callable[[], T]:
     def call() -> T:
-        with _replaying() if draws else contextlib.nullcontext(lambda: None) as rewind:
-            result = ours()
-            rewind()
-            check(kind, result, stock, subject)
+        if draws:
+            return _with_the_same_numbers(kind, ours, stock, subject)
+        result = ours()
+        report(kind, difference(result, _outcome(stock)), subject)
         return result
 
     return call
 
 
-def check(kind: str, result: Any, stock: Callable[[], Any], subject: Any) -> None:
-    if files := _files_among(subject):
-        _latest.file = files[-1]
+def _outcome(stock: Callable[[], Any]) -> Any:
     with switched_off():
         try:
-            expected = stock()
+            return stock()
         except Exception as error:
-            found: str | None = f"the stock code raised {error!r}"
-        else:
-            found = difference(result, expected)
-    if found:
-        _stop(f"{kind} differs from the stock code {_place(files)}: {found}")
+            return error
 
 
-@contextlib.contextmanager
-def _replaying() -> Iterator[Callable[[], None]]:
-    """The program goes on with the state that the stock code has left."""
+def _with_the_same_numbers(
+    kind: str, ours: Callable[[], T], stock: Callable[[], Any], subject: Any
+) -> T:
     from pyvlpre.runtime import randomness
 
+    def replayed(call: Callable[[], Any]) -> tuple[Any, Any]:
+        randomness.rewind(before)
+        return call(), randomness.state()
+
     with _drawing:
-        before = randomness.state()
-        yield lambda: randomness.rewind(before)
+        before, reference = randomness.state(), functools.partial(_outcome, stock)
+        (result, our_state), (expected, state) = replayed(ours), replayed(reference)
+        found = difference(result, expected)
+        found = found or ("it has drawn other random numbers" if our_state != state else None)
+        if found and difference(replayed(reference)[0], expected):
+            warn_of_fallback(folder.VARIES)
+            found = None
+        report(kind, found, subject)
+    return result
+
+
+def report(kind: str, found: str | None, subject: Any) -> None:
+    """It does not return if a difference has been found."""
+    if files := _files_among(subject):
+        _latest.file = files[-1]
+    if found:
+        _stop(f"{kind} differs from the stock code {_place(files)}: {found}")
 
 
 def _leaves(value: Any) -> Iterator[Any]:

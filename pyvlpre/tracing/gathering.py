@@ -137,7 +137,8 @@ def _strides(x: Lazy, first: int, forms: list[tuple[int, ...]], shape: list[int]
         few, in_order(few, x.place.strides), dtype=torch.uint8, device="cpu"
     )
     zeros = (torch.zeros([min(n, 2) for n in it], dtype=torch.int64, device="cpu") for it in forms)
-    return in_order(shape, sample[(*[slice(None)] * first, *zeros)].stride())
+    index: Any = *[slice(None)] * first, *zeros
+    return in_order(shape, sample[index].stride())
 
 
 @handles("gather")
@@ -152,7 +153,7 @@ def _gather(trace: Trace, function: Any, input: Lazy, dim: int, index: torch.Ten
     )
     if not is_alike or any(index.stride()[after:]) or index.numel() < 2:
         raise Unsupported(GATHERS)
-    numbers = index[(..., *[0] * (input.ndim - after))]
+    numbers = index.as_strided(index.shape[:after], index.stride()[:after])
     if numbers.dtype != torch.int64 or numbers.min() < 0:
         raise Unsupported(GATHERS)
     places = [*np.indices(numbers.shape, sparse=True)[:-1], _numbers(numbers, shape[dim])]

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.support.clips import write_clip
 from tests.support.helpers import ROOT, noise_image
 
 RESIZE = """
@@ -29,7 +30,12 @@ def start(folder, program, *options, before=(), path=()):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (*path, ROOT)))}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(
-        [*command, "program.py"], cwd=folder, env=environment, text=True, **pipes
+        [*command, "program.py"],
+        cwd=folder,
+        env=environment,
+        text=True,
+        start_new_session=True,
+        **pipes,
     )
 
 
@@ -62,6 +68,27 @@ def test_a_command_that_is_not_there(options):
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 127
     assert result.stderr == "Error: cannot run no-such-command: No such file or directory\n"
+
+
+def test_a_signal_to_the_whole_group_comes_once(folder):
+    program = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+print(flush=True)
+print(signal.sigwait([signal.SIGINT]), signal.sigtimedwait([signal.SIGINT], 0.5))
+"""
+    with start(folder, program, "--report") as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.communicate(timeout=30)[0] == "2 None\n"
+
+
+def test_calls_while_the_interpreter_ends(folder):
+    write_clip(folder / "a.mp4", size=(320, 240))
+    late = f"{RESIZE}import threading\nthreading.Timer(0.2, lambda: print(work())).start()"
+    assert run(folder, late) == (0, "(300, 200)\n", "")
+    left_open = f"{RESIZE}import decord\nreader = decord.VideoReader('a.mp4')\nreader[3]"
+    assert run(folder, left_open) == (0, "", "")
 
 
 def test_a_process_imports_only_what_it_needs(folder):

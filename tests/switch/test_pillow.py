@@ -66,6 +66,12 @@ def test_what_is_left_to_pillows_resize(switched_on):
     assert all(counts.reasons("resize"))
 
 
+def damaged():
+    """Pillow raises an error at the first try, and takes the image for loaded at the second."""
+    whole = encoded(PHOTO, "JPEG")
+    return whole[:9000] + b"\xff\xc4\x00\x01" + whole[9004:]
+
+
 def loaded(data, change=lambda it: None):
     change(image := Image.open(io.BytesIO(data)))
     image.load()

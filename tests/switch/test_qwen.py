@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 import qwen_vl_utils
 import torch
+from PIL import Image
 
 from pyvlpre.integrations.qwen_vl_utils import _in_place
 from pyvlpre.switch.differences import difference
 from tests.support.clips import awkward_clips, write_clip
 from tests.support.helpers import noise_image, side_install
+from tests.switch.test_pillow import damaged
 
 original = qwen_vl_utils.vision_process
 
@@ -123,3 +125,8 @@ def test_awkward_clips(reasons, tmp_path):
     }
     assert {"plain.mp4", "upright.mp4", "hevc.mp4", "vp9.webm", "av1.mp4"} <= native
     assert not native & {"odd depth.mp4", "odd PQ.mp4", "odd mirror.mp4"}
+
+
+def test_a_damaged_frame_in_a_list(switched_on):
+    with switched_on(), pytest.raises(OSError, match="broken data stream"):
+        qwen_vl_utils.fetch_video({"video": [Image.open(io.BytesIO(damaged()))]})

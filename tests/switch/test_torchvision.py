@@ -1,15 +1,20 @@
+import io
+import itertools
 import pickle
 
 import pytest
 import torch
+from PIL import Image
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import pyvlpre
 from pyvlpre.runtime import randomness
+from pyvlpre.switch import calls, verifying
 from pyvlpre.switch.libraries import torchvision as patches
 from tests.support.helpers import noise_image
 from tests.support.transforms import MEAN, STD, assert_alike, seed_all
+from tests.switch.test_pillow import damaged
 
 IMAGE = noise_image(320, 240)
 TAIL = v1.ToTensor(), v1.Normalize(MEAN, STD)
@@ -79,3 +84,15 @@ def test_beside_accelerate_and_the_compiler(reasons):
     assert "" not in reasons(pyvlpre.accelerate(pipeline, strict=True), IMAGE)
     compiled = torch.compile(v1.Compose([v1.Normalize(MEAN, STD)]).__call__, backend="eager")
     assert not reasons(compiled, torch.ones(3, 200, 200))
+
+
+def test_verifying_changes_nothing_and_raises_no_false_alarm(switched_on, monkeypatch):
+    monkeypatch.setattr(calls, "VERIFIES", True)
+    monkeypatch.setattr(verifying, "_stop", pytest.fail)
+    pipeline = v1.Compose([v1.Resize(200), v1.ToTensor()])
+    numbers = itertools.count()
+    with switched_on() as counts:
+        with pytest.raises(OSError, match="broken data stream"):
+            pipeline(Image.open(io.BytesIO(damaged())))
+        v1.Compose([pipeline, lambda it: it + next(numbers)])(IMAGE)
+    assert "not compared" in counts.reasons("Compose")[-1]

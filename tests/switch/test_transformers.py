@@ -1,10 +1,12 @@
 import copy
+import io
 import pickle
 import random
 
 import pytest
 import torch
 import transformers
+from PIL import Image
 
 from pyvlpre.switch.differences import difference
 from tests.integrations.transformers.test_registry import batch
@@ -13,6 +15,7 @@ from tests.support.clips import write_clip
 from tests.support.helpers import encoded, noise_image
 from tests.support.processors import IMAGE_CLASSES, image_processor, video_processor
 from tests.support.registry import entries
+from tests.switch.test_pillow import damaged
 
 IMAGES = [noise_image(331, 210), noise_image(150, 470)]
 
@@ -122,3 +125,15 @@ def test_what_is_left_to_transformers(reasons, tmp_path):
     for cause, call in calls.items():
         (reason,) = reasons(call)
         assert any(it in reason for it in cause.split("|")), (cause, reason)
+
+
+@pytest.mark.parametrize("kind", ["torchvision", "pil"])
+def test_damage_that_pillow_reports_only_once(reasons, kind):
+    processor = image_processor("Qwen2VL", kind)
+
+    def call():
+        images = [Image.open(io.BytesIO(it)) for it in (encoded(IMAGES[0], "JPEG"), damaged())]
+        return processor(images, return_tensors="pt")
+
+    assert outcome(call)[0] == "OSError"
+    assert not reasons(call)

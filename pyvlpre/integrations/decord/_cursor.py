@@ -45,7 +45,7 @@ class Cursor:
         self._source = path_source(content) if is_path else Source("the video", content)  # type: ignore[arg-type]
         self._stock, self._attempt, self._size = stock, attempt, (width, height)
         self._file, self._position, self._obstacle = self._identity(), 0, ""
-        self._lock = threading.RLock()
+        self._lock, self.process = threading.RLock(), os.getpid()
         self._playhead: Playhead | None = None
         if ctx is not None and ctx.device_type != _arrays.cpu().device_type:
             self._obstacle = "it is asked to decode on a GPU"

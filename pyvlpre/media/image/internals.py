@@ -215,8 +215,10 @@ def alias(image: Image.Image) -> Image.Image:
 
 
 def duplicate(image: Image.Image) -> Image.Image:
-    """Of the same class and with the same attributes, but with pixels of its own and no file."""
-    image.load()
+    """Of the same class and with the same attributes, but with pixels or a file of its own. One
+    that is yet to be decoded and cannot be opened again is returned as it is."""
+    if is_lazy(image):
+        return reopened(image) or image
     result: Any = object.__new__(type(image))
     vars(result).update(vars(image), info=dict(image.info), _exclusive_fp=False, _fp=None)
     result.im = image.im.copy()

@@ -41,7 +41,7 @@ def stage_for(
         left, top, right, bottom = box = (0, 0, *source) if box is None else box
         edges = resampling.edges_within(source, box)
         shrinking = max((right - left) / size[0], (bottom - top) / size[1])
-        if reducing_gap is not None and (reducing_gap < 1 or shrinking >= 1.99 * reducing_gap):
+        if reducing_gap is not None and not (reducing_gap >= 1 and shrinking < 1.99 * reducing_gap):
             raise Unsupported("it takes a reducing gap")
     return resampling.resample(source, size, resampling.FILTER_CODES[code], "pillow", edges=edges)
 

@@ -1,5 +1,6 @@
 """A place in a video that is kept between calls, for programs that ask for a frame at a time."""
 
+import atexit
 import contextlib
 import math
 import os
@@ -23,10 +24,13 @@ _PIXELS_AHEAD, _FRAMES_AHEAD = 1 << 25, 32  # the most that are decoded before t
 _LEAST_RUN = 256  # frames, since a decoder is drained at the end of each
 _REORDERED = 8  # frames that a decoder may have begun beyond one for each of its threads
 
+_playheads: "weakref.WeakSet[Playhead]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_playheads.clear)
+
 
 class Playhead:
     """While the numbers rise, each frame is decoded once at most. Between calls, a thread decodes
-    the frames that follow. It ends when it is far enough ahead, so an idle reader has none."""
+    the frames that follow. It ends when it is far enough ahead."""
 
     def __init__(self, index: VideoIndex) -> None:
         self._index = index
@@ -36,7 +40,7 @@ class Playhead:
     def _forget(self) -> None:
         self._process = os.getpid()
         self._stream: Generator[tuple[int, Pixels], None, None] | None = None
-        self._helper: threading.Thread | None = None
+        self._helping = threading.Lock()  # which that thread holds
         self._ready: dict[int, Pixels] = {}
         self._reached = -1  # the last frame that the stream has given
         self._horizon = -1  # the last for which the helper is to work
@@ -108,11 +112,14 @@ class Playhead:
         # It must not refer to the playhead, which is to close its file as soon as it is dropped.
         self._stream = _stream(self._index, first, _weakly(self._is_wanted))
         self._reached = first - 1
+        _playheads.add(self)
         forks.keep_in_children(self._stream)
 
     def _drop_stream(self) -> None:
         self._stop_helper()
-        self._stream, self._ready = None, {}
+        stream, self._stream, self._ready = self._stream, None, {}
+        if stream:
+            stream.close()
 
     def _step(self) -> None:
         assert self._stream
@@ -132,22 +139,27 @@ class Playhead:
 
     def _work_ahead(self, horizon: int) -> None:
         def work() -> None:
-            with contextlib.suppress(Exception):  # a call that needs the frame will meet it again
+            # A call that needs the frame will meet the error again.
+            with self._helping, contextlib.suppress(Exception):
                 while self._has_work_ahead():
                     self._step()
 
         self._horizon = min(horizon, len(self) - 1)
-        is_idle = not (self._helper and self._helper.is_alive())
-        if is_idle and num_threads() > 1 and self._has_work_ahead():
+        if num_threads() > 1 and not self._helping.locked() and self._has_work_ahead():
             with contextlib.suppress(RuntimeError):  # the interpreter is ending
-                (helper := threading.Thread(target=work, name="pyvlpre-ahead")).start()
-                self._helper = helper
+                threading.Thread(target=work, name="pyvlpre-ahead").start()
 
     def _stop_helper(self) -> None:
         self._horizon = -1
-        if self._helper:
-            self._helper.join()
-        self._helper = None
+        with self._helping:
+            pass
+
+
+@atexit.register
+def _close_streams() -> None:
+    """Later, the modules that closing needs would be gone."""
+    for playhead in list(_playheads):
+        playhead._drop_stream()
 
 
 def _weakly(method: Callable[[int], bool]) -> Callable[[int], bool]:

@@ -1,5 +1,6 @@
 """decord's `VideoReader`. It still opens and describes the file, but we give the frames."""
 
+import contextlib
 import functools
 import io
 import os
@@ -38,7 +39,7 @@ def _open(stock: Callable[..., Any], reader: Any, uri: Any, *args: Any, **option
         cursor = "it is not a local file"
     elif (os.stat(content).st_size if content is uri else len(content)) < _LEAST_BYTES:  # noqa: PTH116
         cursor = "the file is small"
-    else:
+    elif not (cursor := calls.lack_of("integrations.decord._cursor")):
         from pyvlpre.integrations.decord._cursor import Cursor
 
         attempt = functools.partial(calls.attempt, _KIND, subject=content)
@@ -72,4 +73,6 @@ def _method(name: str, stock: Callable[..., Any], reader: Any, /, *args: Any, **
 def _hand_back() -> None:
     """Readers that are still open go on from where we have left them."""
     while _cursors:
-        _cursors.pop().move_stock()
+        if (cursor := _cursors.pop()).process == os.getpid():  # decord's threads are not inherited
+            with contextlib.suppress(Exception):  # which its next call will meet again
+                cursor.move_stock()

@@ -28,7 +28,7 @@ def patch(module: ModuleType, patches: Patches) -> None:
 
 def _regularize(stock: Callable[..., Any], plugin: Any, /, videos: Any, **options: Any) -> Any:
     theirs = functools.partial(stock, plugin, videos, **options)
-    if not any(isinstance(it, str) for it in videos):
+    if not (isinstance(videos, list | tuple) and all(isinstance(it, str) for it in videos)):
         return theirs()
 
     def ours() -> Any:

@@ -50,23 +50,24 @@ async def _prompt_input(
 ) -> Any:
     from pyvlpre import errors
 
-    spare_args, spare_options = calls.spare((args, options))
+    reference = calls.on_copies(functools.partial(stock, processor), *args, **options)
     token, started = errors.fallbacks.set(reasons := list[str]()), time.perf_counter()
     try:
         result = await ours(processor, *args, **options)
     finally:
         errors.fallbacks.reset(token)
     seconds = time.perf_counter() - started
-    if calls.VERIFIES:
+    if reference:
         from pyvlpre.switch import verifying
+        from pyvlpre.switch.differences import difference
 
         try:
             with switched_off():
-                expected = await stock(processor, *spare_args, **spare_options)
+                expected = await reference()
         except Exception:
             calls.count(_KIND, "lmdeploy alone has no result to compare with")
             return result
-        verifying.check(_KIND, _for_the_engine(result), lambda: _for_the_engine(expected), args)
+        verifying.report(_KIND, difference(*map(_for_the_engine, (result, expected))), args)
     calls.count(_KIND, reasons[0] if reasons else "", seconds)
     return result
 

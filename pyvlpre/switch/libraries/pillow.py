@@ -30,8 +30,9 @@ def patch(module: ModuleType, patches: Patches) -> None:
 def _resize(
     patches: Patches, stock: Callable[..., Any], image: Any, /, *args: Any, **options: Any
 ) -> Any:
-    if _is_small(image, args[0] if args else options.get("size")):
-        calls.count(_RESIZE, calls.SMALL)
+    is_small = _is_small(image, args[0] if args else options.get("size"))
+    if reason := calls.SMALL if is_small else calls.lack_of("media.image.resizing"):
+        calls.count(_RESIZE, reason)
         return stock(image, *args, **options)
 
     def ours() -> Any:
@@ -69,8 +70,9 @@ def _load(least: int, stock: Callable[..., Any], image: Any) -> Any:
     if not image.tile:  # as in all calls but the first
         return stock(image)
     kind = f"Pillow's {'PNG' if image.format == 'PNG' else 'JPEG'} decoder"
-    if image.width * image.height < least:
-        calls.count(kind, calls.SMALL)
+    is_small = image.width * image.height < least
+    if reason := calls.SMALL if is_small else calls.lack_of("media.image.native"):
+        calls.count(kind, reason)
         return stock(image)
     from pyvlpre.errors import Unsupported
     from pyvlpre.media.image import internals, native

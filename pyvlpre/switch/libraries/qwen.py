@@ -42,7 +42,7 @@ class _Like(SimpleNamespace):
         super().__init__(_real=real, **members)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
+        return getattr(vars(self).get("_real"), name)
 
 
 def _fetch(kind: str, stock: Callable[..., Any], ele: Any, *args: Any, **options: Any) -> Any:
@@ -57,10 +57,11 @@ def _fetch(kind: str, stock: Callable[..., Any], ele: Any, *args: Any, **options
         fetch.check_finished()
         return result
 
-    if type(ele) is not dict:
+    if type(ele) is not dict or calls.lack_of("integrations.qwen_vl_utils._in_place"):
         return stock(ele, *args, **options)
     theirs = functools.partial(stock, dict(ele), *args, **options)  # a reader may change it
-    return calls.attempt(kind, ours, theirs, subject=ele.get("video"))
+    is_file = isinstance(video := ele.get("video"), str)  # a PIL image reports damage only once
+    return calls.attempt(kind, ours, theirs, subject=video, is_pure=is_file)
 
 
 def _read(module: ModuleType, reader: str, stock: Callable[..., Any], ele: Any) -> Any:

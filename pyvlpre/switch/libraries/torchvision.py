@@ -28,7 +28,8 @@ def _call(cls: type, stock: Callable[..., Any], pipeline: Any, /, *inputs: Any, 
     if type(pipeline) is not cls or more:
         reason = "it is a subclass, or is called with keywords"
     else:
-        reason = pictures.obstacle(inputs) or _obstacle(pipeline)
+        reason = pictures.obstacle(inputs) or calls.lack_of("transforms.accelerated")
+        reason = reason or _obstacle(pipeline)
     if reason:
         calls.count(_KIND, reason)
         return stock(pipeline, *inputs, **more)
@@ -60,7 +61,7 @@ def _raced(stock: Callable[..., Any], pipeline: Any, inputs: tuple[Any, ...]) ->
             _is_inside.reset(token)
 
     def attempt() -> Any:
-        reference = functools.partial(stock, *calls.spare((pipeline, *inputs)))
+        reference = calls.on_copies(stock, pipeline, *inputs)
         theirs = functools.partial(stock, pipeline, *inputs)
         return calls.attempt(
             _KIND, ours, theirs, subject=inputs, is_pure=False, draws=True, reference=reference

@@ -1,5 +1,6 @@
 """transformers' image and video processors. Their classes are patched, so each keeps its type."""
 
+import contextlib
 import contextvars
 import functools
 import sys
@@ -11,6 +12,7 @@ from pyvlpre.switch import calls, pictures
 from pyvlpre.switch.patches import Patches, check_version
 
 _KIND = "transformers' processors"
+_LIBRARIES = ("transformers", "builtins", "typing")
 _LOADING = "transformers' image loader"
 
 _is_inside = contextvars.ContextVar("inside", default=False)
@@ -65,21 +67,37 @@ def _preprocess(stock: Callable[..., Any], processor: Any, /, *args: Any, **opti
         return stock(processor, *args, **options)
     theirs = _inside(stock, processor, *args, **options)
     inputs = [*args[:1], options.get("images"), options.get("videos")]
-    if reason := _obstacle(processor, inputs, options):
+    if reason := _obstacle(processor, inputs, options) or calls.lack_of("processors.parts"):
         calls.count(_KIND, reason)
         return theirs()
+    from pyvlpre.families.matching import adapter_for
     from pyvlpre.processors import parts
 
-    spare_args, spare_options = calls.spare((args, options))
+    is_of_transformers = type(processor).__module__.startswith("transformers.")
+    if is_of_transformers or adapter_for(type(processor)):
+        _load([it for it in _leaves(inputs) if hasattr(it, "tile") and hasattr(it, "load")])
     return calls.attempt(
         _KIND,
         _inside(parts.routed, parts.twin_of(processor), stock, args, options),
         theirs,
         subject=inputs,
-        is_pure=type(processor).__module__.startswith("transformers."),
+        is_pure=is_of_transformers,
         draws=True,
-        reference=functools.partial(stock, calls.spare(processor), *spare_args, **spare_options),
+        reference=calls.on_copies(stock, processor, *args, **options),
     )
+
+
+def _load(images: list[Any]) -> None:
+    """Pillow reports damage only once, so it must not be an attempt of ours that meets it."""
+    from pyvlpre.media.image import native
+    from pyvlpre.runtime.workers import in_parallel
+
+    distinct = list({id(it): it for it in images if it.tile}.values())
+    if len(distinct) > 1 and not calls.VERIFIES:
+        with contextlib.suppress(Exception):
+            list(in_parallel(native.fill, distinct))
+    for image in distinct:
+        image.load()
 
 
 def _obstacle(processor: Any, inputs: Any, options: dict[str, Any]) -> str:
@@ -89,21 +107,27 @@ def _obstacle(processor: Any, inputs: Any, options: dict[str, Any]) -> str:
         return "it is asked to compute on another device"
     if "torch" not in sys.modules:
         return "loading torch would take longer than is saved"
-    kinds = _kinds(inputs)
+    own = (
+        it for it in type(processor).__mro__ if it.__module__.partition(".")[0] not in _LIBRARIES
+    )
+    if any("__init_subclass__" in vars(it) for it in own):
+        return "its class keeps track of its subclasses"
+    kinds = set(map(type, _leaves(inputs)))
     if any(issubclass(it, Iterator) for it in kinds):
         return "its inputs can be read only once"
     return "" if str in kinds else pictures.obstacle(inputs)
 
 
-def _kinds(value: Any) -> set[type]:
+def _leaves(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
-        return {kind for it in value for kind in _kinds(it)}
-    return {type(value)}
+        return [leaf for it in value for leaf in _leaves(it)]
+    return [value]
 
 
 def _fetch_images(stock: Callable[..., Any], processor: Any, /, *args: Any, **options: Any) -> Any:
     """A whole processor calls it before it hands the images on."""
-    if _is_ours(processor) or options or len(args) != 1 or str not in _kinds(args):
+    has_names = len(args) == 1 and not options and str in map(type, _leaves(args))
+    if not has_names or _is_ours(processor) or calls.lack_of("processors.parts"):
         return stock(processor, *args, **options)
     from pyvlpre.processors import fetching, parts
 
