@@ -7,9 +7,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -17,13 +18,24 @@ import transformers
 from PIL import Image
 
 import pyvlpre
-from benchmarks import media
+from benchmarks import bounds, media
 from benchmarks.harness import interleaved, require, summarise, write_report
+from pyvlpre import _cpu
+from pyvlpre.media.video import reading
+from pyvlpre.media.video.runs import runs_for
 
 PACKAGES = ("cykooz.resizer", "pillow", "py-spy", "torch", "torchvision", "transformers")
-LEAST = {"files": 20, "traced": 4, "resizer": 1.15, "large": 0.7, "tiny": 0.9, "draft": 1}
-_SAMPLES = 500  # in a second
-_SECONDS = 4
+LEAST: bounds.Bounds = {
+    "files": {"gil": 20},
+    "traced": {"gil": 4},
+    "resizer": {"peer": 1.15},
+    "large": {"array": 0.7},
+    "tiny": {"stock": 0.9},
+    "draft": {"stock": 1.0},
+    "tasks": {},
+}
+_SAMPLES = 200  # in a second; more would slow the work that is watched
+_SECONDS = 12
 _MANY_THREADS = (16, 64)
 
 
@@ -33,28 +45,24 @@ def parts_of(photo: Path, count: int, size: tuple[int, int], first: int = 0) -> 
     return [image.crop((0, 0, size[0] + n % 61, size[1] + n // 61)) for n in numbers]
 
 
-def small_files(photo: Path, folder: Path) -> Callable[[], Any]:
+def small_files(photo: Path, folder: Path) -> Iterator[Callable[[], Any]]:
     """Every call has other sizes than the three before it, which is more than are remembered."""
     ours, calls = pyvlpre.Preprocessor("internvl2"), []
     for first in range(0, 1024, 256):
         calls.append([folder / f"{first + n}.jpg" for n in range(256)])
         for path, image in zip(calls[-1], parts_of(photo, 256, (620, 462), first), strict=True):
             image.save(path, quality=90)
-    turns = itertools.cycle(calls)
-    return lambda: ours.images(next(turns), max_tiles=1)
+    return (functools.partial(ours.images, it, max_tiles=1) for it in itertools.cycle(calls))
 
 
-def new_sizes(photo: Path, _: Path) -> Callable[[], Any]:
+def new_sizes(photo: Path, folder: Path) -> Iterator[Callable[[], Any]]:
+    """Most of the photo, in sizes of which none comes twice."""
     fast = pyvlpre.accelerate(transformers.LlavaNextImageProcessor(), strict=True)
-    pixels = np.asarray(Image.open(photo).convert("RGBX"))
-    sizes = itertools.cycle(itertools.product(range(600, 700), range(440, 500)))
-
-    def image(size: tuple[int, int]) -> Image.Image:
-        return Image.fromarray(pixels[: size[1], : size[0], :3])
-
-    images = [image(it) for it in itertools.islice(sizes, 0, 6000, 3)]
-    turns = itertools.cycle([images[n::125] for n in range(125)])
-    return lambda: fast(next(turns), return_tensors="pt")
+    image = Image.open(photo).convert("RGB")
+    heights, widths = (range(it, it - 150, -1) for it in image.size[::-1])
+    images = (image.crop((0, 0, x, y)) for y, x in itertools.product(heights[::3], widths))
+    while True:
+        yield functools.partial(fast, list(itertools.islice(images, 16)), return_tensors="pt")
 
 
 WATCHED = {"files": small_files, "traced": new_sizes}
@@ -63,12 +71,14 @@ WATCHED = {"files": small_files, "traced": new_sizes}
 def be_watched(name: str, photo: Path) -> None:
     """In a process of its own. It waits for a line before it begins, and before it ends."""
     with tempfile.TemporaryDirectory() as folder:
-        (call := WATCHED[name](photo, Path(folder)))()
+        next(calls := WATCHED[name](photo, Path(folder)))()
         input("ready\n")
-        started, used = time.perf_counter(), time.process_time()
-        while time.perf_counter() - started < _SECONDS:
+        end, used = time.perf_counter() + _SECONDS, 0.0
+        while time.perf_counter() < end:
+            call, before = next(calls), time.process_time()
             call()
-        input(f"{time.process_time() - used}\n")
+            used += time.process_time() - before
+        input(f"{used}\n")
 
 
 def share_of_the_gil(title: str, name: str, photo: Path) -> dict[str, Any]:
@@ -86,7 +96,9 @@ def share_of_the_gil(title: str, name: str, photo: Path) -> dict[str, Any]:
             print(file=work.stdin, flush=True)
             used, told = float(work.stdout.readline()), watcher.stdout.read()
         print(file=work.stdin, flush=True)
-        samples = sum(int(it.rpartition(" ")[2]) for it in Path(file.name).read_text().splitlines())
+        stacks = Path(file.name).read_text().splitlines()
+    making = WATCHED[name].__name__  # of the inputs, which is not counted as work either
+    samples = sum(int(it.rpartition(" ")[2]) for it in stacks if making not in it)
     require(watcher.returncode == 0 and samples > 0, f"py-spy has seen nothing: {told}")
     # A sample that it fails to read is one in which Python was running.
     held = (samples + int(told.rpartition("Errors:")[2].split()[0])) / _SAMPLES
@@ -146,7 +158,7 @@ def tiny_images(title: str, photo: Path, rounds: int) -> dict[str, Any]:
         counts = itertools.count(len(images), -1)
         return lambda: processor(images[: next(counts)], return_tensors="pt").pixel_values
 
-    fast = pyvlpre.accelerate(stock, strict=True)
+    fast = pyvlpre.accelerate(stock)
     return compared(title, {"stock": calls(stock), "pyvlpre": calls(fast)}, rounds)
 
 
@@ -168,6 +180,41 @@ def draft(title: str, photo: Path, rounds: int) -> dict[str, Any]:
         return compared(title, contenders, 5 * rounds, exact=False)
 
 
+def tasks_of(call: Callable[[], Any], threads: int) -> dict[str, Any]:
+    """What the threads can share: a video's runs, and the bands of each step of the kernels."""
+    bands, decoders, run = list[int](), list[int](), _cpu.run
+
+    def counted_runs(*args: Any) -> Any:
+        runs = runs_for(*args)
+        decoders.extend(it.threads for it in runs)
+        return runs
+
+    pyvlpre.set_num_threads(threads)
+    with (
+        mock.patch.object(_cpu, "run", lambda *args: bands.extend(run(*args))),
+        mock.patch.object(reading, "runs_for", counted_runs),
+    ):
+        call()
+    pyvlpre.set_num_threads(None)
+    return {"threads of each decoder": decoders, "bands of each step": bands}
+
+
+def tasks(photo: Path, clip: Path) -> dict[str, Any]:
+    ours, found = pyvlpre.Preprocessor("internvl2"), {}
+    frames = list(pyvlpre.read_frames(clip, range(24)))
+    with tempfile.TemporaryDirectory() as folder:
+        path = media.camera_photo(photo, Path(folder, "photo.jpg"))
+        calls = {
+            "A": lambda: ours.images(frames),
+            "C": lambda: ours.video(clip, num_frames=24, max_tiles=12),
+            "G": lambda: ours.images(path),
+        }
+        for (name, call), threads in itertools.product(calls.items(), _MANY_THREADS):
+            print(title := f"Row {name} on {threads} threads", counts := tasks_of(call, threads))
+            found[title] = counts
+    return found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     media.add_arguments(parser, "clip", "photo")
@@ -186,13 +233,11 @@ def main() -> None:
         "large": lambda: large_image("A 12 MP PIL image against an array", photo, rounds),
         "tiny": lambda: tiny_images("4,000 images of 20 x 20", photo, rounds),
         "draft": lambda: draft("A draft of a 12 MP JPEG for SigLIP", photo, rounds),
+        "tasks": lambda: tasks(photo, media.input_file(arguments, "clip")),
     }
     results = {name: rows[name]() for name in arguments.rows.split(",")}
     write_report(arguments.json, PACKAGES, {"rows": results})
-    if slow := [
-        it for it in results.keys() & LEAST if min(results[it]["speedup"].values()) < LEAST[it]
-    ]:
-        raise SystemExit(f"under their bounds: {', '.join(sorted(slow))}")
+    bounds.hold(results, LEAST)
 
 
 if __name__ == "__main__":

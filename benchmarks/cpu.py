@@ -19,7 +19,7 @@ from torchvision.transforms.v2 import functional
 from transformers import GotOcr2ImageProcessor
 
 import pyvlpre
-from benchmarks import floors, media
+from benchmarks import bounds, floors, media
 from benchmarks.harness import interleaved, require, summarise, write_report
 from tests.reference import internvl as recipe
 
@@ -159,6 +159,7 @@ def main() -> None:
     }
     results = {name: row() for name, row in rows.items() if name in arguments.rows.upper()}
     write_report(arguments.json, PACKAGES, {"rows": results})
+    bounds.hold(results, bounds.LEAST if REUSES else bounds.WITHOUT_REUSE)
 
 
 if __name__ == "__main__":

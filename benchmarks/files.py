@@ -18,7 +18,7 @@ from torchvision.io import decode_image
 from transformers import CLIPImageProcessor
 
 import pyvlpre
-from benchmarks import floors, media
+from benchmarks import bounds, floors, media
 from benchmarks.cpu import OURS, PACKAGES, against_both, peer_frames, peer_tiles
 from benchmarks.harness import interleaved, require, summarise, write_report
 from pyvlpre.families.internvl import InternVL
@@ -145,6 +145,7 @@ def main() -> None:
         }
         results = {name: row() for name, row in rows.items() if name in arguments.rows.upper()}
     write_report(arguments.json, PACKAGES, {"rows": results})
+    bounds.hold(results, bounds.LEAST)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyvlpre.media.image.pictures import load_all, open_images
+from pyvlpre.media.image.loading import load_all
+from pyvlpre.media.image.pictures import open_images
 from pyvlpre.media.video.reading import open_video
 from pyvlpre.media.video.runs import runs_for
 from pyvlpre.media.video.seeking import RunDecoder

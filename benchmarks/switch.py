@@ -8,12 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torchvision import transforms
 
 import pyvlpre
-from benchmarks import media
+from benchmarks import bounds, floors, media
 from benchmarks.harness import interleaved, require, summarise, write_report
 from pyvlpre.switch.differences import difference
 from tests.reference import internvl as card
@@ -26,6 +27,27 @@ Program = Callable[[], Any]
 def internvl(arguments: argparse.Namespace) -> Program:
     clip = media.input_file(arguments, "clip")
     return lambda: card.load_video(clip, most=12, count=24)
+
+
+def floor_of_internvl(arguments: argparse.Namespace) -> Program:
+    """Decoding, and the program's own copies. Each resize and each pipeline is free."""
+    clip = media.input_file(arguments, "clip")
+    info = pyvlpre.probe(clip)
+    decode = floors.decoding(clip, card.sample(info.num_frames, info.fps, 24))
+    frame = np.zeros((info.height, info.width, 3), np.uint8)
+    columns, rows = card.grid(info.width, info.height, 448, 1, 12)
+    stretched, tile = Image.new("RGB", (448 * columns, 448 * rows)), torch.zeros(3, 448, 448)
+
+    def tiles() -> torch.Tensor:
+        Image.fromarray(frame).convert("RGB")
+        crops = [stretched.crop((0, 0, 448, 448)) for _ in range(columns * rows)]
+        return torch.stack([tile] * (len(crops) + 1))
+
+    def program() -> Any:
+        decode()
+        return torch.cat([tiles() for _ in range(24)])
+
+    return program
 
 
 def photo(arguments: argparse.Namespace) -> Program:
@@ -85,16 +107,18 @@ ROWS = {  # each with its title and the least speed-up
 }
 
 
-def measured(title: str, program: Program, rounds: int) -> dict[str, Any]:
+def measured(title: str, program: Program, rounds: int, floor: Program | None) -> dict[str, Any]:
     expected = program()
 
     def check(name: str, result: Any) -> None:
         """It also sets the switch for the next turn, off the clock."""
-        require(not (found := difference(result, expected)), f"{title}: {found}")
+        if name != "floor":
+            require(not (found := difference(result, expected)), f"{title}: {found}")
         pyvlpre.install() if name == "off" else pyvlpre.uninstall()
 
-    times = interleaved({"off": program, "on": program}, check, rounds)
-    return summarise(title, times, {"off": "on"})
+    contenders = {"off": program, "on": program} | ({"floor": floor} if floor else {})
+    times = interleaved(contenders, check, rounds)
+    return summarise(title, times, dict.fromkeys(contenders.keys() - {"on"}, "on"))
 
 
 def in_its_environment(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -117,14 +141,15 @@ def main() -> None:
     rows = {}
     # decord, once loaded, would lend torchcodec a libpng that it cannot use.
     for name in sorted(arguments.rows.split(","), key=lambda it: it == "internvl"):
-        make, title, least = ROWS[name]
+        make, title, _ = ROWS[name]
         if name == "llamafactory" and not arguments.here:
             rows[name] = in_its_environment(arguments)
         else:
-            rows[name] = measured(title, make(arguments), arguments.rounds) | {"least": least}
+            floor = floor_of_internvl(arguments) if name == "internvl" else None
+            rows[name] = measured(title, make(arguments), arguments.rounds, floor)
     write_report(arguments.json, PACKAGES, {"rows": rows})
-    if slow := [name for name, it in rows.items() if it["speedup"]["off"] < it["least"]]:
-        print(f"under their bounds: {', '.join(slow)}")
+    if not arguments.here:
+        bounds.hold(rows, {name: {"off": least} for name, (*_, least) in ROWS.items()})
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Probing, reading and resizing, with no model involved."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 
 from pyvlpre.backends import backend_for
+from pyvlpre.backends.base import Stack
 from pyvlpre.errors import finite_number, one_of, positive_int
 from pyvlpre.families.base import Family
 from pyvlpre.media.decoders import check_decoder
@@ -22,6 +24,7 @@ from pyvlpre.plan.items import Item
 from pyvlpre.plan.layouts import tiles
 from pyvlpre.plan.resampling import FILTERS, LIKES, edges_within, resample
 from pyvlpre.plan.stages import Plan, Window
+from pyvlpre.runtime import limits
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,21 @@ class Plain(Family):
         return [Item([Plan(size, (stage,))] * num_frames, shapes, (), unit="token", starts=starts)]
 
     def read(self, image: ImageLike, layout: str | None, style: Style = AS_SHOWN) -> torch.Tensor:
-        planned = Recipe(self, "uint8").plan([open_image(image, layout, style)])
-        return run(planned, Runner(backend_for("cpu"))).pixels[0]
+        """One picture needs no counts and no executor, which would add a tenth to a resize."""
+        picture, backend = open_image(image, layout, style), backend_for("cpu")
+        width, height = self.target or picture.size
+        limits.check_output(3 * width * height, picture.name)
+        plan = _plan_of(self, picture.size)
+        for made in plan.pictures():
+            limits.check_size(made, picture.name, "a resized picture of")
+        result = backend.empty((height, width, 3), torch.uint8)
+        backend.run([Stack(plan, picture.load(), [(0,)])], [result])
+        return result
+
+
+@functools.lru_cache(maxsize=64)
+def _plan_of(plain: Plain, size: Size) -> Plan:
+    return plain.plan(size).plans[0]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 #include <tuple>
+#include <unordered_map>
 
 #include "core/check.h"
 #include "core/job.h"
@@ -15,10 +16,18 @@ namespace pyvlpre::bindings {
 
 namespace py = pybind11;
 
+// `name` must be a literal. Python finds an attribute several times as fast by an interned name.
+inline py::object attribute(py::handle object, const char* name) {
+  thread_local std::unordered_map<const char*, PyObject*> names;
+  PyObject*& interned = names[name];
+  if (!interned && !(interned = PyUnicode_InternFromString(name))) throw py::error_already_set();
+  return py::getattr(object, interned);
+}
+
 template <typename T>
 T field(py::handle object, const char* name) {
   try {
-    return object.attr(name).cast<T>();
+    return attribute(object, name).cast<T>();
   } catch (const py::cast_error&) {
     throw std::invalid_argument(std::string(name) + " has the wrong type or is out of range");
   }
@@ -72,14 +81,15 @@ inline Table to_table(py::handle table) {
                field<float>(table, "range"),
                field<Triple>(table, "mean"),
                field<Triple>(table, "spread")};
-  const auto data = field<std::string>(table, "data");
+  const py::object bytes = attribute(table, "data");
+  const auto data = bytes.cast<std::string_view>();
   require(data.size() == sizeof result.values, "a table has 3 x 256 float32 values");
   data.copy(reinterpret_cast<char*>(&result.values), data.size());
   return result;
 }
 
 inline Output to_output(py::handle window) {
-  const py::object layout = window.attr("layout");
+  const py::object layout = attribute(window, "layout");
   const auto [left, top] = field<std::pair<int, int>>(window, "corner");
   const auto [copies, copy_stride] = field<std::pair<int, int64_t>>(layout, "copies");
   return {field<int>(window, "tensor"),
@@ -89,7 +99,7 @@ inline Output to_output(py::handle window) {
            to_digits(layout, "y"),
            field<std::array<int64_t, 3>>(layout, "channels"),
            {copies, copy_stride}},
-          to_table(window.attr("table"))};
+          to_table(attribute(window, "table"))};
 }
 
 inline Finish to_finish(py::handle finish) {
@@ -114,33 +124,42 @@ inline Stage to_stage(py::handle stage) {
   result.filter = to_filter(field<std::string>(stage, "filter"));
   result.precision = to_precision(field<std::string>(stage, "precision"));
   result.vertical_first = field<bool>(stage, "vertical_first");
-  if (result.precision == Precision::kFloat) result.finish = to_finish(stage.attr("finish"));
-  const py::object canvas = stage.attr("canvas");
+  if (result.precision == Precision::kFloat) result.finish = to_finish(attribute(stage, "finish"));
+  const py::object canvas = attribute(stage, "canvas");
   const auto [width, height] = field<Pair>(canvas, "size");
   const auto [left, top] = field<Pair>(canvas, "corner");
   const auto fill = field<std::array<uint8_t, 3>>(canvas, "fill");
   result.canvas = {width, height, left, top, {fill[0], fill[1], fill[2]}};
-  for (py::handle window : stage.attr("windows")) result.outputs.push_back(to_output(window));
+  for (py::handle window : attribute(stage, "windows")) result.outputs.push_back(to_output(window));
   return result;
 }
+
+struct GivenPlan {
+  explicit GivenPlan(py::handle plan) {
+    std::tie(width, height) = field<std::pair<int, int>>(plan, "size");
+    for (py::handle stage : attribute(plan, "stages")) stages.push_back(to_stage(stage));
+  }
+
+  int width, height;
+  std::vector<Stage> stages;
+};
 
 // Registers `Program(plan, str(dtype), *settings)`, backed by a subclass of the core's Program.
 template <typename Compiled, typename... Settings>
 py::class_<Compiled> bind_program(py::module_& module) {
   return py::class_<Compiled>(module, "Program", py::module_local())
       .def(py::init([](py::handle plan, const std::string& dtype, Settings... settings) {
-        const auto [width, height] = field<std::pair<int, int>>(plan, "size");
-        std::vector<Stage> stages;
-        for (py::handle stage : plan.attr("stages")) stages.push_back(to_stage(stage));
+        const GivenPlan it(plan);
         py::gil_scoped_release unlocked;
-        return std::make_unique<Compiled>(width, height, to_element(dtype), stages, settings...);
+        return std::make_unique<Compiled>(it.width, it.height, to_element(dtype), it.stages,
+                                          settings...);
       }));
 }
 
 // Of a contiguous tensor, on any device.
 inline Span span_of_tensor(py::handle tensor) {
   if (tensor.is_none()) return {nullptr, 0};
-  return {reinterpret_cast<uint8_t*>(tensor.attr("data_ptr")().cast<uintptr_t>()),
+  return {reinterpret_cast<uint8_t*>(attribute(tensor, "data_ptr")().cast<uintptr_t>()),
           field<int64_t>(tensor, "nbytes")};
 }
 

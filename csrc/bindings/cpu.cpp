@@ -35,8 +35,20 @@ class Buffers {
   std::vector<py::buffer_info> held_;
 };
 
-void run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
-         const std::string& instruction_set, int threads) {
+std::vector<std::unique_ptr<cpu::CompiledProgram>> compile(const std::vector<py::object>& plans,
+                                                           const std::string& dtype, int threads) {
+  const std::vector<GivenPlan> given(plans.begin(), plans.end());
+  std::vector<std::unique_ptr<cpu::CompiledProgram>> programs(given.size());
+  py::gil_scoped_release unlocked;
+  cpu::parallel_for(given.size(), threads, [&](size_t n) {
+    const auto& [width, height, stages] = given[n];
+    programs[n] = std::make_unique<cpu::CompiledProgram>(width, height, to_element(dtype), stages);
+  });
+  return programs;
+}
+
+std::vector<size_t> run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
+                        const std::string& instruction_set, int threads) {
   const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
   Buffers buffers;
   std::vector<Span> outputs;
@@ -58,7 +70,7 @@ void run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
   };
   const std::vector<Item> items = to_items<cpu::CompiledProgram>(work, outputs, images_of);
   py::gil_scoped_release unlocked;
-  cpu::execute(items, kernels, threads);
+  return cpu::execute(items, kernels, threads);
 }
 
 bool to_levels(py::handle floats, py::handle levels, const std::string& instruction_set,
@@ -176,6 +188,7 @@ std::vector<std::string> instruction_sets() {
 
 PYBIND11_MODULE(_cpu, module) {
   bind_program<cpu::CompiledProgram>(module);
+  module.def("compile", compile);
   module.def("run", run);
   module.def("to_levels", to_levels);
   module.def("convert_ten_bits", convert_ten_bits);

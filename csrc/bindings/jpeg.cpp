@@ -1,7 +1,10 @@
 // pyvlpre._jpeg
 #include "codecs/jpeg.h"
 
+#include <pybind11/stl.h>
+
 #include "bindings/target.h"
+#include "codecs/jpeg_file.h"
 
 namespace pyvlpre::bindings {
 namespace {
@@ -15,8 +18,68 @@ py::object header(const py::bytes& start) {
                         layout->has_metadata);
 }
 
+using Size = std::pair<int, int>;
+
+// Of each file that has the common form and no metadata.
+std::vector<std::optional<Size>> bare_sizes(const std::vector<std::string>& paths, size_t length,
+                                            int threads) {
+  std::vector<std::optional<Size>> sizes(paths.size());
+  py::gil_scoped_release unlocked;
+  parallel_for(paths.size(), threads, [&](size_t n) {
+    const auto layout = codecs::read_layout(codecs::start_of_file(paths[n], length));
+    if (layout && !layout->has_metadata) sizes[n] = {layout->width, layout->height};
+  });
+  return sizes;
+}
+
+// Flags that another thread may set.
+struct Stops {
+  explicit Stops(const py::args& given) {
+    for (const py::handle it : given) {
+      flags.push_back(bytes_of(held.emplace_back(it.cast<py::buffer>().request(true)), 1));
+    }
+  }
+
+  std::vector<py::buffer_info> held;
+  std::vector<const uint8_t*> flags;
+};
+
+// A path or else the content, the most bytes to read, and the size that the picture must have.
+using File = std::tuple<bool, py::bytes, size_t, Size>;
+
+// One after the other, each with room for three channels. Returns the channels of each, or 0 if
+// it could not be decoded.
+std::vector<int> decode_all(const std::vector<File>& files, const py::buffer& target,
+                            const py::args& given_stops) {
+  std::vector<std::string_view> texts;
+  int64_t total = 0;
+  for (const auto& [is_path, text, most, size] : files) {
+    require(is_side(size.first) && is_side(size.second),
+            "a side must be 1 to 16777216 pixels long");
+    texts.push_back(text);
+    total = checked_add(total, int64_t{3} * size.first * size.second);
+  }
+  const py::buffer_info held = target.request(true);
+  uint8_t* pixels = bytes_of(held, total);
+  const Stops stops(given_stops);
+  std::vector<int> channels(files.size());
+  py::gil_scoped_release unlocked;
+  for (size_t n = 0; n < files.size(); ++n) {
+    const auto& [is_path, text, most, size] = files[n];
+    const std::string read = is_path ? codecs::start_of_file(std::string(texts[n]), most) : "";
+    const std::string_view file = is_path ? read : texts[n];
+    const auto layout = codecs::read_layout(file);
+    if (layout && Size(layout->width, layout->height) == size &&
+        codecs::decode_jpeg(file, *layout, {pixels, 1, stops.flags}, 1, parallel_for)) {
+      channels[n] = layout->channels;
+    }
+    pixels += int64_t{3} * size.first * size.second;
+  }
+  return channels;
+}
+
 bool decode(const py::bytes& bytes, const py::buffer& target, int divisor, int threads,
-            const py::args& stops) {
+            const py::args& given_stops) {
   const std::string_view file = bytes;
   const auto layout = codecs::read_layout(file);
   require(layout.has_value(), "the file is not of the common form");
@@ -25,11 +88,9 @@ bool decode(const py::bytes& bytes, const py::buffer& target, int divisor, int t
   const int64_t count =
       int64_t{ceil_div(layout->width, divisor)} * ceil_div(layout->height, divisor);
   const int pixel_bytes = held.size == 4 * count ? 4 : layout->channels;
-  codecs::JpegTarget rows{bytes_of(held, count * pixel_bytes), divisor, {}, pixel_bytes == 4};
-  std::vector<py::buffer_info> flags;
-  for (const py::handle it : stops) {
-    rows.stops.push_back(bytes_of(flags.emplace_back(it.cast<py::buffer>().request(true)), 1));
-  }
+  const Stops stops(given_stops);
+  const codecs::JpegTarget rows{bytes_of(held, count * pixel_bytes), divisor, stops.flags,
+                                pixel_bytes == 4};
   py::gil_scoped_release unlocked;
   return codecs::decode_jpeg(file, *layout, rows, threads, parallel_for);
 }
@@ -40,7 +101,9 @@ PYBIND11_MODULE(_jpeg, module) {
   const py::capsule pool = py::module_::import("pyvlpre._cpu").attr("parallel_for");
   parallel_for = reinterpret_cast<cpu::ParallelFor>(pool.get_pointer());
   module.def("header", header);
+  module.def("bare_sizes", bare_sizes);
   module.def("decode", decode);
+  module.def("decode_all", decode_all);
 }
 
 }  // namespace pyvlpre::bindings

@@ -50,8 +50,8 @@ int most_bands(const Step& step, int strip_rows, int threads) {
   return std::max(1, std::min(by_input, step.canvas.height / strip_rows));
 }
 
-// Runs steps that do not depend on each other.
-void run_wave(const std::vector<BoundStep>& wave, const Kernels& kernels, int threads) {
+// Runs steps that do not depend on each other. Returns the number of its tasks.
+size_t run_wave(const std::vector<BoundStep>& wave, const Kernels& kernels, int threads) {
   double total = 0;
   for (const BoundStep& bound : wave) total += cost_of(*bound.step, bound.input);
   const double band_cost =
@@ -80,6 +80,7 @@ void run_wave(const std::vector<BoundStep>& wave, const Kernels& kernels, int th
     const auto [bound, first, end] = bands[index];
     (bound->step->floats ? run_float_band : run_band)(*bound, first, end, kernels);
   });
+  return bands.size();
 }
 
 // The steps of some items, sorted into waves by depth, and the canvases between them.
@@ -136,13 +137,17 @@ CompiledProgram::CompiledProgram(int width, int height, Element element,
   }
 }
 
-void execute(const std::vector<Item>& items, const Kernels& kernels, int threads) {
+std::vector<size_t> execute(const std::vector<Item>& items, const Kernels& kernels, int threads) {
   require(threads >= 1 && threads <= 4096, "the number of threads must be 1 to 4096");
+  std::vector<size_t> tasks;
   for (size_t next = 0; next < items.size();) {
     Group group;
     while (next < items.size() && group.kept_bytes < kKeptBytes) group.add(items[next++]);
-    for (const std::vector<BoundStep>& wave : group.waves) run_wave(wave, kernels, threads);
+    for (const std::vector<BoundStep>& wave : group.waves) {
+      tasks.push_back(run_wave(wave, kernels, threads));
+    }
   }
+  return tasks;
 }
 
 }  // namespace pyvlpre::cpu

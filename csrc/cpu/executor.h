@@ -24,7 +24,8 @@ class CompiledProgram : public Program {
 // Faulting large memory in 4 kB at a time costs more than computing what goes into it.
 void advise_huge_pages(Span memory);
 
-// Every item's program must be a CompiledProgram.
-void execute(const std::vector<Item>& items, const Kernels& kernels, int threads);
+// Every item's program must be a CompiledProgram. Returns how many tasks the threads could share
+// at each step.
+std::vector<size_t> execute(const std::vector<Item>& items, const Kernels& kernels, int threads);
 
 }  // namespace pyvlpre::cpu

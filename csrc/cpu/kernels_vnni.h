@@ -140,10 +140,11 @@ struct ColumnQuad {
 
   template <int kLimbs>
   static void filter_with(const ColumnQuad* columns, int base, const Weights& weights, int x,
-                          int end, Vector (*__restrict results)[16]) {
+                          int end, Lookahead& lookahead, Vector (*__restrict results)[16]) {
     const Quads& all = weights.quads();
     const Vector shift = MM(set1_epi32)(all.shift), half = rounding(all);
     for (int i = x; i < end; ++i) {
+      lookahead.step();
       const int start = weights.taps().first[i] & -kWidth;
       const int count = (weights.taps().end(i) - start + 3) >> 2;
       const ColumnQuad* column = columns + ((start - base) >> 2);

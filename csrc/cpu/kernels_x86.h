@@ -39,6 +39,23 @@ class Prefetcher {
   int64_t end_, share_, due_ = 0, done_ = 0;
 };
 
+// For the next strip. It steps with the arithmetic, during which the memory would be idle.
+class Lookahead {
+ public:
+  ALWAYS_INLINE Lookahead(const Upcoming (&upcoming)[3], int steps)
+      : planes_{{upcoming[0], steps}, {upcoming[1], steps}, {upcoming[2], steps}},
+        has_three_(upcoming[1].bytes) {}
+
+  ALWAYS_INLINE void step() {
+    planes_[0].step();
+    if (has_three_) planes_[1].step(), planes_[2].step();
+  }
+
+ private:
+  Prefetcher planes_[3];
+  const bool has_three_;
+};
+
 // One weighted sum for each row of a strip. See Note [Two limbs].
 template <bool kHighLimb>
 struct Sums {
@@ -182,10 +199,11 @@ struct ColumnPair {
   // begins at input column `base`.
   template <bool kHighLimb>
   static void filter_with(const ColumnPair* columns, int base, const Weights& weights, int x,
-                          int end, Vector (*__restrict results)[16]) {
+                          int end, Lookahead& lookahead, Vector (*__restrict results)[16]) {
     const Vector shift = MM(set1_epi32)(weights.taps().shift);
     const Vector half = MM(set1_epi32)(1 << (weights.taps().shift - 1));
     for (int i = x; i < end; ++i) {
+      lookahead.step();
       const ColumnPair* column = columns + ((weights.start(i) - base) >> 1);
       const WeightPair* pair = weights.pairs(i);
       const WeightPair* const stop = pair + weights.num_pairs(i);
@@ -250,8 +268,7 @@ void horizontal(const StripIn& in, const Packing& packing, const Weights& weight
   auto* columns = reinterpret_cast<Group*>(scratch);
   int base = taps.first[0] & -kWidth, filled = base;  // `columns` holds columns [base, filled)
   Vector results[3][16] = {};
-  const int steps = taps.in_size / (packing.step == 1 ? 16 : 4) + 1;
-  Prefetcher prefetchers[3] = {{upcoming[0], steps}, {upcoming[1], steps}, {upcoming[2], steps}};
+  Lookahead lookahead(upcoming, taps.out_size);
 
   for (int x = 0; x < taps.out_size; x += 16) {
     const int end = std::min(x + 16, taps.out_size);
@@ -264,16 +281,14 @@ void horizontal(const StripIn& in, const Packing& packing, const Weights& weight
     }
     if (packing.step == 1) {
       for (; filled < needed; filled += 16) {
-        for (Prefetcher& prefetcher : prefetchers) prefetcher.step();
         transpose_planar(in, filled, packing.row_bytes, columns + (filled - base) / kWidth);
       }
     } else {
       for (; filled < needed; filled += 4) {
-        prefetchers[0].step();
         transpose_packed(in, filled, packing, order, columns + (filled - base) / kWidth);
       }
     }
-    filter(columns, base, weights, x, end, results);
+    filter(columns, base, weights, x, end, lookahead, results);
     for (int c = 0; c < 3; ++c) {
       Vector v[8];
       for (int p = 0; p < 8; ++p) {

@@ -1,7 +1,8 @@
 """The CPU back end."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from pyvlpre.plan import programs
 from pyvlpre.runtime.threads import num_threads
 
 _PIXELS_BETWEEN_SIGNALS = 1 << 27  # Python sees Ctrl-C only between native calls
+_MOST_PROGRAMS = 1024  # that are held at once
 
 
 def _on_host(pixels: Pixels, copies: dict[int, Any]) -> Pixels:
@@ -31,6 +33,7 @@ class CpuBackend:
 
     def __init__(self) -> None:
         self.kernels, forced = programs.instruction_set(), os.environ.get("PYVLPRE_ISA")
+        self._threads = num_threads()
         self.name = self.kernels.removesuffix("+vnni")
         self.reason = "as PYVLPRE_ISA says" if forced else "the fastest that this processor has"
 
@@ -38,12 +41,21 @@ class CpuBackend:
         return empty(shape, dtype)
 
     def run(self, work: Sequence[Stack], tensors: Sequence[torch.Tensor]) -> None:
-        dtype, threads = tensors[0].dtype, num_threads()
-        items, effort, copies = [], 0, dict[int, Any]()
-        for number, (plan, pixels, offsets) in enumerate(work, 1):
-            program, cost = programs.compiled(plan, dtype)
-            items.append((program, _on_host(pixels, copies), offsets))
-            effort += cost
-            if effort > threads * _PIXELS_BETWEEN_SIGNALS or number == len(work):
-                _cpu.run(items, tensors, self.kernels, threads)
-                items, effort = [], 0
+        dtype, threads = tensors[0].dtype, self._threads
+        copies: dict[int, Any] = {}
+        for part in _parts(work, threads * _PIXELS_BETWEEN_SIGNALS):
+            compiled = programs.compiled([it.plan for it in part], dtype, threads)
+            items = [
+                (program, _on_host(it.pixels, copies), it.offsets)
+                for program, it in zip(compiled, part, strict=True)
+            ]
+            _cpu.run(items, tensors, self.kernels, threads)
+
+
+def _parts(work: Sequence[Stack], most_pixels: int) -> Iterator[Sequence[Stack]]:
+    first = effort = 0
+    for end, (plan, _, _) in enumerate(work, 1):
+        effort += math.prod(plan.size) + sum([math.prod(it.size) for it in plan.stages])
+        if effort > most_pixels or end - first == _MOST_PROGRAMS or end == len(work):
+            yield work[first:end]
+            first, effort = end, 0

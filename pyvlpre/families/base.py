@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -89,12 +90,17 @@ def _plan_image(family: Family, size: Size) -> Item:
     return family.plan(size)
 
 
+@functools.lru_cache(maxsize=64)
+def _grids(most: int) -> list[Size]:
+    grids = [(c, r) for c in range(1, most + 1) for r in range(1, most // c + 1)]
+    return sorted(grids, key=math.prod)
+
+
 def choose_grid(size: Size, tile: Size, min_tiles: int, max_tiles: int) -> Size:
     """The (columns, rows) nearest in aspect. A tie goes to more tiles if they are half filled."""
     width, height = size
-    grids = [(c, r) for c in range(1, max_tiles + 1) for r in range(1, max_tiles // c + 1)]
     best, least = (1, 1), float("inf")
-    for columns, rows in sorted(grids, key=lambda grid: grid[0] * grid[1]):
+    for columns, rows in _grids(max_tiles):
         error = abs(width / height - columns / rows)
         filled = width * height > 0.5 * tile[0] * tile[1] * columns * rows
         if columns * rows >= min_tiles and (error < least or (error == least and filled)):

@@ -10,7 +10,8 @@ from pyvlpre.errors import one_of
 from pyvlpre.media.gpu import nvdec
 from pyvlpre.media.gpu.dali import images as dali_images
 from pyvlpre.media.gpu.dali import video as dali_video
-from pyvlpre.media.image.pictures import Picture, load_all
+from pyvlpre.media.image.loading import load_all
+from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.pixels import Arrivals
 from pyvlpre.media.video.index import Frames
 from pyvlpre.media.video.reading import load_frames

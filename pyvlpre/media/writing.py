@@ -22,6 +22,6 @@ def write(
     """Resamples them by the stage, to each of these places in a contiguous buffer. With the element
     "rgbx", the layout and the places count Pillow's pixels."""
     plan = Plan(pixels.size, (stage._replace(windows=(Window(layout),)),))
-    program, _ = programs.compiled(plan, element)
+    (program,) = programs.compiled([plan], element)
     work = [(program, pixels, [(it,)]) for it in starts]
     _cpu.run(work, [memory], programs.instruction_set(), num_threads())

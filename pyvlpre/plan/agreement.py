@@ -37,7 +37,7 @@ def _agrees(filter: str, antialias: bool, is_last: bool) -> bool:
     for (width, height), target in _TRIALS:
         levels = generator.integers(256, size=(3, height, width), dtype=np.uint8)
         stage = resample_in_floats(target, filter, antialias, Window(tiles(target, target), table))
-        program, _ = programs.compiled(Plan((width, height), (stage,)), torch.float32)
+        (program,) = programs.compiled([Plan((width, height), (stage,))], torch.float32)
         planes = tuple((it, 0, 1, width) for it in levels)
         pixels = (width, height), planes, None, 1, 0
         ours = np.empty((1, 3, *target[::-1]), np.float32)

@@ -54,7 +54,7 @@ def functions_of(*owners: Any) -> list[types.FunctionType]:
 
 def _state_of_the_process(cls: type) -> Hashable:
     """A program may replace a method, or a function beside the class, between two calls."""
-    code = functions_of(*cls.__mro__, sys.modules[cls.__module__])
+    code = functions_of(*cls.__mro__[:-1], sys.modules[cls.__module__])
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
     is_serial = torch.get_num_threads() == 1  # with which it resamples floats in another way
     return tuple(code), torch.get_default_dtype(), torch.get_default_device(), autocast, is_serial

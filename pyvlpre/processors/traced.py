@@ -21,15 +21,17 @@ from pyvlpre.media.decoders import Media
 from pyvlpre.media.video.retry import Recount, retrying
 from pyvlpre.pipeline.recording import Recording
 from pyvlpre.pipeline.runner import Runner
-from pyvlpre.processors import in_part
+from pyvlpre.processors import in_part, tiny
 from pyvlpre.processors.call import Call, Settings, current, is_stock
 from pyvlpre.processors.keys import key_of
-from pyvlpre.runtime import randomness
+from pyvlpre.runtime import logger, randomness
 from pyvlpre.runtime.caches import Recent
+from pyvlpre.runtime.garbage import collected_later
 from pyvlpre.tracing.arithmetic import cast_if_it_stays_lazy
 from pyvlpre.tracing.lazy import Buffer, Lazy, Trace
 from pyvlpre.tracing.lowering import Lowered, lower
 from pyvlpre.tracing.pieces import Place, Root
+from pyvlpre.transforms.swapping import with_class
 
 
 class _Slot(NamedTuple):
@@ -63,6 +65,12 @@ def run(
     runner = settings.runner or Runner(CpuBackend())
 
     is_known_code, owner = is_stock(processor), settings.origin or processor
+    bound = functools.partial(stock, processor)
+    may_choose = not (settings.strict or settings.counts or settings.runner or settings.device)
+    if is_known_code and may_choose and tiny.are_many(bound, args, options):
+        logger.debug("the stock code is quicker for so many tiny pictures")
+        return stock(with_class(processor, processor._pyvlpre_original), *args, **options), []
+
     pictures: dict[int, Any] = {}
     key = is_known_code and not settings.counts and key_of(processor, args, options, pictures)
     if key and owner in _caches and (known := _caches[owner].get(key)):
@@ -74,13 +82,9 @@ def run(
 
     def attempt(recount: Recount, only_loads: str) -> tuple[Any, list[str]]:
         call = _new_call(Recording(runner), settings, is_known_code, recount, only_loads)
-        token = current.set(call)
-        try:
-            with contextlib.nullcontext() if only_loads else call.trace:
-                result = stock(processor, *args, **options)
-        finally:
-            current.reset(token)
-        result, lowered = _with_slots(result, call.trace, settings)
+        with collected_later() if is_known_code and not only_loads else contextlib.nullcontext():
+            result = _trace(call, functools.partial(bound, *args, **options))
+            result, lowered = _with_slots(result, call.trace, settings)
         if kept := call.trace.pending():  # by the code, whose inputs may change
             call.trace.realise(kept)
 
@@ -96,6 +100,15 @@ def run(
 
     restarting = functools.partial(in_part.restarting, processor, (*args, *options.values()), drawn)
     return retrying(lambda recount: restarting(functools.partial(attempt, recount)))
+
+
+def _trace(call: Call, function: Callable[[], Any]) -> Any:
+    token = current.set(call)
+    try:
+        with contextlib.nullcontext() if call.only_loads else call.trace:
+            return function()
+    finally:
+        current.reset(token)
 
 
 def _new_call(

@@ -1,11 +1,10 @@
 """A bounded cache that threads may share, for values that are put there by hand."""
 
+import collections
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
-
-import cachetools
 
 V = TypeVar("V")
 
@@ -16,16 +15,15 @@ os.register_at_fork(
 
 
 class Recent(Generic[V]):
-    def __init__(self, most: int) -> None:
-        self.entries = cachetools.FIFOCache[Hashable, V](most)
+    """The oldest goes first. Looking is as quick as in a dict, since traces do much of it."""
 
-    def get(self, key: Hashable) -> V | None:
-        try:
-            return self.entries[key]
-        except KeyError:
-            return None
+    def __init__(self, most: int) -> None:
+        self._entries, self._most = collections.OrderedDict[Hashable, V](), most
+        self.get: Callable[[Hashable], V | None] = self._entries.get
 
     def put(self, key: Hashable, value: V) -> V:
         with _lock:
-            self.entries[key] = value
+            self._entries[key] = value
+            if len(self._entries) > self._most:
+                self._entries.popitem(last=False)
         return value

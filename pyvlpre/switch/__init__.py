@@ -13,7 +13,7 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from pyvlpre.switch.imports import Watcher
+from pyvlpre.switch.imports import ImportHook
 
 if TYPE_CHECKING:
     from pyvlpre.switch.patches import Patches
@@ -43,9 +43,9 @@ def install() -> None:
     """Speeds up Pillow, torchvision, transformers, decord and other libraries in this process,
     whether or not they have been imported yet. Their results stay the same."""
     with _lock:
-        if _watcher in sys.meta_path:
+        if _hook in sys.meta_path:
             return
-        sys.meta_path.insert(0, _watcher)
+        sys.meta_path.insert(0, _hook)
     for name in _PATCHED_BY:
         if module := sys.modules.get(name):
             _patch(module)
@@ -54,8 +54,8 @@ def install() -> None:
 def uninstall() -> None:
     """Gives the libraries their own code back."""
     with _lock:
-        if _watcher in sys.meta_path:
-            sys.meta_path.remove(_watcher)
+        if _hook in sys.meta_path:
+            sys.meta_path.remove(_hook)
         while _applied:
             _applied.popitem()[1].undo()
 
@@ -79,4 +79,4 @@ def _tell_of_misfit(package: str, cause: str) -> None:
         logging.getLogger("pyvlpre").warning("pyvlpre leaves %s as it is: %s", package, cause)
 
 
-_watcher = Watcher(_PATCHED_BY, _patch)
+_hook = ImportHook(_PATCHED_BY, _patch)

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 
-class Watcher:
+class ImportHook:
     """For `sys.meta_path`. It finds nothing itself, but asks the finders that follow it."""
 
     def __init__(self, names: Container[str], imported: Callable[[ModuleType], None]) -> None:
@@ -27,8 +27,8 @@ class Watcher:
 class _Loader:
     """The module is left with its real loader."""
 
-    def __init__(self, real: Any, watcher: Watcher) -> None:
-        self._real, self._watcher = real, watcher
+    def __init__(self, real: Any, hook: ImportHook) -> None:
+        self._real, self._hook = real, hook
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
@@ -36,5 +36,5 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._real
         self._real.exec_module(module)
-        if self._watcher in sys.meta_path:
-            self._watcher.imported(module)
+        if self._hook in sys.meta_path:
+            self._hook.imported(module)

@@ -197,9 +197,14 @@ def _mapped(
 def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any:
     """For a function that maps each level of each channel to a new tensor's value, as a whole.
     `key` must determine what it does."""
-    fits = x.buffer.real is None and x.dtype == torch.uint8 and x.shape[-3:-2] == (3,)
-    if not fits or 0 in x.shape:
+    buffer, shape = x.buffer, tuple(x.place.shape)
+    if buffer.real is not None or buffer.dtype != torch.uint8 or shape[-3:-2] != (3,) or 0 in shape:
         return function(x)
+    with torch._C.DisableTorchFunction():
+        (box, source, levels), *others = buffer.read()
+        case = None if others else (key, x.place, box, levels)
+        if known := _tabled.get(case):
+            return buffer.trace.new(known[0], [Piece(a, source, b) for a, b in known[1]])
     if not (formula := _formulas.get(key)):  # it is traced once, for the guess at its formula
         result = function(x)
         for piece in result.buffer.pieces if type(result) is Lazy else ():
@@ -212,13 +217,9 @@ def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any
             result = function(values.expand(3, 3, 256).clone())
             return result[indices, range(3)]
 
-        return levels.after((key, *indices, torch.get_default_dtype()), apply, lambda _: formula)
+        return levels.after((key, *indices), apply, lambda _: formula)
 
     with torch._C.DisableTorchFunction():
-        (box, source, levels), *others = x.buffer.read()
-        case = None if others else (key, x.place, box, levels, torch.get_default_dtype())
-        if known := _tabled.get(case):
-            return x.buffer.trace.new(known[0], [Piece(a, source, b) for a, b in known[1]])
         meta, pieces = _mapped(x, -3, change, floats.refuse)
         if meta.dtype.is_floating_point:
             if case:

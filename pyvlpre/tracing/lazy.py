@@ -25,10 +25,12 @@ CPU = torch.device("cpu")
 HANDLERS: dict[Any, Callable[..., Any]] = {}  # by torch's function
 FACTORIES: set[Any] = set()  # those that are handled even without a lazy argument
 
+_wrapper: Any = torch.Tensor._make_wrapper_subclass
 _MOST_RENDERINGS = 4
 _LONG_RUN = 64  # of one operation, a picture. It foretells as many of each later one, so costs more
 _WORTH_TRACING = 1 << 16  # values, which take longer to compute than an operation does to record
 _SEQUENCES = (list, tuple)
+_INDICES = frozenset([int, type(None), type(...)])
 _OWN = ("buffer", "shadow", "place")  # a lazy tensor's attributes
 # These never return a view of their first argument.
 _COPYING = {torch.stack, torch.cat, torch.flip, torch.Tensor.flip, torch.Tensor.clone}
@@ -59,21 +61,38 @@ def needs_real_tensors(error: BaseException) -> bool:
 class Buffer:
     """The memory that a lazy tensor shares with its views. Once it is real, they all are."""
 
-    def __init__(self, trace: "Trace", meta: torch.Tensor, pieces: Sequence[Piece]) -> None:
-        self.trace, self.pieces, self.dtype, self.length = trace, pieces, meta.dtype, meta.numel()
+    __slots__ = (
+        "__weakref__",
+        "_place",
+        "dtype",
+        "may_be_padded",
+        "pieces",
+        "real",
+        "trace",
+        "views",
+    )
+
+    def __init__(
+        self, trace: "Trace", place: Place, dtype: torch.dtype, pieces: Sequence[Piece]
+    ) -> None:
+        self.trace, self.pieces, self.dtype = trace, pieces, dtype
         self.real: torch.Tensor | None = None
-        self.may_be_padded, self._meta = False, meta
+        self.may_be_padded, self._place = False, place
         self.views: list[weakref.ref[Lazy]] = []  # if the trace is exposed
         trace.buffers.append(weakref.ref(self))
 
     def read(self) -> Sequence[Piece]:
         """A picture that has been padded goes on a canvas, which keeps it in one piece."""
-        if self.may_be_padded and self.dtype == torch.uint8 and self._meta.is_contiguous():
-            *outer, channels, height, width = (1, 1, 1, *self._meta.shape)
+        if self.may_be_padded and self.dtype == torch.uint8 and self._place.is_contiguous:
+            *outer, channels, height, width = (1, 1, 1, *self._place.shape)
             if channels == 3 and (one := as_one(self.pieces, (math.prod(outer), 3, height, width))):
                 self.pieces = [one]
         self.may_be_padded = False
         return self.pieces
+
+    @property
+    def length(self) -> int:
+        return math.prod(self._place.shape)
 
     @property
     def contents(self) -> Contents:
@@ -99,11 +118,13 @@ def _plain(values: Any) -> Hashable:
     forms = []
     for it in values:
         if (kind := type(it)) is slice:
-            it = slice, _plain((it.start, it.stop, it.step))
-        elif kind in (tuple, list, torch.Size):
+            it = it.start, it.stop, it.step
+            if not _INDICES.issuperset(map(type, it)):
+                raise Unsupported
+        elif kind not in _INDICES:
+            if kind not in (tuple, list, torch.Size):
+                raise Unsupported
             it = kind, _plain(it)
-        elif kind is not int and it is not None and it is not ...:
-            raise Unsupported
         forms.append(it)
     return tuple(forms)
 
@@ -145,9 +166,7 @@ class Lazy(torch.Tensor):
     @staticmethod
     def of(buffer: Buffer, meta: torch.Tensor, place: Place | None = None) -> "Lazy":
         place = place or place_of(meta)
-        self: Lazy = torch.Tensor._make_wrapper_subclass(
-            Lazy, *place, dtype=buffer.dtype, device=CPU
-        )  # type: ignore[attr-defined,arg-type,assignment]
+        self: Lazy = _wrapper(Lazy, *place, None, buffer.dtype, torch.strided, CPU)
         self.buffer, self.shadow, self.place = buffer, meta, place
         if buffer.trace.is_exposed:
             torch._C._set_throw_on_mutable_data_ptr(self)  # type: ignore[attr-defined]
@@ -160,7 +179,10 @@ class Lazy(torch.Tensor):
         """A few operations change that of the real view in place."""
         return self.place.shape if self.buffer.real is None else self.unwrapped().shape
 
-    ndim = property(lambda self: len(self.shape))  # type: ignore[assignment]
+    @property
+    def ndim(self) -> int:  # type: ignore[override]
+        return len(self.place.shape if self.buffer.real is None else self.unwrapped().shape)
+
     dtype = property(lambda self: self.buffer.dtype)  # type: ignore[assignment]
     device = CPU
 
@@ -172,6 +194,9 @@ class Lazy(torch.Tensor):
 
     def numel(self) -> int:
         return math.prod(self.shape)
+
+    def dim(self) -> int:
+        return self.ndim
 
     def __len__(self) -> int:
         return shape[0] if (shape := self.shape) else len(self.shadow)
@@ -263,7 +288,10 @@ class Trace(TorchFunctionMode):
 
     def new(self, meta: torch.Tensor, pieces: Sequence[Piece]) -> Lazy:
         """`meta` must be dense, and start its memory."""
-        return Lazy.of(Buffer(self, meta, pieces), meta)
+        if not (known := getattr(meta, "_described", None)):  # traces share most of them
+            known = meta._described = place_of(meta), meta.dtype  # type: ignore[attr-defined]
+        place, dtype = known
+        return Lazy.of(Buffer(self, place, dtype, pieces), meta, place)
 
     def input(self, root: Root, meta: torch.Tensor, axes: str) -> Lazy:
         """`meta` has the shape and strides. `axes` names its axes, such as "HWC" or "TCHW"."""

@@ -71,8 +71,12 @@ class Levels:
         return float(self.values.abs().max())
 
     def level_of(self, value: Any, channel: int) -> int | None:
-        row = self.values[channel].tolist()
+        row = self._rows[channel]
         return row.index(value) if value in row else None
+
+    @functools.cached_property
+    def _rows(self) -> list[list[Any]]:
+        return self.values.tolist()
 
 
 BYTES = Levels(torch.arange(256, dtype=torch.uint8, device="cpu").repeat(3, 1))

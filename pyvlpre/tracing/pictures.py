@@ -60,10 +60,11 @@ def as_one(pieces: Sequence[Piece], shape: Shape) -> Piece | None:
     if len(pieces) == 1:
         return found[0]
 
-    colour = []
+    colour, is_grey = [], len({it.levels for it in pieces if not it.source}) == 1
     for channel in range(3):
         plane = Place((frames, height * width), (block.strides[0], 1), channel * height * width)
-        values = {it.levels.value for it in moved(pieces, plane, plane) if not it.source}
+        around = pieces if is_grey else moved(pieces, plane, plane)
+        values = {it.levels.value for it in around if not it.source}
         colour.append(levels.level_of(values.pop(), channel) if len(values) == 1 else None)
     last = source.stages[-1] if source.stages else None
     if None in colour or (last and last.is_in_floats):

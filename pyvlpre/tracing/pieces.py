@@ -63,6 +63,11 @@ class Place(NamedTuple):
     start: int = 0
 
     @property
+    def is_contiguous(self) -> bool:
+        pairs = zip(self.shape, self.strides, _dense_strides(tuple(self.shape)), strict=True)
+        return all(count == 1 or own == usual for count, own, usual in pairs)
+
+    @property
     def box(self) -> Lattice:
         return lattice_of(
             self.start, 0, [(*it, 0) for it in zip(self.shape, self.strides, strict=True)]

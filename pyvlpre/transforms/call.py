@@ -17,7 +17,7 @@ from pyvlpre.errors import Unsupported
 from pyvlpre.pipeline.recording import Recording
 from pyvlpre.pipeline.runner import Runner
 from pyvlpre.tracing.lazy import Buffer, Lazy, Trace
-from pyvlpre.tracing.pieces import Piece
+from pyvlpre.tracing.pieces import Piece, place_of
 from pyvlpre.transforms.covers import covered
 
 
@@ -28,7 +28,7 @@ class Borrowed(Buffer):
         self, call: "PipelineTrace", meta: torch.Tensor, piece: Piece, origin: Any
     ) -> None:
         self._pieces, self.origin = (piece,), origin
-        super().__init__(call, meta, self._pieces)
+        super().__init__(call, place_of(meta), meta.dtype, self._pieces)
 
     @property
     def pieces(self) -> Sequence[Piece]:

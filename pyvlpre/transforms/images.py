@@ -20,7 +20,6 @@ from pyvlpre.plan.refusals import UNUSUAL, refusals, whole_numbers
 from pyvlpre.tracing.lattice import lattice_of
 from pyvlpre.tracing.lazy import Buffer
 from pyvlpre.tracing.levels import constant
-from pyvlpre.tracing.movement import blank
 from pyvlpre.tracing.pictures import piece_of, resized
 from pyvlpre.tracing.pieces import Chain, Contents, Piece, Place, dense, moved, without
 from pyvlpre.transforms.call import PipelineTrace, current
@@ -191,7 +190,7 @@ class StandIn(internals.Double):
 
 def _recorded(call: PipelineTrace, hollow: Image.Image, pieces: Sequence[Piece]) -> StandIn:
     result = StandIn.around(hollow, call)
-    result.buffer = Buffer(call, blank(planes(hollow.size).shape, torch.uint8), pieces)
+    result.buffer = Buffer(call, dense(planes(hollow.size).shape), torch.uint8, pieces)
     return result
 
 

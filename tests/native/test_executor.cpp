@@ -23,7 +23,9 @@ TEST(kernels_on_small_batches_equal_the_plain_evaluation) { check_batches(1, 500
 
 TEST(kernels_on_long_sides_equal_the_plain_evaluation) { check_batches(2, 60, 900, 1); }
 
-TEST(kernels_on_many_threads_equal_the_plain_evaluation) { check_batches(3, 25, 700, 7); }
+TEST(kernels_on_many_threads_equal_the_plain_evaluation) {
+  for (int threads : {7, 16, 64}) check_batches(threads, 10, 700, threads);
+}
 
 // Both fallbacks give right results, so nothing else would notice them.
 TEST(the_vector_kernels_are_chosen_and_compute_the_usual_table) {

@@ -29,7 +29,7 @@ void meet(int threads) {
 }  // namespace
 
 TEST(all_threads_take_part) {
-  for (int threads : {1, 6, 2}) meet(threads);
+  for (int threads : {1, 6, 2, 16, 64}) meet(threads);
 }
 
 TEST(calling_threads_share_the_seats) {

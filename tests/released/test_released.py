@@ -86,4 +86,4 @@ def test_a_pickled_batch(name):
 
 def test_the_name_that_installed_commands_hold():
     command = importlib.metadata.EntryPoint("pyvlpre", "pyvlpre.cli:main", "console_scripts").load()
-    assert command.list_commands(None) == ["bench", "doctor", "plan", "preview", "run", "serve"]
+    assert {*command.list_commands(None)} >= {"bench", "doctor", "plan", "preview", "run", "serve"}

@@ -5,8 +5,10 @@ Each function returns None for any other file, and at any sign of trouble. Pillo
 
 import functools
 import importlib
+import itertools
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 from PIL import Image, features
@@ -15,6 +17,7 @@ from pyvlpre.media.image import internals, png
 from pyvlpre.media.pixels import Pixels, strided
 from pyvlpre.plan import Size
 from pyvlpre.runtime import cancellation, logger, memory
+from pyvlpre.runtime.threads import num_threads
 from pyvlpre.runtime.workers import threads_per_task
 
 _SHORT_HEADER = 4096
@@ -64,13 +67,24 @@ def bare_jpeg_size(file: BinaryIO) -> Size | None:
     return found[0] if found and not found[2] else None
 
 
+def bare_jpeg_sizes(paths: Sequence[str]) -> list[Size | None]:
+    """The same for many files, on all threads."""
+    if not (jpeg := extension("jpeg")):
+        return [None] * len(paths)
+    return jpeg.bare_sizes([*map(os.fsencode, paths)], _SHORT_HEADER, num_threads())
+
+
 def reduced(size: Size, divisor: int) -> Size:
     return -(-size[0] // divisor), -(-size[1] // divisor)
 
 
+def _longest(size: Size) -> int:
+    """What follows has been appended to the file, and is not read."""
+    return 8 * size[0] * size[1] + _MOST_METADATA
+
+
 def _content(file: BinaryIO, size: Size) -> bytes:
-    """Without whatever has been appended to a file that is far longer than its image."""
-    length = min(file.seek(0, os.SEEK_END), 8 * size[0] * size[1] + _MOST_METADATA)
+    length = min(file.seek(0, os.SEEK_END), _longest(size))
     file.seek(0)
     return file.read(length)
 
@@ -92,7 +106,29 @@ def decode_jpeg(
     ):
         cancellation.check()
         return None
-    return strided(rows, (width, height), (width * channels, channels, int(channels > 1)))
+    return _packed(rows, (width, height), channels)
+
+
+def _packed(rows: Any, size: Size, channels: int) -> Pixels:
+    return strided(rows, size, (size[0] * channels, channels, int(channels > 1)))
+
+
+def decode_jpegs(contents: Sequence[str | bytes], sizes: Sequence[Size]) -> list[Pixels | None]:
+    """Of paths or bytes, one after the other. The GIL is taken only once for them all."""
+    if not (jpeg := extension("jpeg")):
+        return [None] * len(sizes)
+    files = [
+        (isinstance(it, str), os.fsencode(it), _longest(size), size)
+        for it, size in zip(contents, sizes, strict=True)
+    ]
+    ends = list(itertools.accumulate([3 * width * height for width, height in sizes], initial=0))
+    rows = memory.allocate(ends[-1])
+    channels = jpeg.decode_all(files, rows, *(it.flag for it in cancellation.signals()))
+    cancellation.check()
+    return [
+        _packed(rows[ends[n] : ends[n + 1]], size, channels[n]) if channels[n] else None
+        for n, size in enumerate(sizes)
+    ]
 
 
 def decode_png(file: BinaryIO, size: Size) -> Pixels | Image.Image | None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import math
+import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -15,15 +17,16 @@ from pyvlpre.media.arrays import Array, array_pixels, copied, is_array
 from pyvlpre.media.colour import converts
 from pyvlpre.media.image import formats, internals, native, pillow
 from pyvlpre.media.image.showing import AS_IT_IS, Showing, conversion_of, square_size
-from pyvlpre.media.pixels import UPRIGHT, Arrivals, Orientation, Pixels
-from pyvlpre.media.source import Source, SourceLike, as_source, is_source
+from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels
+from pyvlpre.media.source import Source, SourceLike, as_source, is_source, path_source
 from pyvlpre.plan import Size
 from pyvlpre.plan.stages import Box
 from pyvlpre.runtime import limits, logger
 from pyvlpre.runtime.tensors import is_tensor
-from pyvlpre.runtime.workers import arrivals
 
 ImageLike = SourceLike | Image.Image | Array
+
+_MANY = 8  # files
 
 
 class Style(NamedTuple):
@@ -137,11 +140,24 @@ def open_images(
         return [picture] * stack.stack_height
     listed = list_images(values, layout, style, sizes_only)
     # An object given twice is opened once: two threads must not load one lazy image.
-    opened: dict[int, Picture] = {}
+    opened = _bare_jpegs(listed, style) if len(listed) >= _MANY else {}
     for number, value in enumerate(listed):
         if id(value) not in opened:
             opened[id(value)] = open_image(value, layout, style, f"image {number}")
     return [opened[id(value)] for value in listed]
+
+
+def _bare_jpegs(values: Sequence[Any], style: Style) -> dict[int, Picture]:
+    """By their values' ids: the paths whose headers can be read all at once, without Python."""
+    paths = {id(it): os.fsdecode(it) for it in values if isinstance(it, str | os.PathLike)}
+    paths = {key: it for key, it in paths.items() if ":" not in it[:5] and it.isprintable()}
+    found = {}
+    for (key, path), size in zip(
+        paths.items(), native.bare_jpeg_sizes([*paths.values()]), strict=True
+    ):
+        if size and math.prod(size) <= limits.current().pixels:
+            found[key] = _with_header(path_source(path), style, _Header(size))
+    return found
 
 
 def at_hand(name: str, pixels: Pixels) -> Picture:
@@ -183,30 +199,6 @@ def open_image(
             f"tensor, not {type(value).__name__}"
         )
     return _from_source(as_source(value, label), style)
-
-
-def load_all(pictures: Sequence[Picture]) -> Arrivals:
-    """Yields (position, pixels) in groups, as they become ready."""
-    if pictures and (pictures[0].is_stack or (len(pictures) == 1 and pictures[0].in_memory)):
-        yield [(0, pictures[0].load())]
-        return
-    positions: dict[Picture, list[int]] = {}
-    for position, picture in enumerate(pictures):
-        positions.setdefault(picture, []).append(position)
-
-    def load(picture: Picture) -> list[list[tuple[int, Pixels]]]:
-        pixels = picture.load()
-        return [[(position, pixels) for position in positions[picture]]]
-
-    if ready := [it for picture in positions if picture.in_memory for it in load(picture)[0]]:
-        yield ready
-    tasks = [functools.partial(load, picture) for picture in positions if not picture.in_memory]
-    if not tasks:
-        return
-    with contextlib.closing(arrivals(tasks, overlap=False)) as groups:
-        for group in groups:
-            yield [it for loaded in group for it in loaded]
-            del group
 
 
 def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
@@ -262,7 +254,10 @@ def _header(source: Source, style: Style) -> _Header:
 
 def _from_source(source: Source, style: Style) -> Picture:
     # The file is opened twice, so that a long list of images does not hold as many descriptors.
-    header = _header(source, style)
+    return _with_header(source, style, _header(source, style))
+
+
+def _with_header(source: Source, style: Style, header: _Header) -> Picture:
     size, orientation, format, showing = header
     jpeg = (source, orientation) if format == "JPEG" and not showing.size else None
     load = functools.partial(_load, source, style, header)

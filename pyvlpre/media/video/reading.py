@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from pyvlpre.errors import DamageError, Unsupported, one_of
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.colour import converts
-from pyvlpre.media.image.pictures import load_all
+from pyvlpre.media.image.loading import load_all
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.media.source import Source, as_source
 from pyvlpre.media.video import animation, known

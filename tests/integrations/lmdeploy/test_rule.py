@@ -107,6 +107,7 @@ def test_generated_requests(pipelines, clips, caplog, name, count):
     assert set(routes) == {False, True}
 
 
+@pytest.mark.slow
 def test_a_video_is_left_to_lmdeploy_only_with_a_log_line(pipelines, clips, caplog):
     stock, ours, left = pipelines("qwen3", False), pipelines("qwen3"), set()
     for name, clip in clips.items():

@@ -50,17 +50,22 @@ def test_other_values_go_to_the_original_even_in_a_remembered_call(bad):
 @pytest.mark.parametrize(
     ("video", "reason"),
     [
-        (frames("Qwen3VL"), "resamples in floating point"),
         (frames("Qwen2VL").double(), "arrays must be"),
         (frames("Qwen2VL").requires_grad_(), "arrays must be"),
     ],
 )
-def test_a_real_resize_or_another_kind_of_float_goes_to_the_original(video, reason):
+def test_another_kind_of_float_goes_to_the_original(video, reason):
     stock = video_processor("Qwen2VL")
     with pytest.warns(FallbackWarning, match=reason):
         result = accelerate(stock)([video], return_tensors="pt")
     assert_same_output(result, expected := stock([video], return_tensors="pt"))
     assert result.pixel_values_videos.requires_grad == expected.pixel_values_videos.requires_grad
+
+
+def test_a_real_resize_is_in_floats_too():
+    stock, videos = video_processor("Qwen2VL"), [frames("Qwen3VL")]
+    result = natively(accelerate(stock), videos, return_tensors="pt")
+    assert_same_output(result, stock(videos, return_tensors="pt"))
 
 
 @pytest.mark.parametrize(("name", "patch"), [("qwen2.5", 14), ("qwen3", 16)])

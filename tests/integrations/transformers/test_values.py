@@ -4,11 +4,13 @@ import base64
 import collections
 import copy
 import functools
+import gc
 import io
 import pickle
 import random
 import threading
 import types
+import warnings
 
 import dill
 import numpy as np
@@ -19,7 +21,7 @@ from PIL import Image, ImageFile, ImageSequence
 from torch.utils.dlpack import to_dlpack
 
 import pyvlpre
-from pyvlpre import FallbackWarning, accelerate
+from pyvlpre import FallbackWarning, _cpu, accelerate
 from pyvlpre.processors import traced
 from pyvlpre.tracing import levels
 from tests.integrations.transformers.test_other_code import IMAGES, changed
@@ -219,9 +221,9 @@ def test_torch_compile_around_a_call_and_within_it():
 
 def test_random_operands_keep_a_bounded_number_of_tables():
     ours = accelerate(changed(lambda x: (x.float() * random.random() + random.random()).round()))
-    for _ in range(levels._results.entries.maxsize // 3):
+    for _ in range(levels._results._most // 3):
         natively(ours, IMAGES[1], size=8, do_center_crop=False)
-    assert len(levels._results.entries) == levels._results.entries.maxsize
+    assert len(levels._results._entries) == levels._results._most
 
 
 def itself(self):
@@ -329,3 +331,33 @@ def test_a_named_tuple_in_a_result_is_left_as_it_is():
             return super().__new__(cls, *size)
 
     assert_as_stock(wrapping(lambda one, it: [one(it), Size(it.size)]), lambda: IMAGES[0])
+
+
+@pytest.mark.parametrize(
+    ("side", "count", "is_traced"), [(32, 128, False), (32, 9, True), (224, 128, True)]
+)
+def test_many_tiny_pictures_are_traced_only_if_they_become_large(
+    side, count, is_traced, monkeypatch
+):
+    stock, runs, run = transformers.ViTImageProcessor(size=side), [], _cpu.run
+    monkeypatch.setattr(_cpu, "run", lambda *args: runs.append(run(*args)))
+    images = [noise_image(20, 20, seed) for seed in range(count)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_same_output(accelerate(stock)(images, **TENSORS), stock(images, **TENSORS))
+    assert bool(runs) == is_traced
+    assert_same_output(natively(accelerate(stock, strict=True), images), stock(images))
+
+
+def test_the_collector_is_left_as_it_was():
+    ours = accelerate(transformers.ViTImageProcessor())
+    with pytest.raises(ValueError, match="(?i)size"):
+        ours(IMAGES[0], size={"sides": 3})
+    natively(ours, IMAGES[0], size=11)
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        natively(ours, IMAGES[0], size=12)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()

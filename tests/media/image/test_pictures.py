@@ -68,10 +68,20 @@ def test_pillows_own_buffer_is_read_and_kept_alive():
     assert (bytes(memory[:3]), bytes(memory[-4:-1])) == (b"\7\10\11", b"\1\2\3")
 
 
-def test_a_large_jpeg_is_not_copied(monkeypatch):
-    data = encoded(noise_image(40, 30).resize((2600, 2000)), "JPEG")
-    monkeypatch.delattr(internals, "copied")
-    assert_same(read_image(data), Image.open(io.BytesIO(data)))
+@pytest.mark.parametrize(("mode", "size"), [("RGB", (2600, 2000)), ("L", (5000, 3500))])
+def test_an_image_in_several_blocks_is_read_where_it_lies(mode, size, monkeypatch):
+    image = noise_image(400, 300).convert(mode).resize(size, Image.Resampling.NEAREST)
+    assert not internals.block_of(image)
+    expected, box = image.convert("RGB"), (7, 900, 2500, size[1] - 3)
+    with monkeypatch.context() as patch:
+        patch.delattr(internals, "_copied")
+        assert_same(read_image(image), expected)
+        assert_same(
+            pyvlpre.resize(image, (300, 200), box=box), expected.resize((300, 200), box=box)
+        )
+    for orientation in (2, 3, 6):
+        image.getexif()[0x0112] = orientation
+        assert_same(read_image(image), ImageOps.exif_transpose(image).convert("RGB"))
 
 
 def test_an_image_over_borrowed_memory():

@@ -37,9 +37,9 @@ def test_the_last_run_gets_a_decoder_with_its_threads(tmp_path, monkeypatch):
     assert [it.threads for it in runs_for(open_video(clip).packets, wanted, 2)] == [1, 1, 2]
     seen, decode_run = {}, seeking._decode_run
 
-    def watched(decoder, stored, packets, run):
+    def watched(decoder, stored, packets, run, *more):
         seen[run] = decoder.thread_count
-        return decode_run(decoder, stored, packets, run)
+        return decode_run(decoder, stored, packets, run, *more)
 
     monkeypatch.setattr(seeking, "_decode_run", watched)
     pyvlpre.set_num_threads(2)

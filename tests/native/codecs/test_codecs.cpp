@@ -93,6 +93,7 @@ TEST(jpeg_is_the_same_on_any_number_of_threads) {
     const int divisor = random.one_in(2) ? 1 : 1 << random.between(1, 3);
     const Bytes expected = decoded(file, divisor, 1);
     CHECK(!expected.empty() && decoded(file, divisor, random.between(2, 5)) == expected);
+    CHECK(decoded(file, divisor, n % 2 ? 16 : 64) == expected);
     for (int m = 0; m < 4; ++m) {
       const Bytes bad = mutated(random, file), shared = decoded(bad, divisor, 3);
       const Bytes alone = decoded(bad, divisor, 1);

@@ -8,7 +8,8 @@ import torch
 from pyvlpre.errors import MediaError
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.gpu.dali import pipelines
-from pyvlpre.media.image.pictures import Picture, load_all
+from pyvlpre.media.image.loading import load_all
+from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.pixels import Arrivals, Pixels
 
 
