@@ -5,6 +5,7 @@ import io
 import json
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from torchvision import transforms
 import pyvlpre
 from benchmarks import bounds, floors, media
 from benchmarks.harness import interleaved, require, summarise, write_report
+from pyvlpre.runtime import memory
 from pyvlpre.switch.differences import difference
 from tests.reference import internvl as card
 from tests.switch import frameworks
@@ -30,22 +32,28 @@ def internvl(arguments: argparse.Namespace) -> Program:
 
 
 def floor_of_internvl(arguments: argparse.Namespace) -> Program:
-    """Decoding, and the program's own copies. Each resize and each pipeline is free."""
+    """Decoding, the program's own copies, and a new result for each call, with no arithmetic. A
+    reader cannot know which frames will be asked for, and so decodes them all."""
     clip = media.input_file(arguments, "clip")
     info = pyvlpre.probe(clip)
-    decode = floors.decoding(clip, card.sample(info.num_frames, info.fps, 24))
+    decode = floors.decoding(clip, range(info.num_frames))
     frame = np.zeros((info.height, info.width, 3), np.uint8)
     columns, rows = card.grid(info.width, info.height, 448, 1, 12)
-    stretched, tile = Image.new("RGB", (448 * columns, 448 * rows)), torch.zeros(3, 448, 448)
 
     def tiles() -> torch.Tensor:
-        Image.fromarray(frame).convert("RGB")
+        Image.fromarray(frame.copy()).convert("RGB")
+        stretched = Image.new("RGB", (448 * columns, 448 * rows), "white")
         crops = [stretched.crop((0, 0, 448, 448)) for _ in range(columns * rows)]
-        return torch.stack([tile] * (len(crops) + 1))
+        crops.append(Image.new("RGB", (448, 448), "white"))
+        results = [memory.allocate(4 * 3 * 448 * 448).view(np.float32) for _ in crops]
+        for it in results:
+            it.fill(1)
+        return torch.stack([torch.from_numpy(it) for it in results])
 
     def program() -> Any:
-        decode()
-        return torch.cat([tiles() for _ in range(24)])
+        with ThreadPoolExecutor(1) as beside:
+            beside.submit(decode)
+            return torch.cat([tiles() for _ in range(24)])
 
     return program
 

@@ -135,10 +135,8 @@ void Writer::write_pixels(const RgbRow& rgb, int row) const {
     const uint8_t *r = rgb[0] + x, *g = rgb[1] + x, *b = rgb[2] + x;
     uint8_t* __restrict out = at(0);
     for (ptrdiff_t i = 0, count = run_; i < count; ++i) {
-      out[4 * i] = r[i];
-      out[4 * i + 1] = g[i];
-      out[4 * i + 2] = b[i];
-      out[4 * i + 3] = 0;
+      const uint32_t pixel = r[i] | g[i] << 8 | b[i] << 16;  // on a little-endian processor
+      std::memcpy(out + 4 * i, &pixel, sizeof pixel);
     }
   });
 }

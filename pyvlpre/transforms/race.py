@@ -3,7 +3,7 @@
 import collections
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from pyvlpre.runtime import logger
@@ -45,4 +45,11 @@ class Race:
         self._times[was_traced].append(seconds)
         traced, stock = (self._times[it].copy() for it in (True, False))
         if traced and stock:
-            self._traces = statistics.median(traced) < _MARGIN * statistics.median(stock)
+            self._traces = _usual(traced) < _MARGIN * _usual(stock)
+
+
+def _usual(times: Iterable[float]) -> float:
+    """One long time may be chance. A median would also hide that torch's threads often stall while
+    a decoder keeps the cores busy."""
+    rising = sorted(times)
+    return statistics.fmean(rising[:-1] or rising)
