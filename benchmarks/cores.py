@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import itertools
 import subprocess
 import sys
@@ -72,6 +73,7 @@ def be_watched(name: str, photo: Path) -> None:
     """In a process of its own. It waits for a line before it begins, and before it ends."""
     with tempfile.TemporaryDirectory() as folder:
         next(calls := WATCHED[name](photo, Path(folder)))()
+        gc.collect()  # which the imports have made due
         input("ready\n")
         end, used = time.perf_counter() + _SECONDS, 0.0
         while time.perf_counter() < end:
@@ -97,8 +99,8 @@ def share_of_the_gil(title: str, name: str, photo: Path) -> dict[str, Any]:
             used, told = float(work.stdout.readline()), watcher.stdout.read()
         print(file=work.stdin, flush=True)
         stacks = Path(file.name).read_text().splitlines()
-    making = WATCHED[name].__name__  # of the inputs, which is not counted as work either
-    samples = sum(int(it.rpartition(" ")[2]) for it in stacks if making not in it)
+    own = (it for it in stacks if "pyvlpre/" in it)  # and not the making and freeing of inputs
+    samples = sum(int(it.rpartition(" ")[2]) for it in own)
     require(watcher.returncode == 0 and samples > 0, f"py-spy has seen nothing: {told}")
     # A sample that it fails to read is one in which Python was running.
     held = (samples + int(told.rpartition("Errors:")[2].split()[0])) / _SAMPLES

@@ -1,5 +1,6 @@
 """The CPU back end."""
 
+import functools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -33,9 +34,12 @@ class CpuBackend:
 
     def __init__(self) -> None:
         self.kernels, forced = programs.instruction_set(), os.environ.get("PYVLPRE_ISA")
-        self._threads = num_threads()
         self.name = self.kernels.removesuffix("+vnni")
         self.reason = "as PYVLPRE_ISA says" if forced else "the fastest that this processor has"
+
+    @functools.cached_property
+    def _threads(self) -> int:
+        return num_threads()
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return empty(shape, dtype)

@@ -1,10 +1,8 @@
 """Where a processor's inputs become tensors, they become lazy ones instead."""
 
-import contextlib
-import enum
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import cachetools
@@ -13,28 +11,18 @@ import torch
 from PIL import Image
 
 from pyvlpre.backends.levels import as_levels
-from pyvlpre.backends.tensors import changed_in_parts
 from pyvlpre.errors import Unsupported
 from pyvlpre.media.arrays import array_pixels, copied
 from pyvlpre.media.image.pictures import Picture, detached, open_images
 from pyvlpre.processors.call import Call, current
 from pyvlpre.processors.fetching import Method, fetch_images
+from pyvlpre.processors.shortcuts import center_crop, rescale_and_normalize, resize
 from pyvlpre.processors.stand_ins import is_unread, plain_picture
 from pyvlpre.processors.videos import fetch_videos
 from pyvlpre.runtime import limits
-from pyvlpre.runtime.caches import Recent
-from pyvlpre.tracing.arithmetic import through_table
-from pyvlpre.tracing.lazy import Lazy
-from pyvlpre.tracing.levels import BYTES
 
-GENERIC = ("transformers.image_processing", "transformers.video_processing")
-_PLAIN = frozenset([bool, int, float, str, type(None)])
-_ITSELF = object()
-_ARITHMETIC = ("rescale", "normalize", "_fuse_mean_std_and_rescale_factor")
 _MODES = ("RGB", "RGBA", "L", "LA", "P", "CMYK")
 _PROBE = Image.frombytes("RGB", (5, 7), bytes(it * 37 % 251 for it in range(105)))
-
-_views = Recent[Any](1024)
 
 
 def _stand_in(call: Call, value: Any, ndim: int, stated: Any = None) -> Any:
@@ -185,96 +173,13 @@ def prepare_input_videos(stock: Method, videos: Any, **options: Any) -> Any:
     return stock(lazy, **options)
 
 
-def _is_generic(call: Call, processor: Any, names: tuple[str, ...]) -> bool:
-    """Whether those methods are the ones of transformers' base classes."""
-    if (key := (id(processor), names)) not in call.generic:
-        methods = (getattr(processor, it, None) for it in names)
-        scopes = (getattr(inspect.unwrap(it), "__globals__", {}) for it in methods if it)
-        call.generic[key] = all(it.get("__name__", "").startswith(GENERIC) for it in scopes)
-    return call.generic[key]
-
-
-def _form_of(settings: Sequence[Any]) -> Hashable:
-    """None unless they are all numbers, flags and sizes."""
-    forms: list[Any] = []
-    for it in settings:
-        if (kind := type(it)) not in _PLAIN:
-            if kind is tuple or kind is list:
-                it = tuple(it)
-            elif kind.__name__ == "SizeDict":
-                it = tuple(vars(it).values())
-            elif not isinstance(it, enum.Enum):
-                return None
-            if type(it) is tuple and not _PLAIN.issuperset(map(type, it)):
-                return None
-        forms += kind, it
-    return tuple(forms)
-
-
-def as_before(stock: Method, *args: Any, **options: Any) -> Any:
-    """For `resize` and `center_crop`. Some classes call them for each tile, which has its size
-    already. A view that they have given for a place is what they will give for it again."""
-    image = args[0] if args else options.get("image")
-    call = current.get()
-    if not (call and type(image) is Lazy and image.buffer.real is None):
-        return stock(*args, **options)
-    settings = _form_of([it for it in (*args, *options.values()) if it is not image])
-    if settings is None:
-        return stock(*args, **options)
-    key = stock.func, image.place, image.buffer.dtype, len(args), *options, settings
-    if (known := _views.get(key)) is _ITSELF:
-        return image
-    if known:
-        return call.trace.spent(stock.func, Lazy.of(image.buffer, *known))
-    pieces, result = image.buffer.pieces, stock(*args, **options)
-    is_view = (
-        type(result) is Lazy and result.buffer is image.buffer and result.buffer.pieces is pieces
-    )
-    if is_view and inspect.unwrap(stock.func).__globals__["__name__"].startswith(GENERIC):
-        _views.put(key, _ITSELF if result is image else (result.shadow, result.place))
-    return result
-
-
-def rescale_and_normalize(stock: Method, images: Any, *args: Any, **options: Any) -> Any:
-    """Some classes call it for each tile, and tracing it every time would take half of the call.
-    transformers' own arithmetic is known to map each level of each channel to one value."""
-
-    def normalised(pixels: Any) -> Any:
-        return stock(pixels, *args, **options)
-
-    call, processor, settings = current.get(), stock.args[0], (*args, *options.values())
-    if not (call and type(images) in (Lazy, torch.Tensor)):
-        return normalised(images)
-    asked = _form_of(settings)
-    if asked is None or not _is_generic(call, processor, _ARITHMETIC):
-        return normalised(images)
-    if call.borrowed and any(it is True for it in settings):
-        images = _copy_if_borrowed(images)  # one of the two steps is on, so it will be copied
-    if type(images) is not Lazy:
-        return changed_in_parts(images, normalised)
-    if (asked := (id(processor), *options, asked)) not in call.tables:
-        call.tables[asked] = _values_of(normalised)
-    key = call.tables[asked]
-    return through_table(images, key, normalised) if key else normalised(images)
-
-
-def _values_of(function: Callable[[Any], Any]) -> Hashable:
-    """What it makes of every level. A processor's settings do not tell that, since it keeps the
-    means that it has once made. None if it refuses three channels."""
-    with torch._C.DisableTorchFunction(), contextlib.suppress(RuntimeError, ValueError):
-        table = function(BYTES.values[:, None].clone())
-        values = table.contiguous().view(torch.uint8).numpy().tobytes()
-        return table.dtype, values, torch.get_default_dtype()
-    return None
-
-
 FOR_ALL: dict[str, Callable[..., Any]] = {"fetch_images": fetch_images}
 FOR_TORCH: dict[str, Callable[..., Any]] = {
     "process_image": process_image,
     "_process_image": process_image,
     "_prepare_input_videos": prepare_input_videos,
     "fetch_videos": fetch_videos,
-    "resize": as_before,
-    "center_crop": as_before,
+    "resize": resize,
+    "center_crop": center_crop,
     "rescale_and_normalize": rescale_and_normalize,
 }

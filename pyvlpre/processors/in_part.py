@@ -33,7 +33,10 @@ def computed(recording: Recording, counts: bool, tensors: Sequence[Contents]) ->
 
 
 def restarting(
-    processor: Any, given: Sequence[Any], drawn: randomness.State, attempt: Callable[[str], T]
+    processor: Any,
+    given: Sequence[Any],
+    drawn: randomness.State | None,
+    attempt: Callable[[str], T],
 ) -> T:
     """`attempt` is told the reason, if only its loading can be native."""
     cls = type(processor)
@@ -49,7 +52,8 @@ def restarting(
             raise
         _with_compiled_code.add(cls)
         reason = _COMPILED_CODE
-    randomness.rewind(drawn)
+    if drawn:
+        randomness.rewind(drawn)
     return attempt(reason)
 
 

@@ -1,6 +1,8 @@
 """All that a call depends on but its pixels, as a key under which to remember its trace."""
 
 import enum
+import functools
+import inspect
 import sys
 import types
 from collections.abc import Hashable
@@ -14,6 +16,8 @@ from PIL import Image
 from pyvlpre.errors import Unsupported
 
 _PLAIN = frozenset([bool, int, float, str, type(None)])
+_SHARED = ("image_", "video_", "processing_", "utils.")  # transformers' modules that never draw
+_WITHOUT_CHANCE = ("pyvlpre.", "torchvision.", "typing", *(f"transformers.{it}" for it in _SHARED))
 
 
 def key_of(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int, Any]) -> Hashable:
@@ -58,3 +62,21 @@ def _state_of_the_process(cls: type) -> Hashable:
     autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
     is_serial = torch.get_num_threads() == 1  # with which it resamples floats in another way
     return tuple(code), torch.get_default_dtype(), torch.get_default_device(), autocast, is_serial
+
+
+def may_draw(key: Any) -> bool:
+    """Whether the call with that key might use random numbers. To read the generators' states
+    before and after it would take a tenth of its time."""
+    return _speaks_of_chance(key[-1][0])
+
+
+@functools.lru_cache(maxsize=256)
+def _speaks_of_chance(code: tuple[types.FunctionType, ...]) -> bool:
+    modules = {inspect.unwrap(it).__globals__.get("__name__", "") for it in code}
+    others = [it for it in modules if not it.startswith(_WITHOUT_CHANCE)]
+    if not all(it.startswith("transformers.models.") for it in others):
+        return True
+    try:
+        return any("rand" in inspect.getsource(sys.modules[it]) for it in others)
+    except OSError:
+        return True

@@ -13,6 +13,7 @@ from pyvlpre.errors import MediaError, Unsupported, report_fallback
 from pyvlpre.media.image.rows import with_decoded_images
 from pyvlpre.processors import hooks, pillow, traced
 from pyvlpre.processors.call import Settings, is_on_torch
+from pyvlpre.processors.shortcuts import GENERIC
 from pyvlpre.runtime import logger
 from pyvlpre.transforms.accelerated import Wishes, accelerated_transform, is_transform
 from pyvlpre.transforms.swapping import with_class
@@ -103,7 +104,7 @@ def _subclass(original: Any, wishes: Wishes | None) -> Any:
     """It keeps the original's name and module and adds no instance attribute, so that what it saves
     is what the original would. Without wishes, it takes no call by itself."""
     # The hooks go behind the model's own overrides, which must see the inputs as they were given.
-    base = next(it for it in original.__mro__ if it.__module__.startswith(hooks.GENERIC))
+    base = next(it for it in original.__mro__ if it.__module__.startswith(GENERIC))
     route = traced if is_on_torch(original) else pillow
     own = hooks.FOR_ALL | (hooks.FOR_TORCH if route is traced else {})
     behind = {name: _hooked(base, name, it) for name, it in own.items() if hasattr(base, name)}

@@ -23,7 +23,7 @@ from pyvlpre.pipeline.recording import Recording
 from pyvlpre.pipeline.runner import Runner
 from pyvlpre.processors import in_part, tiny
 from pyvlpre.processors.call import Call, Settings, current, is_stock
-from pyvlpre.processors.keys import key_of
+from pyvlpre.processors.keys import key_of, may_draw
 from pyvlpre.runtime import logger, randomness
 from pyvlpre.runtime.caches import Recent
 from pyvlpre.runtime.garbage import collected_later
@@ -78,7 +78,7 @@ def run(
         recording.media = {root: open(listed[number]) for number, root, open in known.inputs}
         return _finished(known, recording, settings, copies=True)
 
-    drawn = randomness.state()
+    drawn = randomness.state() if not key or may_draw(key) else None
 
     def attempt(recount: Recount, only_loads: str) -> tuple[Any, list[str]]:
         call = _new_call(Recording(runner), settings, is_known_code, recount, only_loads)
@@ -141,12 +141,12 @@ def _with_slots(result: Any, trace: Trace, settings: Settings) -> tuple[Any, Low
     return _mapped(slot, result), lower([it.contents for it in buffers])
 
 
-def _may_repeat(call: Call, pictures: dict[int, Any], drawn: randomness.State) -> bool:
+def _may_repeat(call: Call, pictures: dict[int, Any], drawn: randomness.State | None) -> bool:
     """An array among the options has values that the key does not hold."""
     has_no_other_inputs = len(call.inputs) == len(call.recording.media)
     is_described = has_no_other_inputs and call.inputs.keys() == pictures.keys()
     is_native = call.is_repeatable and not (call.refusals or call.trace.has_read_pixels)
-    return is_described and is_native and randomness.state() == drawn
+    return is_described and is_native and (not drawn or randomness.state() == drawn)
 
 
 def _finished(

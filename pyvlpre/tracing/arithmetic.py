@@ -28,11 +28,11 @@ from pyvlpre.tracing.pieces import (
     moved,
     place_of,
 )
+from pyvlpre.tracing.replay import replayed
 
 _CASTS = {"float": torch.float32, "double": torch.float64, "half": torch.float16}
 _CASTS |= {"bfloat16": torch.bfloat16, "byte": torch.uint8, "int": torch.int32, "long": torch.int64}
 _formulas = Recent[Formula](256)
-_tabled = Recent[tuple[torch.Tensor, list[tuple[Lattice, Levels]]]](1024)  # of single pieces
 _MOST_VALUES = 4  # in an operand, such as a mean for each channel
 
 # Each rounds once, so its result cannot depend on where a value lies or on how many there are.
@@ -197,14 +197,13 @@ def _mapped(
 def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any:
     """For a function that maps each level of each channel to a new tensor's value, as a whole.
     `key` must determine what it does."""
-    buffer, shape = x.buffer, tuple(x.place.shape)
-    if buffer.real is not None or buffer.dtype != torch.uint8 or shape[-3:-2] != (3,) or 0 in shape:
+    return replayed(key, [x], lambda: _through_table(x, key, function))
+
+
+def _through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any:
+    fits = x.buffer.real is None and x.dtype == torch.uint8 and x.shape[-3:-2] == (3,)
+    if not fits or 0 in x.shape:
         return function(x)
-    with torch._C.DisableTorchFunction():
-        (box, source, levels), *others = buffer.read()
-        case = None if others else (key, x.place, box, levels)
-        if known := _tabled.get(case):
-            return buffer.trace.new(known[0], [Piece(a, source, b) for a, b in known[1]])
     if not (formula := _formulas.get(key)):  # it is traced once, for the guess at its formula
         result = function(x)
         for piece in result.buffer.pieces if type(result) is Lazy else ():
@@ -222,8 +221,6 @@ def through_table(x: Lazy, key: Hashable, function: Callable[[Any], Any]) -> Any
     with torch._C.DisableTorchFunction():
         meta, pieces = _mapped(x, -3, change, floats.refuse)
         if meta.dtype.is_floating_point:
-            if case:
-                _tabled.put(case, (meta, [(it.box, it.levels) for it in pieces]))
             return x.buffer.trace.new(meta, pieces)
     return function(x)  # which may well return its argument
 
@@ -269,4 +266,5 @@ def _interpolate(
     if mode == "area" or (mode == "bilinear" and not torch_has_vectors()):
         raise Unsupported(f"torch's {mode} filter is not matched on this processor")
     stage = resample(*sizes, mode, "torchvision", antialias=antialias)
+    trace.filters.append((mode, antialias))
     return trace.new(meta, pictures.resized(contents, shape, to, stage))

@@ -63,10 +63,10 @@ class Buffer:
 
     __slots__ = (
         "__weakref__",
-        "_place",
         "dtype",
         "may_be_padded",
         "pieces",
+        "place",
         "real",
         "trace",
         "views",
@@ -77,14 +77,14 @@ class Buffer:
     ) -> None:
         self.trace, self.pieces, self.dtype = trace, pieces, dtype
         self.real: torch.Tensor | None = None
-        self.may_be_padded, self._place = False, place
+        self.may_be_padded, self.place = False, place
         self.views: list[weakref.ref[Lazy]] = []  # if the trace is exposed
         trace.buffers.append(weakref.ref(self))
 
     def read(self) -> Sequence[Piece]:
         """A picture that has been padded goes on a canvas, which keeps it in one piece."""
-        if self.may_be_padded and self.dtype == torch.uint8 and self._place.is_contiguous:
-            *outer, channels, height, width = (1, 1, 1, *self._place.shape)
+        if self.may_be_padded and self.dtype == torch.uint8 and self.place.is_contiguous:
+            *outer, channels, height, width = (1, 1, 1, *self.place.shape)
             if channels == 3 and (one := as_one(self.pieces, (math.prod(outer), 3, height, width))):
                 self.pieces = [one]
         self.may_be_padded = False
@@ -92,7 +92,7 @@ class Buffer:
 
     @property
     def length(self) -> int:
-        return math.prod(self._place.shape)
+        return math.prod(self.place.shape)
 
     @property
     def contents(self) -> Contents:
@@ -238,6 +238,7 @@ class Trace(TorchFunctionMode):
         self.buffers: list[weakref.ref[Buffer]] = []
         self.obstacles: list[str] = []  # each operation that needed pixels, and why
         self.allowance = math.inf  # of operations on lazy tensors
+        self.filters: list[tuple[str, bool]] = []  # of each resize of bytes: mode and antialias
         self.pictures = 0  # among its inputs
         self.is_exposed = False  # to code that may do anything with them, and keep them
         self.copy_of: Callable[[Any], Any] | None = None  # a lazy one, for real tensors of note

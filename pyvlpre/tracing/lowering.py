@@ -13,9 +13,19 @@ from pyvlpre.plan.resampling import resample
 from pyvlpre.plan.stages import SOURCE, Plan, Stage, Window
 from pyvlpre.plan.work import Fill, Placement, Work
 from pyvlpre.tracing.floats import is_in_floats
-from pyvlpre.tracing.lattice import Lattice, lattice_of
 from pyvlpre.tracing.levels import Levels, combined
-from pyvlpre.tracing.pieces import CHANNEL, FRAME, Chain, Contents, Piece, Root, X, Y, coordinates
+from pyvlpre.tracing.pieces import (
+    CHANNEL,
+    FRAME,
+    Chain,
+    Contents,
+    Piece,
+    Root,
+    X,
+    Y,
+    coordinates,
+    joined,
+)
 
 _MOST_TENSORS = 16  # that the kernels write at once
 _MOST_WINDOWS = 1024  # that one piece has in one picture
@@ -47,7 +57,7 @@ def lower(tensors: Sequence[Contents]) -> Lowered:
     frames: dict[tuple[Root, int], list[_Written]] = collections.defaultdict(list)
     single: dict[tuple[_Form, int], list[list[tuple[int, Piece]]]] = {}
     for tensor, contents in enumerate(tensors):
-        for piece in _joined(contents.pieces):
+        for piece in joined(contents.pieces):
             if not piece.source:
                 counts, strides, _ = zip(*piece.box.digits or [(1, 1, 0)], strict=True)
                 fills.append(Fill(piece.levels.value, piece.box.start, counts, strides, tensor))
@@ -83,36 +93,6 @@ def lower(tensors: Sequence[Contents]) -> Lowered:
     ]
     work = Work([(it.length,) for it in tensors], placements, fills)
     return Lowered(work, [it.dtype for it in tensors], roots, leftovers)
-
-
-def _joined(pieces: Sequence[Piece]) -> Sequence[Piece]:
-    """Code that loops over tiles leaves a piece for each. Evenly spaced ones become one again."""
-    for _ in range(2 * (len(pieces) > 2)):  # into rows, and into a grid
-        runs: list[tuple[Piece, int, int, int]] = []
-        for piece in sorted(pieces, key=lambda it: it.box.start):
-            if (
-                runs
-                and piece[1:] == (run := runs[-1])[0][1:]
-                and piece.box.digits == run[0].box.digits
-            ):
-                first, count, stride, step = run
-                gap, move = piece.box.start - first.box.start, piece.box.origin - first.box.origin
-                is_next = (gap, move) == (count * stride, count * step)
-                if is_next or (count == 1 and _continues(first.box, move)):
-                    runs[-1] = first, count + 1, gap // count, move // count
-                    continue
-            runs.append((piece, 1, 0, 0))
-        pieces = [
-            it._replace(box=lattice_of(*it.box[:2], [*it.box.digits, (n, stride, step)]))
-            if n > 1
-            else it
-            for it, n, stride, step in runs
-        ]
-    return pieces
-
-
-def _continues(box: Lattice, move: int) -> bool:
-    return any(count * step == move for count, _, step in box.digits)
 
 
 def _windows(tensor: int, piece: Piece) -> Iterator[tuple[_Form, int, int, int, int | None]]:

@@ -12,17 +12,32 @@ import torch
 from torch.nn import functional
 
 from pyvlpre.errors import Unsupported
+from pyvlpre.plan import Size
 from pyvlpre.plan.refusals import UNUSUAL, refusals, whole_numbers
 from pyvlpre.tracing.floats import as_bytes, is_in_floats
 from pyvlpre.tracing.lattice import Lattice, lattice_of, span
 from pyvlpre.tracing.lazy import Lazy, Trace, handles
 from pyvlpre.tracing.levels import TYPES, constant
-from pyvlpre.tracing.pieces import Axes, Chain, Piece, Place, Root, dense, moved, place_of, without
+from pyvlpre.tracing.pieces import (
+    Axes,
+    Chain,
+    Piece,
+    Place,
+    Root,
+    dense,
+    joined,
+    moved,
+    place_of,
+    without,
+)
+from pyvlpre.tracing.replay import replayed
 
 GATHERS = "it gathers values"
 
 _is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+
 _FEW_VALUES = 16
+_FILLS = (int, float, type(None))
 _LARGE = 1 << 12
 
 
@@ -48,6 +63,14 @@ def cloned(shape: Axes, strides: Axes, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty_strided(shape, strides, dtype=dtype, device="meta").clone()
     own = [math.prod([n for n, it in zip(shape, strides, strict=True) if it < s]) for s in strides]
     return torch.empty_strided(shape, own, dtype=dtype, device="meta")
+
+
+@functools.lru_cache(maxsize=256)
+def dense_picture(ndim: int, size: Size, has_channels_last: bool) -> tuple[torch.Tensor, Place]:
+    """Of bytes, with three axes or four. The place always has four."""
+    with torch._C.DisableTorchFunction():
+        meta = _blank((1, 3, *size[::-1]), torch.uint8, has_channels_last)
+        return meta if ndim == 4 else meta[0], place_of(meta)
 
 
 def _has_channels_last(view: Place) -> bool:
@@ -282,10 +305,15 @@ def _cat(trace: Trace, function: Any, tensors: Any, dim: int = 0, axis: int | No
 def _stack(
     trace: Trace, function: Any, tensors: Any, dim: int = 0, axis: int | None = None
 ) -> Lazy:
+    dim = dim if axis is None else axis
+    return replayed(("stack", repr(dim)), tensors, lambda: _stacked(trace, tensors, dim))
+
+
+def _stacked(trace: Trace, tensors: Any, dim: int) -> Lazy:
     shape, *others = {it.shape for it in tensors}
     if others:
         raise Unsupported(UNUSUAL)
-    dim = range(len(shape) + 1)[dim if axis is None else axis]
+    dim = range(len(shape) + 1)[dim]
     if len(tensors) == 1 and not dim and len(shape) < 4 and type(x := tensors[0]) is Lazy:
         pieces = moved(x.buffer.read(), x.place, dense(shape))
         return trace.new(blank((1, *shape), x.dtype), pieces)
@@ -295,6 +323,8 @@ def _stack(
         ]
         return _cat(trace, None, parts, dim)
     whole = _cat(trace, None, tensors, dim)
+    if not dim and len(tensors) > 2 and whole.dtype.is_floating_point:  # past any resizing
+        whole.buffer.pieces = joined(whole.buffer.pieces)
     return Lazy.of(whole.buffer, whole.shadow.view(*shape[:dim], len(tensors), *shape[dim:]))
 
 
@@ -319,7 +349,9 @@ def _pad(
 ) -> Lazy:
     if mode != "constant":
         raise Unsupported(f"it pads in the mode {mode}")
-    return _constant_pad(trace, None, input, pad, value)
+    key = "pad", *whole_numbers(pad), repr(value)
+    padded = functools.partial(_constant_pad, trace, None, input, pad, value)
+    return replayed(key, [input], padded) if type(value) in _FILLS else padded()
 
 
 @handles("", torch._C._nn.pad_sequence)

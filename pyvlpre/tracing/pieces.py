@@ -137,3 +137,33 @@ def without(pieces: Sequence[Piece], view: Place) -> list[Piece]:
             parts = cut(start, digits, (start, origin), hole, False)
             result += [Piece(it, piece.source, piece.levels) for it in parts]
     return result
+
+
+def joined(pieces: Sequence[Piece]) -> Sequence[Piece]:
+    """Code that loops over tiles leaves a piece for each. Evenly spaced ones become one again."""
+    for _ in range(2 * (len(pieces) > 2)):  # into rows, and into a grid
+        runs: list[tuple[Piece, int, int, int]] = []
+        for piece in sorted(pieces, key=lambda it: it.box.start):
+            if (
+                runs
+                and piece[1:] == (run := runs[-1])[0][1:]
+                and piece.box.digits == run[0].box.digits
+            ):
+                first, count, stride, step = run
+                gap, move = piece.box.start - first.box.start, piece.box.origin - first.box.origin
+                is_next = (gap, move) == (count * stride, count * step)
+                if is_next or (count == 1 and _continues(first.box, move)):
+                    runs[-1] = first, count + 1, gap // count, move // count
+                    continue
+            runs.append((piece, 1, 0, 0))
+        pieces = [
+            it._replace(box=lattice_of(*it.box[:2], [*it.box.digits, (n, stride, step)]))
+            if n > 1
+            else it
+            for it, n, stride, step in runs
+        ]
+    return pieces
+
+
+def _continues(box: Lattice, move: int) -> bool:
+    return any(count * step == move for count, _, step in box.digits)

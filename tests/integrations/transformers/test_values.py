@@ -351,7 +351,7 @@ def test_many_tiny_pictures_are_traced_only_if_they_become_large(
 
 def test_the_collector_is_left_as_it_was():
     ours = accelerate(transformers.ViTImageProcessor())
-    with pytest.raises(ValueError, match="(?i)size"):
+    with pytest.raises(ValueError, match=r"(?i)size"):
         ours(IMAGES[0], size={"sides": 3})
     natively(ours, IMAGES[0], size=11)
     assert gc.isenabled()
@@ -361,3 +361,14 @@ def test_the_collector_is_left_as_it_was():
         assert not gc.isenabled()
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(("name", "resample"), [("Siglip", 0), ("Siglip", 2), ("LlavaNext", 3)])
+def test_what_was_learnt_from_one_size_holds_for_the_next(name, resample):
+    stock = getattr(transformers, f"{name}ImageProcessor")(resample=resample)
+    ours = accelerate(stock, strict=True)
+    for width, height in [(90, 60), (91, 60), (60, 700), (224, 100), (224, 224), (5, 6)]:
+        image = noise_image(width, height)
+        planes = torch.from_numpy(np.array(image)).permute(2, 0, 1)
+        for given in (image, planes, planes.contiguous(), planes[:, 1:, 1:]):
+            assert_same_output(ours(given, **TENSORS), stock(given, **TENSORS))

@@ -1,0 +1,60 @@
+"""Operations that have been traced before, on other pictures that lay in the same places."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from pyvlpre.runtime.caches import Recent
+from pyvlpre.tracing.floats import is_in_floats
+from pyvlpre.tracing.lattice import Lattice
+from pyvlpre.tracing.lazy import Buffer, Lazy
+from pyvlpre.tracing.levels import Levels
+from pyvlpre.tracing.pieces import Chain, Piece, Place
+
+_MOST_PIECES = 64  # more would hardly come again
+
+
+class _Outcome(NamedTuple):
+    whole: Place  # of its buffer
+    dtype: torch.dtype
+    may_be_padded: bool
+    parts: list[tuple[Lattice, int, Levels]]  # each with the number of its source
+    shadow: torch.Tensor
+    place: Place
+
+
+_outcomes = Recent[_Outcome](1024)
+
+
+def replayed(key: Hashable, inputs: Sequence[Any], run: Callable[[], Any]) -> Any:
+    """What `run` gives. It may only move the inputs' pieces and map their levels, into new memory,
+    and `key` must determine how."""
+    sources: list[Chain | None] = []
+    numbers: dict[int, int] = {}
+    case = [key]
+    for x in inputs:
+        if type(x) is not Lazy or x.buffer.real is not None or len(case) > 3 * _MOST_PIECES:
+            return run()
+        case += x.place, x.buffer.dtype
+        for box, source, levels in x.buffer.read():
+            if (number := numbers.setdefault(id(source), len(sources))) == len(sources):
+                if is_in_floats(source):
+                    return run()
+                sources.append(source)
+            case += box, number if source else None, levels
+    if known := _outcomes.get(tuple(case)):
+        sources.append(None)
+        pieces = [Piece(box, sources[number], levels) for box, number, levels in known.parts]
+        buffer = Buffer(inputs[0].buffer.trace, known.whole, known.dtype, pieces)
+        buffer.may_be_padded = known.may_be_padded
+        return Lazy.of(buffer, known.shadow, known.place)
+
+    result, numbers[id(None)] = run(), -1
+    if type(result) is Lazy and all(result.buffer is not it.buffer for it in inputs):
+        made = result.buffer
+        if made.real is None and all(id(it.source) in numbers for it in made.pieces):
+            parts = [(box, numbers[id(source)], levels) for box, source, levels in made.pieces]
+            described = made.place, made.dtype, made.may_be_padded
+            _outcomes.put(tuple(case), _Outcome(*described, parts, result.shadow, result.place))
+    return result
