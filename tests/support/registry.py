@@ -32,11 +32,6 @@ class Entry(NamedTuple):
         return self.name.partition("VideoProcessor" if self.is_video else "ImageProcessor")[0]
 
     @property
-    def resamples_in_floats(self):
-        """Version 4 does that in place of Lanczos."""
-        return self.name in ("SmolVLMImageProcessorFast", "Idefics3ImageProcessorFast")
-
-    @property
     def options(self):
         """Those without which a call with arrays would fail."""
         return {"do_sample_frames": False} if self.is_video else {}

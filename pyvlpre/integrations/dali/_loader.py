@@ -49,7 +49,7 @@ class Loader:
         num_shards: int = 1,
         shuffle: bool = False,
         seed: int = 0,
-        even_shards: bool = False,
+        even_shards: bool = True,
         prefetch: int = 2,
         on_error: str = "raise",
         on_damage: str = "raise",
@@ -97,8 +97,10 @@ class Loader:
             np.random.default_rng([self._seed, self._epoch]).shuffle(order)
         self._epoch += 1
         own, size = order[self._shard], self._batch_size
-        cuts = len(self) if self._even else range(size, len(own), size)
-        batches = (it.tolist() for it in np.array_split(own, cuts)[: len(self)])
+        cuts = list(range(size, len(own), size))
+        if len(cuts) + 1 < len(self):  # this shard has one file less, and its last batch is full
+            cuts.append(len(own) - size // 2)
+        batches = (it.tolist() for it in np.split(own, cuts)[: len(self)])
 
         def prepare(positions: list[int]) -> Prepared[Callable[[], LoadedBatch]]:
             files = {it: self._sources[it] for it in positions}

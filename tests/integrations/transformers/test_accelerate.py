@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -214,14 +213,6 @@ def test_a_fault_of_ours_is_not_taken_for_a_reason_to_fall_back(monkeypatch):
     monkeypatch.setenv("PYVLPRE_ISA", "mmx")
     with pytest.raises(ValueError, match="PYVLPRE_ISA must be one of"):
         accelerate(image_processor("GotOcr2"))(IMAGES)
-
-
-def test_classes_that_resample_in_floats_are_left_alone():
-    stock = image_processor("SmolVLM")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert_same_output(accelerate(stock)(IMAGES), stock(IMAGES))
-    assert any("floating point" in str(it.message) for it in caught) == OLD
 
 
 def test_what_is_no_processor_is_refused():

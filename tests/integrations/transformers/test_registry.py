@@ -77,7 +77,7 @@ def expected_status(entry):
     if name in expected.UNCALLABLE:
         return "uncallable"
     if entry.family in FAMILIES:
-        return "partly native" if entry.resamples_in_floats else "native"
+        return "native"
     is_on_torch = call.is_on_torch(getattr(transformers, entry.name))
     return "native" if is_on_torch and name not in expected.PARTLY_NATIVE else "partly native"
 
@@ -113,7 +113,7 @@ def test_main_options(entry):
 @each(lambda it: it.is_default and (it.family in FAMILIES or it.name in HEADLINE), lambda it: True)
 def test_pixels_that_are_left_as_bytes_are_native(entry):
     reasons = compared(entry, entry.make(), batch(entry, SIZES[:1]), **AS_BYTES)
-    assert reasons == [] or entry.resamples_in_floats or entry.family == "Phi4Multimodal"
+    assert reasons == [] or entry.family == "Phi4Multimodal"
 
 
 @each(lambda it: it.name in HEADLINE or it.name.startswith("Glm4vVideo"))
