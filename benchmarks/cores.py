@@ -36,7 +36,7 @@ LEAST: bounds.Bounds = {
     "tasks": {},
 }
 _SAMPLES = 200  # in a second; more would slow the work that is watched
-_SECONDS = 12
+_SECONDS = 24
 _MANY_THREADS = (16, 64)
 
 

@@ -145,14 +145,14 @@ struct GivenPlan {
 };
 
 // Registers `Program(plan, str(dtype), *settings)`, backed by a subclass of the core's Program.
-template <typename Compiled, typename... Settings>
-py::class_<Compiled> bind_program(py::module_& module) {
-  return py::class_<Compiled>(module, "Program", py::module_local())
+template <typename Holder, typename... Settings>
+auto bind_program(py::module_& module) {
+  using Compiled = typename Holder::element_type;
+  return py::class_<Compiled, Holder>(module, "Program", py::module_local())
       .def(py::init([](py::handle plan, const std::string& dtype, Settings... settings) {
         const GivenPlan it(plan);
         py::gil_scoped_release unlocked;
-        return std::make_unique<Compiled>(it.width, it.height, to_element(dtype), it.stages,
-                                          settings...);
+        return Holder(new Compiled(it.width, it.height, to_element(dtype), it.stages, settings...));
       }));
 }
 

@@ -1,5 +1,8 @@
 // pyvlpre._cpu
+#include <sys/mman.h>
+
 #include <cstring>
+#include <utility>
 
 #include "bindings/convert.h"
 #include "bindings/scattered.h"
@@ -35,15 +38,32 @@ class Buffers {
   std::vector<py::buffer_info> held_;
 };
 
-std::vector<std::unique_ptr<cpu::CompiledProgram>> compile(const std::vector<py::object>& plans,
-                                                           const std::string& dtype, int threads) {
-  const std::vector<GivenPlan> given(plans.begin(), plans.end());
-  std::vector<std::unique_ptr<cpu::CompiledProgram>> programs(given.size());
-  py::gil_scoped_release unlocked;
-  cpu::parallel_for(given.size(), threads, [&](size_t n) {
-    const auto& [width, height, stages] = given[n];
-    programs[n] = std::make_unique<cpu::CompiledProgram>(width, height, to_element(dtype), stages);
-  });
+using Programs = std::vector<std::unique_ptr<cpu::CompiledProgram>>;
+
+// Those that Python has dropped, to make room for new ones. The next call of `compile` frees them
+// without the GIL, which guards this list.
+Programs& dropped = *new Programs;
+
+struct FreeLater {
+  void operator()(cpu::CompiledProgram* program) const { dropped.emplace_back(program); }
+};
+using HeldProgram = std::unique_ptr<cpu::CompiledProgram, FreeLater>;
+
+std::vector<HeldProgram> compile(const std::vector<py::object>& plans, const std::string& dtype,
+                                 int threads) {
+  std::vector<GivenPlan> given(plans.begin(), plans.end());
+  Programs old = std::exchange(dropped, {}), made(given.size());
+  {
+    py::gil_scoped_release unlocked;
+    old.clear();
+    cpu::parallel_for(given.size(), threads, [&](size_t n) {
+      const auto& [width, height, stages] = given[n];
+      made[n] = std::make_unique<cpu::CompiledProgram>(width, height, to_element(dtype), stages);
+    });
+    given.clear();
+  }
+  std::vector<HeldProgram> programs;
+  for (auto& program : made) programs.emplace_back(program.release());
   return programs;
 }
 
@@ -68,9 +88,9 @@ std::vector<size_t> run(const std::vector<Work>& work, const std::vector<py::obj
     }
     return to_images(pixels, [&](py::handle it) { return buffers.span(it, false); });
   };
-  const std::vector<Item> items = to_items<cpu::CompiledProgram>(work, outputs, images_of);
+  std::vector<Item> items = to_items<cpu::CompiledProgram>(work, outputs, images_of);
   py::gil_scoped_release unlocked;
-  return cpu::execute(items, kernels, threads);
+  return cpu::execute(std::exchange(items, {}), kernels, threads);
 }
 
 bool to_levels(py::handle floats, py::handle levels, const std::string& instruction_set,
@@ -178,6 +198,16 @@ std::optional<Exported> exported(const py::capsule& capsule, int64_t size) {
   return Exported{capsule, array->buffers[1], size};
 }
 
+// Lets the system take a mapping's pages back when it must. Python's own call would hold the GIL.
+void advise_idle(py::handle mapping) {
+  Buffers buffers;
+  [[maybe_unused]] const Span memory = buffers.span(mapping, true);
+  py::gil_scoped_release unlocked;
+#ifdef MADV_FREE
+  madvise(memory.data, memory.size, MADV_FREE);
+#endif
+}
+
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const cpu::Kernels* kernels : cpu::available_kernels()) names.push_back(kernels->name);
@@ -187,7 +217,7 @@ std::vector<std::string> instruction_sets() {
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-  bind_program<cpu::CompiledProgram>(module);
+  bind_program<HeldProgram>(module);
   module.def("compile", compile);
   module.def("run", run);
   module.def("to_levels", to_levels);
@@ -204,6 +234,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def_buffer(&Scattered::buffer);
   module.def("advise_huge_pages",
              [](py::handle memory) { cpu::advise_huge_pages(Buffers().span(memory, true)); });
+  module.def("advise_idle", advise_idle);
   module.def("instruction_sets", instruction_sets);
   module.attr("parallel_for") = py::capsule(reinterpret_cast<void*>(&cpu::parallel_for));
 }

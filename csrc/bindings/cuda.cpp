@@ -22,7 +22,7 @@ size_t run(const std::vector<Work>& work, const std::vector<py::object>& tensors
 
 PYBIND11_MODULE(_cuda, module) {
   using cuda::CompiledProgram;
-  bind_program<CompiledProgram, int>(module)
+  bind_program<std::unique_ptr<CompiledProgram>, int>(module)
       .def_property_readonly("constant_bytes", &CompiledProgram::constant_bytes)
       .def_property_readonly("scratch_bytes", &CompiledProgram::scratch_bytes)
       .def("write_constants", [](CompiledProgram& program, py::handle host, py::handle device) {

@@ -52,6 +52,10 @@ def _write(
     """A stack of pixels stays whole for as long as its pictures share their plans."""
     stacks: dict[tuple[int, ...], list[Stack]] = {}
     for position, pixels in group:
+        if pixels.stack_height == 1:
+            for plan, numbers, offsets in placements[position]:
+                stacks.setdefault(numbers, []).append(Stack(plan, pixels, [offsets]))
+            continue
         first, own = 0, placements[position : position + pixels.stack_height]
         for targets, run in itertools.groupby(own, _targets):
             alike = list(run)

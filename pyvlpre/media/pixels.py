@@ -1,5 +1,6 @@
 """A decoded picture, described where it lies. Media produces these and back ends read them."""
 
+import functools
 from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ class Plane(NamedTuple):
     offset: int
     x_stride: int
     y_stride: int
+
+
+_plane = functools.partial(tuple.__new__, Plane)  # without a call of Python code
 
 
 class YuvMatrix(NamedTuple):
@@ -100,9 +104,9 @@ def strided_planes(
     """RGB with the given strides between rows, pixels and channels."""
     y_stride, x_stride, channel_stride = strides
     return (
-        Plane(memory, offset, x_stride, y_stride),
-        Plane(memory, offset + channel_stride, x_stride, y_stride),
-        Plane(memory, offset + 2 * channel_stride, x_stride, y_stride),
+        _plane((memory, offset, x_stride, y_stride)),
+        _plane((memory, offset + channel_stride, x_stride, y_stride)),
+        _plane((memory, offset + 2 * channel_stride, x_stride, y_stride)),
     )
 
 

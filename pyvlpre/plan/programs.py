@@ -20,14 +20,11 @@ def instruction_set() -> str:
 
 def compiled(plans: Sequence[Plan], dtype: object, threads: int = 1) -> list[_cpu.Program]:
     """Those that are new are compiled side by side."""
-    places: dict[Plan, list[int]] = {}
     found: list[Any] = [_programs.get((it, dtype)) for it in plans]
-    for number, known in enumerate(found):
-        if not known:
-            places.setdefault(plans[number], []).append(number)
-    made = _cpu.compile([*places], str(dtype), threads) if places else []
-    for program, (plan, numbers) in zip(made, places.items(), strict=True):
-        _programs.put((plan, dtype), program)
-        for number in numbers:
-            found[number] = program
-    return found
+    new = {id(it): it for it, known in zip(plans, found, strict=True) if not known}
+    if not new:
+        return found
+    made = dict(zip(new, _cpu.compile([*new.values()], str(dtype), threads), strict=True))
+    for key in new:
+        _programs.put((new[key], dtype), made[key])
+    return [known or made[id(it)] for it, known in zip(plans, found, strict=True)]

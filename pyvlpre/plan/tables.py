@@ -22,6 +22,9 @@ class Table:
     mean: Triple = (0, 0, 0)
     spread: Triple = (1, 1, 1)
 
+    def __hash__(self) -> int:
+        return hash(self.data)  # which Python keeps
+
     def __post_init__(self) -> None:
         if not np.isfinite(np.frombuffer(self.data, np.float32)).all():
             raise Unsupported("the normalised values would not be finite")

@@ -3,6 +3,7 @@
 import enum
 import functools
 import inspect
+import itertools
 import sys
 import types
 from collections.abc import Hashable
@@ -53,7 +54,8 @@ def key_of(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int,
 
 
 def functions_of(*owners: Any) -> list[types.FunctionType]:
-    return [it for owner in owners for it in vars(owner).values() if type(it) is types.FunctionType]
+    members = itertools.chain.from_iterable([vars(it).values() for it in owners])
+    return list(filter(types.FunctionType.__instancecheck__, members))
 
 
 def _state_of_the_process(cls: type) -> Hashable:

@@ -4,7 +4,7 @@ import contextlib
 import enum
 import inspect
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import torch
@@ -46,20 +46,21 @@ def _is_generic(call: Call, processor: Any, names: tuple[str, ...]) -> bool:
     return call.generic[key]
 
 
-def _form_of(settings: Sequence[Any]) -> Hashable:
+def _form_of(settings: Iterable[Any]) -> Hashable:
     """None unless they are all numbers, flags and sizes."""
     forms: list[Any] = []
     for it in settings:
-        if (kind := type(it)) not in _PLAIN:
-            if kind is tuple or kind is list:
-                it = tuple(it)
-            elif kind.__name__ == "SizeDict":
-                it = tuple(vars(it).values())
-            elif not isinstance(it, enum.Enum):
+        if (kind := type(it)) in _PLAIN:
+            forms += kind, it
+        elif kind is tuple or kind is list or kind.__name__ == "SizeDict":
+            values = tuple(it if kind is tuple or kind is list else vars(it).values())
+            if not _PLAIN.issuperset(map(type, values)):
                 return None
-            if type(it) is tuple and not _PLAIN.issuperset(map(type, it)):
-                return None
-        forms += kind, it
+            forms += kind, values
+        elif isinstance(it, enum.Enum):
+            forms += kind, it._value_
+        else:
+            return None
     return tuple(forms)
 
 
@@ -136,14 +137,15 @@ def _values_of(function: Callable[[Any], Any]) -> Hashable:
 def resize(stock: Method, *args: Any, **options: Any) -> Any:
     """To a stated height and width, torchvision treats whole pictures of any size alike. So the
     filter and the order in memory that it has chosen for one are those for the next."""
-    given: dict[str, Any] = dict(zip(("image", "size"), args, strict=False), **options)
-    image, size, call = given.pop("image", None), given.pop("size", None), current.get()
-    if not (call and type(image) is Lazy and type(size).__name__ == "SizeDict"):
+    image = args[0] if args else options.get("image")
+    size: Any = args[1] if len(args) > 1 else options.get("size")
+    if not ((call := current.get()) and type(image) is Lazy and type(size).__name__ == "SizeDict"):
         return _as_before(stock, args, options)
     shape, strides, _ = image.place
     is_resized = shape[-2:] != (size.height, size.width)
     if not (is_resized and (target := _stated(size)) and (source := _whole_picture(image))):
         return _as_before(stock, args, options)
+    given = {name: it for name, it in options.items() if name not in ("image", "size")}
     if (settings := _form_of([*args[2:], *given.values()])) is None:
         return stock(*args, **options)
     trace, leading = call.trace, len(shape) > 3 and strides[0] == image.numel()

@@ -13,6 +13,7 @@ import weakref
 import numpy as np
 from numpy.typing import NDArray
 
+from pyvlpre import _cpu
 from pyvlpre.errors import environment_int
 
 HUGE_PAGE = 2 << 20
@@ -58,13 +59,14 @@ def _map(size: int) -> mmap.mmap:
         block = mmap.mmap(-1, -(-size // HUGE_PAGE) * HUGE_PAGE, mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"cannot allocate {size} bytes for the output") from error
-    _advise(block, "MADV_HUGEPAGE")
+    with contextlib.suppress(AttributeError, OSError):  # a hint that not every system knows
+        block.madvise(mmap.MADV_HUGEPAGE)
     return block
 
 
 def _retire(block: mmap.mmap, limit: int) -> None:
     if len(block) <= limit:
-        _advise(block, "MADV_FREE")
+        _cpu.advise_idle(block)
         _idle.append(block)
     _release(sum(map(len, _idle.copy())) - limit)
 
@@ -73,8 +75,3 @@ def _release(size: int) -> None:
     for block in _idle.copy():
         if size > 0 and _claim(block):
             size -= len(block)
-
-
-def _advise(block: mmap.mmap, advice: str) -> None:
-    with contextlib.suppress(AttributeError, OSError):  # a hint that not every system knows
-        block.madvise(getattr(mmap, advice))

@@ -141,7 +141,11 @@ def _remembering(function: Any) -> Any:
                 pass
         if known := key and _views.get(key):
             return buffer.trace.spent(function, Lazy.of(buffer, *known))
-        result = function(self, *args, **kwargs)
+        if key and not buffer.trace.is_exposed:  # torch's way to the handler is slow
+            with torch._C.DisableTorchFunction():
+                result = buffer.trace.spent(function, _call(None, function, (self, *args), {}))
+        else:
+            result = function(self, *args, **kwargs)
         if key and type(result) is Lazy and result.buffer is buffer and result is not self:
             _views.put(key, (result.shadow, result.place))
         return result
@@ -167,7 +171,7 @@ class Lazy(torch.Tensor):
     def of(buffer: Buffer, meta: torch.Tensor, place: Place | None = None) -> "Lazy":
         place = place or place_of(meta)
         self: Lazy = _wrapper(Lazy, *place, None, buffer.dtype, torch.strided, CPU)
-        self.buffer, self.shadow, self.place = buffer, meta, place
+        self.__dict__ = {"buffer": buffer, "shadow": meta, "place": place}
         if buffer.trace.is_exposed:
             torch._C._set_throw_on_mutable_data_ptr(self)  # type: ignore[attr-defined]
             buffer.views.append(weakref.ref(self))

@@ -172,8 +172,7 @@ def test_doctor(monkeypatch):
     ("has_gpu", "version", "line"),
     [
         (False, "17.1.0", "not used, since torch finds no GPU"),
-        (True, "17.1.0", "needs PyAV 18, not 17.1.0: pip install 'av==18.*'"),
-        (True, "19.1.0", "needs PyAV 18, not 19.1.0: pip install 'av==18.*'"),
+        (True, "17.1.0", "needs PyAV 18 or later, not 17.1.0: pip install --upgrade av"),
     ],
 )
 def test_what_doctor_says_of_nvdec(has_gpu, version, line, monkeypatch):

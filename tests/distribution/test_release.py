@@ -49,7 +49,7 @@ def test_without_what_only_linux_has():
     code = """if True:
         import mmap, os, pathlib, numpy, torch, pyvlpre
         from pyvlpre.runtime import threads
-        del os.sched_getaffinity, mmap.MADV_HUGEPAGE, mmap.MADV_FREE
+        del os.sched_getaffinity, mmap.MADV_HUGEPAGE
         threads._ROOT = pathlib.Path("/nowhere")
         image = numpy.zeros((900, 900, 3), "u1")
         print(pyvlpre.Preprocessor("internvl2").images(image).num_tiles)"""

@@ -4,6 +4,7 @@ They lie in the host's memory, but give another address for it; see Note [Addres
 waits in its stream. Any other operation that reads or writes values first runs its stream.
 """
 
+import ctypes
 import functools
 import weakref
 from types import SimpleNamespace
@@ -78,12 +79,22 @@ def to(tensor, *arguments, copy=False, **options):
     return tensor.type(dtype) if dtype else tensor.clone() if copy else tensor
 
 
+def _at_address(shape, strides, typestr, data, version):
+    """Bytes of the host, which stand for a decoder's on the GPU."""
+    assert (typestr, version, data[1]) == ("|u1", 2, False), "torch refuses read-only memory"
+    length = 1 + sum((count - 1) * it for count, it in zip(shape, strides, strict=True))
+    memory = (ctypes.c_uint8 * length).from_address(data[0])
+    return torch.from_numpy(np.ndarray(shape, np.uint8, memory, strides=strides))
+
+
 def factory(make):
     """Lets one of torch's functions take a CUDA device, and pin memory."""
 
     def made(*arguments, device=None, pin_memory=False, **options):
         if device is None or torch.device(device).type != "cuda":
             return make(*arguments, device=device, **options)
+        if described := getattr(arguments and arguments[0], "__cuda_array_interface__", None):
+            return upload(_at_address(**described), late=True, foreign=True)
         return to(make(*arguments, **options), DEVICE)
 
     return made

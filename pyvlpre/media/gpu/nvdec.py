@@ -23,7 +23,7 @@ from pyvlpre.media.video import reading
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.opening import HardwareError
-from pyvlpre.media.video.pyav import av, leaves_frames_on_a_gpu
+from pyvlpre.media.video.pyav import av, nvdec_fault
 from pyvlpre.media.video.runs import runs_for
 
 # Their standards define every bit of the output. Older codecs leave the inverse transform open.
@@ -60,8 +60,8 @@ def beyond_the_gpu(index: VideoIndex, device: torch.device) -> str | None:
 
 def obstacle(index: VideoIndex, device: torch.device) -> str | None:
     """Why NVDEC would not give the CPU's pixels, if it would not."""
-    if not leaves_frames_on_a_gpu():
-        return "it needs PyAV 18"
+    if fault := nvdec_fault():
+        return f"it {fault}"
     if index.codec not in _EXACT_CODECS:
         return f"it decodes only {', '.join(_EXACT_CODECS)} exactly, not {index.codec}"
     if index.readable is not None:
@@ -147,7 +147,7 @@ class Nvdec:
         # On leaving, the stream's guard selects the thread's device, which may be an unused GPU.
         with torch.cuda.device(self._device), torch.cuda.stream(default):
             luma, chroma = (
-                torch.utils.dlpack.from_dlpack(self._capsule(plane))
+                torch.as_tensor(_Rows(plane, frame.width), device=self._device)
                 .clone(memory_format=torch.contiguous_format)
                 .view(-1)
                 for plane in frame.planes
@@ -156,15 +156,19 @@ class Nvdec:
         planes = (Plane(luma, 0, 1, width), Plane(chroma, 0, 2, width), Plane(chroma, 1, 2, width))
         return Pixels(first.size, planes, first.matrix).oriented(self._index.geometry.orientation)
 
-    def _capsule(self, plane: Any) -> Any:
-        """PyAV refuses the stream that torch would pass to __dlpack__, so torch gets no say."""
-        try:
-            return plane.__dlpack__()
-        except AttributeError as error:  # PyAV 19.1 raises this for every frame on a GPU
-            raise self._index.source.error(
-                f"PyAV {av.__version__} cannot hand over frames on the GPU ({error}); "
-                "decoder='nvdec' works with PyAV 18"
-            ) from error
+
+class _Rows:
+    """A plane's bytes, by their address on the GPU. PyAV 19 cannot export them by DLPack."""
+
+    def __init__(self, plane: Any, length: int) -> None:
+        self._plane = plane  # which keeps the frame for as long as torch needs it
+        self.__cuda_array_interface__ = {
+            "shape": (plane.height, length),
+            "strides": (plane.line_size, 1),
+            "typestr": "|u1",
+            "data": (plane.buffer_ptr, False),
+            "version": 2,
+        }
 
 
 def load_frames(index: VideoIndex, wanted: Sequence[int], device: torch.device) -> Arrivals:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import math
 from collections.abc import Iterator, Sequence
 
@@ -68,8 +69,9 @@ def _decoded_together(pictures: Sequence[Picture]) -> list[Pixels]:
     files = [it.jpeg for it in pictures if it.jpeg]
     sizes = [turn.of_size(it.size) for it, (_, turn) in zip(pictures, files, strict=True)]
     decoded, result = native.decode_jpegs([it.content for it, _ in files], sizes), []
+    is_logged = logger.isEnabledFor(logging.DEBUG)
     for picture, (_, turn), pixels in zip(pictures, files, decoded, strict=True):
-        if pixels:
+        if pixels and is_logged:
             logger.debug("%s: decoded by our own codec", picture.name)
         result.append(pixels.oriented(turn) if pixels else picture.load())
     return result

@@ -151,11 +151,11 @@ def _bare_jpegs(values: Sequence[Any], style: Style) -> dict[int, Picture]:
     """By their values' ids: the paths whose headers can be read all at once, without Python."""
     paths = {id(it): os.fsdecode(it) for it in values if isinstance(it, str | os.PathLike)}
     paths = {key: it for key, it in paths.items() if ":" not in it[:5] and it.isprintable()}
-    found = {}
+    found, most = {}, limits.current().pixels
     for (key, path), size in zip(
         paths.items(), native.bare_jpeg_sizes([*paths.values()]), strict=True
     ):
-        if size and math.prod(size) <= limits.current().pixels:
+        if size and math.prod(size) <= most:
             found[key] = _with_header(path_source(path), style, _Header(size))
     return found
 

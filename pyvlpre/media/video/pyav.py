@@ -29,7 +29,7 @@ else:
 
 __all__ = ["av"]
 
-_FOR_NVDEC = 18  # no version before it can leave frames on the GPU, and 19.1 cannot hand them over
+_FOR_NVDEC = 18  # no version before it can leave frames on the GPU
 _PALETTE, _NEW_EXTRADATA = 0, 1  # kinds of a packet's side data
 _FULL_RANGE = 2
 _PLANAR = re.compile(r"yuv[aj]?4\d0p(\d+le)?")
@@ -44,14 +44,10 @@ def _has_ffmpeg_8() -> bool:
     return av.library_versions["libavformat"][0] >= 62
 
 
-def leaves_frames_on_a_gpu() -> bool:
-    return not _is_before(_FOR_NVDEC)
-
-
 def nvdec_fault() -> str | None:
-    if release_of("av")[0] == _FOR_NVDEC:
+    if release_of("av")[0] >= _FOR_NVDEC:
         return None
-    return f"needs PyAV {_FOR_NVDEC}, not {av.__version__}: pip install 'av=={_FOR_NVDEC}.*'"
+    return f"needs PyAV {_FOR_NVDEC} or later, not {av.__version__}: pip install --upgrade av"
 
 
 def opening_options(options: dict[str, str], quick: bool) -> dict[str, Any]:

@@ -133,14 +133,17 @@ def test_the_shards_take_every_file_once_an_epoch(count, num_shards, batch_size)
 
 
 @pytest.mark.parametrize(
-    ("batch_size", "sizes"), [(4, [[3, 2], [2, 2]]), (1, [[1] * 5, [1, 1, 1, 1, 0]])]
+    ("batch_size", "sizes"),
+    [(4, [[4, 1], [2, 2]]), (3, [[3, 2], [3, 1]]), (1, [[1] * 5, [1, 1, 1, 1, 0]])],
 )
 def test_even_shards_have_as_many_batches(batch_size, sizes):
-    sources, options = [jpeg(seed) for seed in range(9)], {"num_shards": 2, "even_shards": True}
+    sources, options = [jpeg(seed) for seed in range(9)], {"num_shards": 2}
     shards = [Loader(sources, PRE, batch_size, shard_id=n, **options) for n in range(2)]
     batches = [[batch.sources for batch in loader] for loader in shards]
     assert [list(map(len, it)) for it in batches] == sizes
     assert list(map(len, shards)) == list(map(len, sizes))
+    uneven = Loader(sources, PRE, batch_size, shard_id=1, even_shards=False, **options)
+    assert len(list(uneven)) == len(uneven) == -(-4 // batch_size)
     assert sorted(it for shard in batches for batch in shard for it in batch) == sorted(sources)
 
 
@@ -287,3 +290,10 @@ def test_colours_that_dali_would_get_wrong_go_to_our_decoders(tmp_path):
     (batch,) = Loader([clip, photo], PRE, 2, num_frames=2)
     expected = PRE.video(clip, num_frames=2), PRE.images(photo)
     assert_same(batch.pixel_values, torch.cat([it.pixel_values for it in expected]))
+
+
+def test_a_corrupt_jpeg_is_no_picture():
+    good = encoded(noise_image(90, 90), "JPEG")
+    bad = good[:2000] + b"\xff\xd8" * 20 + good[2040:]
+    (batch,) = Loader([good, bad], PRE, 2, on_error="report")
+    assert (batch.sources, list(batch.errors), batch.decoder) == ([good], [1], "dali")

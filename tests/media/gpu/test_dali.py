@@ -143,10 +143,11 @@ def test_bad_input_is_named_and_the_next_call_works(tmp_path):
     good = encoded(noise_image(64, 64), "JPEG")
     scan = good.index(b"\xff\xda")
     for bad, cause in [
-        (good[:-200], "ends early"),
-        (good[: scan + 4] + b"\7" + good[scan + 5 :], "DALI"),
+        (good[:-200], "truncated"),
+        (good[: scan + 900] + b"\xff\xd8" * 20 + good[scan + 940 :], "broken|damaged"),
+        (good[: scan + 4] + b"\7" + good[scan + 5 :], "broken|damaged"),
     ]:
-        with pytest.raises(MediaError, match=f"image 1 .*{cause}"):
+        with pytest.raises(MediaError, match=f"image 1 .*({cause})"):
             preprocessor.images([good, io.BytesIO(bad)], max_tiles=1)
         assert preprocessor.images(good).decoder == "dali"
     with pytest.raises(MediaError, match="on cpu it decodes mjpeg, vp8, vp9, not h264"):

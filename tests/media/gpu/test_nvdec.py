@@ -7,12 +7,15 @@ import torch
 from pyvlpre import MediaError, Preprocessor, read_frames
 from pyvlpre.media.gpu import nvdec, reuse
 from pyvlpre.media.video.pyav import av
-from tests.emulation import tensors
 from tests.support.clips import B_FRAMES, decode_all, write_clip
 from tests.support.helpers import assert_same, noise
 
 pytestmark = [pytest.mark.emulated, pytest.mark.cuda, pytest.mark.needs("av"), pytest.mark.nvdec]
 SIZE = (320, 192)  # NVDEC has a least size
+
+
+def rows_of(plane, length):
+    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, :length]
 
 
 @pytest.fixture
@@ -25,20 +28,13 @@ def hardware(emulated, monkeypatch):
 
     def as_nv12(self, frame):
         nv12 = type(frame)(frame.width, frame.height, "nv12")
-        luma, chroma = (torch.from_dlpack(plane.__dlpack__()) for plane in nv12.planes)
-        y, u, v = (torch.from_dlpack(plane.__dlpack__()) for plane in frame.planes)
-        luma.copy_(y)
-        chroma.copy_(torch.stack([u, v], -1))
+        luma, chroma = (rows_of(it, frame.width) for it in nv12.planes)
+        luma[:], chroma[:, 0::2], chroma[:, 1::2] = (rows_of(it, it.width) for it in frame.planes)
         nv12.colorspace, nv12.color_range = frame.colorspace, frame.color_range
         return pixels(self, nv12)
 
     monkeypatch.setattr(nvdec.Nvdec, "settings", lambda self: None)
     monkeypatch.setattr(nvdec.Nvdec, "pixels", as_nv12)
-    monkeypatch.setattr(
-        torch.utils.dlpack,
-        "from_dlpack",
-        lambda it: tensors.upload(torch.from_dlpack(it), late=True),
-    )
 
 
 @pytest.mark.parametrize(
@@ -182,10 +178,3 @@ def test_every_call_of_videos_works_ahead_on_the_same_stream(backend, tmp_path, 
     for _ in range(2):
         list(Preprocessor("qwen2-vl", "cuda").videos([write_clip(tmp_path / "a.mp4")], indices=[0]))
     assert used[0] == used[1] != torch.cuda.current_stream()
-
-
-def test_a_pyav_that_cannot_export_frames_is_named(hardware, tmp_path, monkeypatch):
-    capsule = nvdec.Nvdec._capsule
-    monkeypatch.setattr(nvdec.Nvdec, "_capsule", lambda self, _: capsule(self, object()))
-    with pytest.raises(MediaError, match=r"clip\.mp4: PyAV .* cannot hand over frames.*PyAV 18"):
-        read_frames(write_clip(tmp_path / "clip.mp4", size=SIZE), [0], "cuda", "nvdec")

@@ -9,8 +9,9 @@ from pyvlpre.errors import MediaError
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.gpu.dali import pipelines
 from pyvlpre.media.image.loading import load_all
-from pyvlpre.media.image.pictures import Picture
+from pyvlpre.media.image.pictures import Picture, drafted
 from pyvlpre.media.pixels import Arrivals, Pixels
+from pyvlpre.runtime.workers import in_parallel
 
 
 def is_for_dali(picture: Picture) -> bool:
@@ -35,13 +36,12 @@ def load_images(pictures: Sequence[Picture], device: torch.device) -> Arrivals:
 
 
 def sample_of(picture: Picture) -> pipelines.Sample:
+    """DALI makes up what a damaged file lacks. So our own decoder first reads all of the file's
+    data, for a picture of an eighth of the size, and raises its usual errors."""
     assert picture.jpeg
-    source = picture.jpeg[0]
-    with source.open() as file:
-        data = file.read()
-    if data.rfind(b"\xff\xd9") < data.find(b"\xff\xda", _after_metadata(data)):
-        raise source.error("the image data ends early")  # DALI would fill in the rest
-    return pipelines.Sample(data)
+    drafted(picture, 8).load()
+    with picture.jpeg[0].open() as file:
+        return pipelines.Sample(file.read())
 
 
 def pixels_of(picture: Picture, decoded: torch.Tensor) -> Pixels:
@@ -54,8 +54,9 @@ def pixels_of(picture: Picture, decoded: torch.Tensor) -> Pixels:
 
 
 def _decode(pictures: Sequence[Picture], device: torch.device) -> list[Pixels]:
+    samples = dict(in_parallel(lambda n: sample_of(pictures[n]), range(len(pictures))))
     try:
-        decoded = pipelines.run(device, [sample_of(it) for it in pictures])
+        decoded = pipelines.run(device, [samples[n] for n in range(len(pictures))])
     except pipelines.DaliError as error:
         if len(pictures) == 1:
             raise MediaError(
@@ -63,11 +64,3 @@ def _decode(pictures: Sequence[Picture], device: torch.device) -> list[Pixels]:
             ) from error
         return [_decode([picture], device)[0] for picture in pictures]  # finds the one to blame
     return list(map(pixels_of, pictures, decoded))
-
-
-def _after_metadata(data: bytes) -> int:
-    """Past the leading segments, one of which may hold a whole thumbnail."""
-    at = 2
-    while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] not in (b"\xda", b"\xff"):
-        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
-    return at
