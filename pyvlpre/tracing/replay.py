@@ -30,31 +30,30 @@ _outcomes = Recent[_Outcome](1024)
 def replayed(key: Hashable, inputs: Sequence[Any], run: Callable[[], Any]) -> Any:
     """What `run` gives. It may only move the inputs' pieces and map their levels, into new memory,
     and `key` must determine how."""
-    sources: list[Chain | None] = []
-    numbers: dict[int, int] = {}
-    case = [key]
+    numbers: dict[Chain | None, int] = {None: 0}
+    case, source, number = [key], None, 0
     for x in inputs:
         if type(x) is not Lazy or x.buffer.real is not None or len(case) > 3 * _MOST_PIECES:
             return run()
         case += x.place, x.buffer.dtype
-        for box, source, levels in x.buffer.read():
-            if (number := numbers.setdefault(id(source), len(sources))) == len(sources):
-                if is_in_floats(source):
+        for piece in x.buffer.read():
+            if piece.source is not source:
+                if is_in_floats(source := piece.source):
                     return run()
-                sources.append(source)
-            case += box, number if source else None, levels
+                number = numbers.setdefault(source, len(numbers))
+            case += piece.box, number, piece.levels
     if known := _outcomes.get(tuple(case)):
-        sources.append(None)
-        pieces = [Piece(box, sources[number], levels) for box, number, levels in known.parts]
+        sources = list(numbers)
+        pieces = [Piece(box, sources[own], levels) for box, own, levels in known.parts]
         buffer = Buffer(inputs[0].buffer.trace, known.whole, known.dtype, pieces)
         buffer.may_be_padded = known.may_be_padded
         return Lazy.of(buffer, known.shadow, known.place)
 
-    result, numbers[id(None)] = run(), -1
+    result = run()
     if type(result) is Lazy and all(result.buffer is not it.buffer for it in inputs):
         made = result.buffer
-        if made.real is None and all(id(it.source) in numbers for it in made.pieces):
-            parts = [(box, numbers[id(source)], levels) for box, source, levels in made.pieces]
+        if made.real is None and all(it.source in numbers for it in made.pieces):
+            parts = [(it.box, numbers[it.source], it.levels) for it in made.pieces]
             described = made.place, made.dtype, made.may_be_padded
             _outcomes.put(tuple(case), _Outcome(*described, parts, result.shadow, result.place))
     return result

@@ -93,7 +93,8 @@ def factory(make):
     def made(*arguments, device=None, pin_memory=False, **options):
         if device is None or torch.device(device).type != "cuda":
             return make(*arguments, device=device, **options)
-        if described := getattr(arguments and arguments[0], "__cuda_array_interface__", None):
+        own = getattr(arguments[0], "__dict__", {}) if arguments else {}
+        if described := own.get("__cuda_array_interface__"):
             return upload(_at_address(**described), late=True, foreign=True)
         return to(make(*arguments, **options), DEVICE)
 

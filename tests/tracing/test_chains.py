@@ -203,3 +203,17 @@ def test_views_still_share_memory_after_an_operation_that_needs_pixels():
 def test_everything_at_once():
     operations = VIEWS + COPIES + ARITHMETIC + IN_PLACE + NEED_PIXELS[:4]
     assert check(range(1000, 4000), operations, backend_for("cpu")) > 0.3
+
+
+def test_a_stack_of_like_parts_is_not_taken_for_one_of_unlike_parts():
+    def strips(x, modes):
+        resized = [functional.interpolate(x, (8, 12), mode=it, antialias=True) for it in modes]
+        return torch.stack([it.float()[..., 4 * n : 4 * n + 4] for n, it in enumerate(resized)])
+
+    for modes in (["bicubic"] * 3, ["bicubic", "bilinear", "bicubic"]):
+        recording, clip = Recording(Runner(backend := backend_for("cpu"))), sources(1)[:1]
+        root = recording.add(open_images(clip, "CHW"))
+        with (trace := Trace(recording.midway)):
+            lazy = strips(trace.input(root, clip.to("meta"), "TCHW"), modes)
+        (flat,) = recording.run(lower([lazy.buffer.contents]), backend)
+        assert_same(flat.as_strided(*lazy.place), strips(clip, modes))

@@ -113,8 +113,8 @@ def test_the_shards_take_every_file_once_an_epoch(count, num_shards, batch_size)
         order = []
         for loader in shards:
             batches = list(loader)
-            assert len(batches) == len(loader)
-            for batch in batches:
+            assert len(batches) == len(loader) == len(shards[0])
+            for batch in (it for it in batches if it.sources):
                 assert_same(batch.pixel_values, PRE.images(batch.sources, max_tiles=1).pixel_values)
                 order += map(sources.index, batch.sources)
         assert sorted(order) == list(range(count))
