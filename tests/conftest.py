@@ -43,7 +43,7 @@ def pytest_ignore_collect(collection_path, config):
         "cli datasets distribution test_pyav_versions.py test_training.py test_user_code.py "
         "test_animations.py test_damage.py test_field.py test_formats.py test_ray.py "
         "test_isolation.py test_limits.py test_metadata.py test_random_clips.py test_stress.py "
-        "test_documents.py test_pdf_pages.py test_values.py"
+        "test_documents.py test_pdf_pages.py test_values.py switch"
     )
     is_unused = collection_path.name in unused.split()
     return (config.getoption("backend") != "cpu" and is_unused) or None

@@ -265,8 +265,6 @@ def _interpolate(
         return trace.new(meta, floats.resized(contents, shape, to, stage))
     if mode == "area" or (mode == "bilinear" and not torch_has_vectors()):
         raise Unsupported(f"torch's {mode} filter is not matched on this processor")
-    if shape[3] == 1 and input.place.strides[2] == 1 != input.place.strides[3]:
-        raise Unsupported("torch misreads a single column that lies in this way")
     stage = resample(*sizes, mode, "torchvision", antialias=antialias)
     trace.filters.append((mode, antialias))
     return trace.new(meta, pictures.resized(contents, shape, to, stage))

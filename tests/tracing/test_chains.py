@@ -48,6 +48,8 @@ def listed(draw, x):
 
 
 def resize(draw, x):
+    if x.shape[-1] == x.stride(-2) == 1 != x.stride(-1):
+        raise ValueError("torch reads past the end of a single column that lies in this way")
     mode = draw.choice(["bilinear", "bicubic", "nearest", "nearest-exact"])
     size, antialias = (
         (draw.randint(1, 40), draw.randint(1, 40)),
