@@ -1,6 +1,8 @@
 """A video as a drop-in opens it. See Note [Known videos]."""
 
+import contextlib
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +14,7 @@ from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.frames import FrameFormat, Geometry
 from pyvlpre.media.video.index import Request, StockDecoder, VideoIndex
 from pyvlpre.media.video.reading import index_for
-from pyvlpre.media.video.stock import Header, StockReader
+from pyvlpre.media.video.stock import Header, StockReader, Torchcodec
 from pyvlpre.runtime import limits, logger
 
 
@@ -43,10 +45,20 @@ def index_beside(
     reader: StockReader, leave: Callable[[str], None], strictly: bool = False
 ) -> VideoIndex:
     """Of a known video. `leave` is told why, if the reader must give its frames after all."""
-    index = known_index(reader.source, strictly)
+    with ThreadPoolExecutor(1) as beside:
+        if strictly and isinstance(reader, Torchcodec) and _is_mp4(reader.source):
+            with contextlib.suppress(RuntimeError):  # the interpreter is ending
+                beside.submit(getattr, reader, "header")  # an error will come again below
+        index = known_index(reader.source, strictly)
     reader.expect(index.num_frames, index.stated_fps)
     check_header(index, reader.header)
     return replace(index, stock=StockDecoder(reader, leave))
+
+
+def _is_mp4(source: Source) -> bool:
+    """And so no playlist, whose entries a stock decoder would fetch."""
+    with source.open() as file:
+        return file.read(8)[4:] == b"ftyp"
 
 
 def index_for_the_switch(reader: StockReader, report: Callable[[str], None]) -> VideoIndex | None:
