@@ -59,7 +59,7 @@ class Call:
         self.device: torch.device | None = None  # of the first input
         self.inputs: dict[int, tuple[Any, Root, Callable[[Any], Media]]] = {}
         self.tables: dict[Hashable, Hashable] = {}  # of its normalisations, by their settings
-        self.generic: dict[Hashable, bool] = {}  # whether some methods are transformers' own
+        self.generic: dict[int, bool] = {}  # whether a processor's arithmetic is transformers' own
         self.borrowed: list[Any] = []  # inputs that the code has been given as they are
 
     def stand_in(

@@ -16,7 +16,7 @@ from PIL import Image
 
 from pyvlpre.errors import Unsupported
 
-_PLAIN = frozenset([bool, int, float, str, type(None)])
+PLAIN = frozenset([bool, int, float, str, type(None)])
 _SHARED = ("image_", "video_", "processing_", "utils.")  # transformers' modules that never draw
 _WITHOUT_CHANCE = ("pyvlpre.", "torchvision.", "typing", *(f"transformers.{it}" for it in _SHARED))
 
@@ -26,15 +26,15 @@ def key_of(processor: Any, args: Any, options: dict[str, Any], leaves: dict[int,
 
     def form(value: Any) -> Any:
         kind = type(value)
-        if kind in _PLAIN or isinstance(value, enum.Enum):
+        if kind in PLAIN or isinstance(value, enum.Enum):
             return kind, value
         if kind in (list, tuple):
-            if _PLAIN.issuperset(kinds := tuple(map(type, value))):
+            if PLAIN.issuperset(kinds := tuple(map(type, value))):
                 return kind, kinds, *value
             return kind, *map(form, value)
         if kind is dict or (kind.__name__ == "SizeDict" and is_dataclass(value)):
             items = value if kind is dict else vars(value)
-            values = [it if type(it) in _PLAIN else form(it) for it in items.values()]
+            values = [it if type(it) in PLAIN else form(it) for it in items.values()]
             return kind, *items, *map(type, items.values()), *values
         twice = list(leaves).index(id(value)) if id(value) in leaves else None
         leaves[id(value)] = value

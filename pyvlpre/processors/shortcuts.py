@@ -13,6 +13,7 @@ from pyvlpre.backends.tensors import changed_in_parts
 from pyvlpre.plan.resampling import resample
 from pyvlpre.processors.call import Call, current
 from pyvlpre.processors.fetching import Method
+from pyvlpre.processors.keys import PLAIN
 from pyvlpre.runtime.caches import Recent
 from pyvlpre.tracing.arithmetic import through_table
 from pyvlpre.tracing.lazy import Lazy
@@ -22,7 +23,6 @@ from pyvlpre.tracing.pictures import piece_of
 from pyvlpre.tracing.pieces import Chain, Place
 
 GENERIC = ("transformers.image_processing", "transformers.video_processing")
-_PLAIN = frozenset([bool, int, float, str, type(None)])
 _ITSELF = object()
 _ARITHMETIC = ("rescale", "normalize", "_fuse_mean_std_and_rescale_factor")
 
@@ -39,9 +39,9 @@ def _is_of_transformers(method: Any) -> bool:
     )
 
 
-def _is_generic(call: Call, processor: Any, names: tuple[str, ...]) -> bool:
-    if (key := (id(processor), names)) not in call.generic:
-        methods = [getattr(processor, it, None) for it in names]
+def _has_generic_arithmetic(call: Call, processor: Any) -> bool:
+    if (key := id(processor)) not in call.generic:
+        methods = [getattr(processor, it, None) for it in _ARITHMETIC]
         call.generic[key] = all(_is_of_transformers(it) for it in methods if it)
     return call.generic[key]
 
@@ -50,11 +50,11 @@ def _form_of(settings: Iterable[Any]) -> Hashable:
     """None unless they are all numbers, flags and sizes."""
     forms: list[Any] = []
     for it in settings:
-        if (kind := type(it)) in _PLAIN:
+        if (kind := type(it)) in PLAIN:
             forms += kind, it
         elif kind is tuple or kind is list or kind.__name__ == "SizeDict":
             values = tuple(it if kind is tuple or kind is list else vars(it).values())
-            if not _PLAIN.issuperset(map(type, values)):
+            if not PLAIN.issuperset(map(type, values)):
                 return None
             forms += kind, values
         elif isinstance(it, enum.Enum):
@@ -103,7 +103,7 @@ def rescale_and_normalize(stock: Method, images: Any, *args: Any, **options: Any
     if not (call and type(images) in (Lazy, torch.Tensor)):
         return normalised(images)
     asked = _form_of(settings)
-    if asked is None or not _is_generic(call, processor, _ARITHMETIC):
+    if asked is None or not _has_generic_arithmetic(call, processor):
         return normalised(images)
     if call.trace.copy_of and any(it is True for it in settings):
         images = call.trace.copy_of(images)  # one of the two steps is on, so it will be copied
