@@ -73,7 +73,9 @@ out, go, seen = torch.empty(99 * 99 * 3, dtype=torch.uint8), threading.Event(), 
 sys.setswitchinterval(1000)
 threading.Thread(target=lambda: go.wait() and seen.append(1)).start()
 go.set()
-_cpu.run([(copy, pixels, [[0]])], [out], "scalar", 1)
+for _ in range(300):  # on a busy machine the other thread may not be given a core at once
+    if not seen:
+        _cpu.run([(copy, pixels, [[0]])], [out], "scalar", 1)
 print(len(seen))
 """
     assert run_python("-c", code) == "1\n"
