@@ -3,15 +3,18 @@
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
+from pyvlpre import _cpu
 from pyvlpre.backends import backend_for
-from pyvlpre.backends.base import Stack
+from pyvlpre.backends.cpu import on_host
+from pyvlpre.backends.tensors import empty
 from pyvlpre.errors import finite_number, one_of, positive_int
 from pyvlpre.families.base import Family
 from pyvlpre.media.decoders import check_decoder
-from pyvlpre.media.image.pictures import AS_SHOWN, ImageLike, Style, open_image, own_style
+from pyvlpre.media.image.pictures import AS_SHOWN, ImageLike, Picture, open_image, own_style
 from pyvlpre.media.source import SourceLike
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.reading import open_video
@@ -19,54 +22,61 @@ from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling, as_indices, check_indices
-from pyvlpre.plan import Size
+from pyvlpre.plan import Size, programs
 from pyvlpre.plan.items import Item
 from pyvlpre.plan.layouts import tiles
 from pyvlpre.plan.resampling import FILTERS, LIKES, edges_within, resample
 from pyvlpre.plan.stages import Plan, Window
 from pyvlpre.runtime import limits
+from pyvlpre.runtime.threads import num_threads
+
+_FOR_RESIZING = AS_SHOWN._replace(converts=False, squares=False)  # which `like` would not do
 
 
 @dataclass(frozen=True)
 class Plain(Family):
     """No model: [pictures, height, width, 3], which counts as no tiles and no tokens."""
 
-    target: Size | None = None
-    filter: str = "bicubic"
-    like: str = "pillow"
-    antialias: bool = True
-    box: tuple[float, ...] | None = None
-
     def plan(self, size: Size) -> Item:
         return self.plan_video(size, 1, 1)[0]
 
     def plan_video(self, size: Size, num_frames: int, rate: float) -> list[Item]:
-        width, height = target = self.target or size
-        window = Window(tiles(target, target, channels_last=True))
-        edges = edges_within(size, self.box) if self.box else None
-        stage = resample(
-            size, target, self.filter, self.like, window, antialias=self.antialias, edges=edges
-        )
-        shapes, each = {"pixels": (num_frames, height, width, 3)}, 3 * width * height
+        shapes, each = {"pixels": (num_frames, size[1], size[0], 3)}, 3 * size[0] * size[1]
         starts = range(0, num_frames * each, each)
-        return [Item([Plan(size, (stage,))] * num_frames, shapes, (), unit="token", starts=starts)]
+        return [Item([_plan(size, size)] * num_frames, shapes, (), unit="token", starts=starts)]
 
-    def read(self, image: ImageLike, layout: str | None, style: Style = AS_SHOWN) -> torch.Tensor:
-        """One picture needs no counts and no executor, which would add a tenth to a resize."""
-        picture, backend = open_image(image, layout, style), backend_for("cpu")
-        width, height = self.target or picture.size
-        limits.check_output(3 * width * height, picture.name)
-        plan = _plan_of(self, picture.size)
-        for made in plan.pictures():
-            limits.check_size(made, picture.name, "a resized picture of")
-        result = backend.empty((height, width, 3), torch.uint8)
-        backend.run([Stack(plan, picture.load(), [(0,)])], [result])
-        return result
+
+def _plan(
+    size: Size,
+    target: Size,
+    filter: str = "bicubic",
+    like: str = "pillow",
+    antialias: bool = True,
+    box: tuple[float, ...] | None = None,
+) -> Plan:
+    window = Window(tiles(target, target, channels_last=True))
+    edges = edges_within(size, box) if box else None
+    stage = resample(size, target, filter, like, window, antialias=antialias, edges=edges)
+    return Plan(size, (stage,))
 
 
 @functools.lru_cache(maxsize=64)
-def _plan_of(plain: Plain, size: Size) -> Plan:
-    return plain.plan(size).plans[0]
+def _program(name: str, _: limits.Limits, size: Size, target: Size, *how: Any) -> _cpu.Program:
+    limits.check_output(3 * target[0] * target[1], name)
+    plan = _plan(size, target, *how)
+    for made in plan.pictures():
+        limits.check_size(made, name, "a resized picture of")
+    return programs.compiled([plan], torch.uint8)[0]
+
+
+def resized(picture: Picture, target: Size, *how: Any) -> torch.Tensor:
+    """One picture needs no counts and no executor, which would add a tenth to a resize.
+    `how` are the further arguments of `_plan`."""
+    program = _program(picture.name, limits.current(), picture.size, target, *how)
+    result = empty((target[1], target[0], 3), torch.uint8)
+    work = [(program, on_host(picture.load(), {}), [(0,)])]
+    _cpu.run(work, [result], programs.instruction_set(), num_threads())
+    return result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +116,8 @@ def read_image(
 
     With `color="stored"`, its colours are not converted to sRGB.
     """
-    return Plain().read(source, layout, own_style(color))
+    picture = open_image(source, layout, own_style(color))
+    return resized(picture, picture.size)
 
 
 def resize(
@@ -129,9 +140,9 @@ def resize(
         raise TypeError(f"size must be (width, height), not {size!r}") from None
     target = positive_int("the width", width), positive_int("the height", height)
     filter, like = one_of("filter", filter, FILTERS), one_of("like", like, LIKES)
-    style = AS_SHOWN._replace(converts=False, squares=False)  # which `like` would not do
     edges = None if box is None else _checked_box(box, like)
-    return Plain(target, filter, like, bool(antialias), edges).read(image, layout, style)
+    picture = open_image(image, layout, _FOR_RESIZING)
+    return resized(picture, target, filter, like, bool(antialias), edges)
 
 
 def _checked_box(box: Iterable[float], like: str) -> tuple[float, ...]:

@@ -19,7 +19,7 @@ _PIXELS_BETWEEN_SIGNALS = 1 << 27  # Python sees Ctrl-C only between native call
 _MOST_PROGRAMS = 1024  # that are held at once
 
 
-def _on_host(pixels: Pixels, copies: dict[int, Any]) -> Pixels:
+def on_host(pixels: Pixels, copies: dict[int, Any]) -> Pixels:
     """`copies` has the tensors that have been downloaded, since a stack's pictures share one."""
     if not isinstance(pixels.planes[0].memory, torch.Tensor):
         return pixels
@@ -50,7 +50,7 @@ class CpuBackend:
         for part in _parts(work, threads * _PIXELS_BETWEEN_SIGNALS):
             compiled = programs.compiled([it.plan for it in part], dtype, threads)
             items = [
-                (program, _on_host(it.pixels, copies), it.offsets)
+                (program, on_host(it.pixels, copies), it.offsets)
                 for program, it in zip(compiled, part, strict=True)
             ]
             _cpu.run(items, tensors, self.kernels, threads)

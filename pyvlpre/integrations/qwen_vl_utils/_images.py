@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pyvlpre.errors import positive_int
-from pyvlpre.functions import Plain
+from pyvlpre.functions import resized
 from pyvlpre.integrations.qwen_vl_utils._options import Element, naming
 from pyvlpre.integrations.qwen_vl_utils._sizes import MERGE, image_size
 from pyvlpre.integrations.qwen_vl_utils._sources import fetched
@@ -33,7 +33,7 @@ class Resizing(NamedTuple):
     info: dict[Any, Any]  # Pillow hands it on, and a later loader may turn the image by it
 
     def pixels(self) -> NDArray[np.uint8]:
-        return Plain(self.size).read(self.picture, None).numpy()  # type: ignore[arg-type]
+        return resized(self.picture, self.size).numpy()
 
 
 def resizings(values: Sequence[Any], options: Sequence[Element], factor: int) -> list[Resizing]:

@@ -10,6 +10,7 @@ from pyvlpre.errors import LimitError, MediaError, UnreadableError
 from pyvlpre.media.image import heif, internals, png
 from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, strided
 
+_ORIENTATION = int(ExifTags.Base.Orientation)
 _EXIF_ORIENTATIONS = {
     2: Orientation(flip_x=True),
     3: Orientation(flip_x=True, flip_y=True),
@@ -42,8 +43,10 @@ def exif_orientation(image: Any) -> Orientation:
         return UPRIGHT
     try:
         # PNG's override would decode the whole image to look for a late EXIF chunk.
-        tags, key = Image.Image.getexif(image), ExifTags.Base.Orientation
-        return _EXIF_ORIENTATIONS.get(tags[key], UPRIGHT) if key in tags else UPRIGHT
+        tags = Image.Image.getexif(image)
+        return (
+            _EXIF_ORIENTATIONS.get(tags[_ORIENTATION], UPRIGHT) if _ORIENTATION in tags else UPRIGHT
+        )
     except Exception:  # viewers show an image whose metadata is broken
         return UPRIGHT
 
