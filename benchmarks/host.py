@@ -6,6 +6,7 @@ and the extension stops with an error when it has described the job and would la
 
 import argparse
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,14 +19,20 @@ import torch
 import pyvlpre
 from benchmarks.harness import interleaved, require, summarise, write_report
 from pyvlpre import _cpu
-from pyvlpre.backends import cuda, staging
+from pyvlpre.backends import cuda
 from pyvlpre.runtime.threads import num_threads
+
+_MOST_MILLISECONDS = {"one tensor": 0.1, "a list": 0.25, "Phi": 0.3}
 
 
 @contextlib.contextmanager
 def without_a_gpu() -> Iterator[None]:
     extension, device, empty = cuda._extension(), torch.device("cuda", 0), torch.empty
-    stream, output = SimpleNamespace(cuda_stream=0), empty(216, 3, 448, 448, dtype=torch.bfloat16)
+    stream = SimpleNamespace(cuda_stream=0)
+
+    @functools.cache  # as torch's allocator would have it at hand
+    def allocated(size: Any, dtype: torch.dtype) -> torch.Tensor:
+        return empty(size, dtype=dtype)
 
     def run(work: Any, tensors: Any, scratch: Any, *_: Any) -> int:
         try:
@@ -36,16 +43,14 @@ def without_a_gpu() -> Iterator[None]:
 
     stubbed = SimpleNamespace(Program=extension.Program, run=run)
     stubs: dict[Any, dict[str, Any]] = {
-        torch: {
-            "empty": lambda size, **_: (
-                output if size == output.shape else empty(size, dtype=torch.uint8)
-            )
-        },
+        torch: {"empty": lambda size, dtype, **_: allocated(size, dtype)},
         torch.Tensor: {
             "is_cuda": True,
             "is_cpu": False,
             "device": device,
             "record_stream": lambda *_: None,
+            "to": lambda tensor, *_, **__: tensor,
+            "copy_": lambda tensor, *_, **__: tensor,
         },
         torch.cuda: {
             "device_count": lambda: 1,
@@ -53,7 +58,6 @@ def without_a_gpu() -> Iterator[None]:
             "is_current_stream_capturing": lambda: False,
             "current_stream": lambda _: stream,
         },
-        staging: {"pinned": lambda size: empty(size, dtype=torch.uint8)},
         cuda: {
             "_extension": lambda: stubbed,
             "_shared_bytes": lambda _: 75 << 10,
@@ -89,14 +93,22 @@ def main() -> None:
     parser.add_argument("--json", type=Path, default=Path("build/host.json"))
     arguments = parser.parse_args()
     frames = torch.empty(24, 1920, 1080, 3, dtype=torch.uint8)
-    listed = list(frames)
+    listed = [it.clone() for it in frames]
+    pre = functools.partial(pyvlpre.Preprocessor, device="cuda:0", dtype=torch.bfloat16)
     with without_a_gpu():
-        pre = pyvlpre.Preprocessor("internvl2", "cuda:0", torch.bfloat16)
-        calls = {"one tensor": lambda: pre.images(frames), "a list": lambda: pre.images(listed)}
-        times = interleaved(calls, lambda name, it: require(it.backend == "cuda", name), 200)
-    row = summarise("24 resident frames, 9 tiles each", times, {"a list": "one tensor"})
+        internvl, phi = pre("internvl2"), pre("phi-4-multimodal")
+        calls = {
+            "one tensor": lambda: internvl.images(frames),
+            "a list": lambda: internvl.images(listed),
+            "Phi": lambda: phi.images(frames),
+        }
+        times = interleaved(calls, lambda name, it: require(it.backend == "cuda", name), 1000)
+    row = summarise("24 resident frames", times, {"a list": "one tensor"})
     del row["times_ms"]
     write_report(arguments.json, ["torch"], {"call": row, "packing": packing(24)})
+    for name, most in _MOST_MILLISECONDS.items():
+        if row["median_ms"][name] > most:
+            raise SystemExit(f"{name} takes over {most} ms")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from pyvlpre.media.pixels import Pixels
+from pyvlpre.media.pixels import Coded, Pixels, Plane
 from pyvlpre.plan.stages import Plan
 
 class Program:
@@ -18,6 +18,12 @@ def run(
     work: Sequence[tuple[Program, Pixels, Sequence[Sequence[int]]]],
     tensors: Sequence[Tensor],
     scratch: Tensor | None,
+    device: int,
+    stream: int,
+    /,
+) -> int: ...
+def convert(
+    work: Sequence[tuple[Coded, Sequence[Plane], Sequence[Tensor] | None, Tensor]],
     device: int,
     stream: int,
     /,

@@ -15,3 +15,10 @@ def decode_all(
     /,
     *stops: bytearray,
 ) -> list[int]: ...
+def decode_planes(
+    files: list[tuple[bool, bytes, int, tuple[int, int]]],
+    target: NDArray[Any],
+    threads: int,
+    /,
+    *stops: bytearray,
+) -> list[tuple[int, int, list[tuple[int, int]], tuple[bool, bool]] | None]: ...

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "core/check.h"
+#include "core/colours.h"
 #include "core/job.h"
 
 namespace pyvlpre::bindings {
@@ -134,6 +135,11 @@ inline Stage to_stage(py::handle stage) {
   return result;
 }
 
+inline TenBitColours to_ten_bit_colours(py::handle colours) {
+  const auto it = colours.cast<std::array<int, 7>>();
+  return {it[0], it[1], it[2], it[3], it[4] != 0, it[5] != 0, it[6] != 0};
+}
+
 struct GivenPlan {
   explicit GivenPlan(py::handle plan) {
     std::tie(width, height) = field<std::pair<int, int>>(plan, "size");
@@ -156,11 +162,14 @@ auto bind_program(py::module_& module) {
       }));
 }
 
+inline uint8_t* address_of_tensor(py::handle tensor) {
+  return reinterpret_cast<uint8_t*>(attribute(tensor, "data_ptr")().cast<uintptr_t>());
+}
+
 // Of a contiguous tensor, on any device.
 inline Span span_of_tensor(py::handle tensor) {
   if (tensor.is_none()) return {nullptr, 0};
-  return {reinterpret_cast<uint8_t*>(attribute(tensor, "data_ptr")().cast<uintptr_t>()),
-          field<int64_t>(tensor, "nbytes")};
+  return {address_of_tensor(tensor), field<int64_t>(tensor, "nbytes")};
 }
 
 // `Pixels` and `Plane` in media/pixels.py. They are read by position, which is faster than by name.

@@ -118,14 +118,13 @@ bool convert_ten_bits(const WordPlanes& planes, std::pair<int, int> size, py::ha
   const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
   Buffers buffers;
   const cpu::TenBitFrame frame = to_frame(planes, size, buffers);
-  const auto it = colours.cast<std::array<int, 7>>();
+  const TenBitColours given = to_ten_bit_colours(colours);
   const Span target = buffers.span(rgb, true);
   py::gil_scoped_release unlocked;
-  return cpu::convert_ten_bits(
-      frame, {it[0], it[1], it[2], it[3], it[4] != 0, it[5] != 0, it[6] != 0}, target, kernels);
+  return cpu::convert_ten_bits(frame, given, target, kernels);
 }
 
-cpu::ColourTables to_tables(const std::array<py::object, 3>& tables, Buffers& buffers) {
+ColourTables to_tables(const std::array<py::object, 3>& tables, Buffers& buffers) {
   return {buffers.span(tables[0], false), buffers.span(tables[1], false),
           buffers.span(tables[2], false)};
 }
@@ -136,20 +135,19 @@ void convert_colours(const Pixels& pixels, const std::array<py::object, 3>& tabl
   Buffers buffers;
   const auto images = to_images(pixels, [&](py::handle it) { return buffers.span(it, false); });
   require(images.size() == 1, "an image cannot be a stack of pictures");
-  const cpu::ColourTables checked = to_tables(tables, buffers);
+  const ColourTables checked = to_tables(tables, buffers);
   const Span target = buffers.span(rgb, true);
   py::gil_scoped_release unlocked;
   cpu::convert_colours(images[0], checked, target, kernels, threads);
 }
 
 void convert_ten_bit_colours(const WordPlanes& planes, std::pair<int, int> size, bool is_halved,
-                             const cpu::TenBitMatrix& matrix,
-                             const std::array<py::object, 3>& tables, py::handle rgb,
-                             const std::string& instruction_set, int threads) {
+                             const TenBitMatrix& matrix, const std::array<py::object, 3>& tables,
+                             py::handle rgb, const std::string& instruction_set, int threads) {
   const cpu::Kernels& kernels = cpu::kernels_named(instruction_set);
   Buffers buffers;
   const cpu::TenBitFrame frame = to_frame(planes, size, buffers);
-  const cpu::ColourTables checked = to_tables(tables, buffers);
+  const ColourTables checked = to_tables(tables, buffers);
   const Span target = buffers.span(rgb, true);
   py::gil_scoped_release unlocked;
   cpu::convert_colours(frame, is_halved, matrix, checked, target, kernels, threads);

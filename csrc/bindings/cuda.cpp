@@ -1,21 +1,73 @@
 // pyvlpre._cuda. Memory arrives as contiguous tensors, of which only the address and size are read.
+#include <utility>
+
 #include "bindings/convert.h"
+#include "cuda/conversion.h"
 #include "cuda/job.h"
 
 namespace pyvlpre::bindings {
 namespace {
 
-// Returns the number of launches.
+template <typename Launch>
+size_t launch_all(const std::vector<Launch>& launches, int device, uintptr_t stream) {
+  py::gil_scoped_release unlocked;
+  for (const Launch& it : launches) cuda::launch(it, device, reinterpret_cast<void*>(stream));
+  return launches.size();
+}
+
+// A stack's memory may be `Apart`, of media/pixels.py.
+std::vector<Image> images_of(const Pixels& pixels) {
+  const py::handle memory = std::get<0>(std::get<1>(pixels)[0]);
+  if (!py::isinstance<py::tuple>(memory)) return to_images(pixels, span_of_tensor);
+  const auto [tensors, each] = memory.cast<std::pair<py::tuple, int64_t>>();
+  Pixels one = pixels;
+  auto& [size, planes, matrix, stack_height, stack_stride] = one;
+  require(each > 0 && stack_stride == each, "the pictures must be a tensor apart");
+  const int64_t first = std::get<1>(planes[0]) / each, end = first + std::exchange(stack_height, 1);
+  for (PlaneFields& plane : planes) std::get<1>(plane) -= first * each;
+  std::vector<Image> images;
+  for (int64_t n = first; n < end; ++n) {
+    const Span own{address_of_tensor(tensors[n]), each};
+    images.push_back(to_images(one, [&](py::handle) { return own; })[0]);
+  }
+  return images;
+}
+
+// These two return the number of launches.
+
 size_t run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
            py::handle scratch, int device, uintptr_t stream) {
   std::vector<Span> outputs;
   for (const py::object& tensor : tensors) outputs.push_back(span_of_tensor(tensor));
-  const auto images_of = [](const Pixels& it) { return to_images(it, span_of_tensor); };
-  const std::vector<cuda::Launch> launches = cuda::launches_for(
-      to_items<cuda::CompiledProgram>(work, outputs, images_of), span_of_tensor(scratch));
-  py::gil_scoped_release unlocked;
-  for (const cuda::Launch& it : launches) cuda::launch(it, device, reinterpret_cast<void*>(stream));
-  return launches.size();
+  const std::vector<Item> items = to_items<cuda::CompiledProgram>(work, outputs, images_of);
+  return launch_all(cuda::launches_for(items, span_of_tensor(scratch)), device, stream);
+}
+
+// `Coded` of media/pixels.py, its planes and its tables on the device, and its target.
+using Conversion = std::tuple<py::object, std::array<PlaneFields, 3>,
+                              std::optional<std::array<py::object, 3>>, py::object>;
+
+size_t convert(const std::vector<Conversion>& work, int device, uintptr_t stream) {
+  std::vector<cuda::CodedPicture> pictures;
+  for (const auto& [coded, planes, tables, rgb] : work) {
+    cuda::CodedPicture& it = pictures.emplace_back();
+    std::tie(it.width, it.height) = field<std::pair<int, int>>(coded, "size");
+    std::tie(it.halves_x, it.halves_y) = field<std::pair<bool, bool>>(coded, "halves");
+    for (int p = 0; p < 3; ++p) {
+      const auto& [memory, offset, x_stride, y_stride] = planes[p];
+      it.planes[p] = {span_of_tensor(memory), offset, x_stride, y_stride};
+    }
+    if (const py::object colours = attribute(coded, "colours"); !colours.is_none()) {
+      it.colours = to_ten_bit_colours(colours);
+    }
+    it.matrix = field<std::optional<TenBitMatrix>>(coded, "matrix");
+    if (tables) {
+      const auto& [shares, gains, bytes] = *tables;
+      it.tables = {span_of_tensor(shares), span_of_tensor(gains), span_of_tensor(bytes)};
+    }
+    it.rgb = span_of_tensor(rgb);
+  }
+  return launch_all(cuda::launches_for(pictures), device, stream);
 }
 
 }  // namespace
@@ -32,6 +84,7 @@ PYBIND11_MODULE(_cuda, module) {
       });
   module.def("prepare_device", cuda::prepare_device);
   module.def("run", run);
+  module.def("convert", convert);
 }
 
 }  // namespace pyvlpre::bindings

@@ -47,35 +47,71 @@ struct Stops {
 // A path or else the content, the most bytes to read, and the size that the picture must have.
 using File = std::tuple<bool, py::bytes, size_t, Size>;
 
-// One after the other, each with room for three channels. Returns the channels of each, or 0 if
-// it could not be decoded.
-std::vector<int> decode_all(const std::vector<File>& files, const py::buffer& target,
-                            const py::args& given_stops) {
+// Gives `decode` the number, the content and the layout of each file that has the common form and
+// its expected size, without the GIL.
+template <typename Decode>
+void for_each_file(const std::vector<File>& files, Decode decode) {
   std::vector<std::string_view> texts;
-  int64_t total = 0;
-  for (const auto& [is_path, text, most, size] : files) {
-    require(is_side(size.first) && is_side(size.second),
-            "a side must be 1 to 16777216 pixels long");
-    texts.push_back(text);
-    total = checked_add(total, int64_t{3} * size.first * size.second);
-  }
-  const py::buffer_info held = target.request(true);
-  uint8_t* pixels = bytes_of(held, total);
-  const Stops stops(given_stops);
-  std::vector<int> channels(files.size());
+  for (const auto& [is_path, text, most, size] : files) texts.push_back(text);
   py::gil_scoped_release unlocked;
   for (size_t n = 0; n < files.size(); ++n) {
     const auto& [is_path, text, most, size] = files[n];
     const std::string read = is_path ? codecs::start_of_file(std::string(texts[n]), most) : "";
     const std::string_view file = is_path ? read : texts[n];
     const auto layout = codecs::read_layout(file);
-    if (layout && Size(layout->width, layout->height) == size &&
-        codecs::decode_jpeg(file, *layout, {pixels, 1, stops.flags}, 1, parallel_for)) {
-      channels[n] = layout->channels;
-    }
-    pixels += int64_t{3} * size.first * size.second;
+    if (layout && Size(layout->width, layout->height) == size) decode(n, file, *layout);
   }
+}
+
+// One after the other, each with room for three channels. Returns the channels of each, or 0 if
+// it could not be decoded.
+std::vector<int> decode_all(const std::vector<File>& files, const py::buffer& target,
+                            const py::args& given_stops) {
+  std::vector<int64_t> starts = {0};
+  for (const auto& [is_path, text, most, size] : files) {
+    require(is_side(size.first) && is_side(size.second),
+            "a side must be 1 to 16777216 pixels long");
+    starts.push_back(checked_add(starts.back(), int64_t{3} * size.first * size.second));
+  }
+  const py::buffer_info held = target.request(true);
+  uint8_t* pixels = bytes_of(held, starts.back());
+  const Stops stops(given_stops);
+  std::vector<int> channels(files.size());
+  for_each_file(files, [&](size_t n, std::string_view file, const codecs::JpegLayout& layout) {
+    if (codecs::decode_jpeg(file, layout, {pixels + starts[n], 1, stops.flags}, 1, parallel_for)) {
+      channels[n] = layout.channels;
+    }
+  });
   return channels;
+}
+
+// A file's range in the target, the start within that and the pitch of each plane, and whether Cb
+// and Cr have half the width and half the height.
+using Planes =
+    std::tuple<size_t, size_t, std::vector<std::pair<size_t, int>>, std::pair<bool, bool>>;
+
+// One after the other. Returns the planes of those that could be decoded.
+std::vector<std::optional<Planes>> decode_planes(const std::vector<File>& files,
+                                                 const py::buffer& target, int threads,
+                                                 const py::args& given_stops) {
+  const py::buffer_info held = target.request(true);
+  uint8_t* memory = bytes_of(held, held.size);
+  const Stops stops(given_stops);
+  std::vector<std::optional<Planes>> found(files.size());
+  size_t used = 0;
+  for_each_file(files, [&](size_t n, std::string_view file, const codecs::JpegLayout& layout) {
+    const codecs::JpegPlanes planes(layout);
+    const size_t end = used + planes.starts[3];
+    require(end <= static_cast<size_t>(held.size), "the target is too small");
+    const codecs::JpegTarget own{memory + used, 1, stops.flags, false, true};
+    if (!codecs::decode_jpeg(file, layout, own, threads, parallel_for)) return;
+    std::vector<std::pair<size_t, int>> places;
+    for (int p = 0; p < layout.channels; ++p)
+      places.emplace_back(planes.starts[p], planes.pitches[p]);
+    found[n] = Planes(used, end, places, {layout.unit_width > 8, layout.unit_height > 8});
+    used = end;
+  });
+  return found;
 }
 
 bool decode(const py::bytes& bytes, const py::buffer& target, int divisor, int threads,
@@ -104,6 +140,7 @@ PYBIND11_MODULE(_jpeg, module) {
   module.def("bare_sizes", bare_sizes);
   module.def("decode", decode);
   module.def("decode_all", decode_all);
+  module.def("decode_planes", decode_planes);
 }
 
 }  // namespace pyvlpre::bindings

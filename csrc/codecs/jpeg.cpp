@@ -73,6 +73,7 @@ class Decoder {
       state_.scale_num = 1;
       state_.scale_denom = job_.target.divisor;
       if (job_.target.has_four_bytes) state_.out_color_space = JCS_EXT_RGBX;
+      state_.raw_data_out = job_.target.is_planes;
       jpeg_start_decompress(&state_);
     });
     const bool is_usual = job_.layout.channels == 1 || state_.jpeg_color_space == JCS_YCbCr;
@@ -86,7 +87,14 @@ class Decoder {
 
   // The entropy decoding remains, which is about half of the work.
   void skip_to(int y) {
-    if (y > row()) guarded([&] { jpeg_skip_scanlines(&state_, y - row()); });
+    if (y <= row()) return;
+    if (!job_.target.is_planes) return guarded([&] { jpeg_skip_scanlines(&state_, y - row()); });
+    // The library cannot skip rows of planes, but it writes nothing of a plane that is not needed.
+    set_needed(false);
+    guarded([&] {
+      while (row() < y) read_units();
+    });
+    set_needed(true);
   }
 
   void read_to(int end) {
@@ -95,17 +103,39 @@ class Decoder {
         for (const uint8_t* stop : job_.target.stops) {
           if (__atomic_load_n(stop, __ATOMIC_RELAXED)) fail();
         }
-        JSAMPROW rows[4];
-        const int count = std::min(end - row(), 4);
-        for (int i = 0; i < count; ++i)
-          rows[i] = job_.target.pixels + (row() + i) * job_.row_bytes();
-        jpeg_read_scanlines(&state_, rows, count);
+        job_.target.is_planes ? read_units() : read_rows(std::min(end - row(), 4));
       }
       if (end == job_.height()) jpeg_finish_decompress(&state_);
     });
   }
 
  private:
+  void read_rows(int count) {
+    JSAMPROW rows[4];
+    for (int i = 0; i < count; ++i) rows[i] = job_.target.pixels + (row() + i) * job_.row_bytes();
+    jpeg_read_scanlines(&state_, rows, count);
+  }
+
+  // One row of them.
+  void read_units() {
+    const JpegPlanes planes(job_.layout);
+    const size_t number = row() / job_.layout.unit_height;
+    JSAMPROW rows[3][2 * DCTSIZE];
+    for (int p = 0; p < job_.layout.channels; ++p) {
+      for (int r = 0; r < planes.unit_rows[p]; ++r) {
+        const size_t y = number * planes.unit_rows[p] + r;
+        rows[p][r] = job_.target.pixels + planes.starts[p] + y * planes.pitches[p];
+      }
+    }
+    JSAMPARRAY all[] = {rows[0], rows[1], rows[2]};
+    jpeg_read_raw_data(&state_, all, job_.layout.unit_height);
+  }
+
+  void set_needed(bool is_needed) {
+    for (int p = 0; p < state_.num_components; ++p)
+      state_.comp_info[p].component_needed = is_needed;
+  }
+
   template <typename State>
   static Decoder& of(State* state) {
     return *static_cast<Decoder*>(state->client_data);
@@ -275,6 +305,16 @@ class Relay {
 };
 
 }  // namespace
+
+JpegPlanes::JpegPlanes(const JpegLayout& layout) : starts{} {
+  const int across = ceil_div(layout.width, layout.unit_width);
+  const size_t down = ceil_div(layout.height, layout.unit_height);
+  for (int p = 0; p < 3; ++p) {
+    pitches[p] = across * (p ? DCTSIZE : layout.unit_width);
+    unit_rows[p] = p ? DCTSIZE : layout.unit_height;
+    starts[p + 1] = starts[p] + (p < layout.channels ? down * unit_rows[p] * pitches[p] : 0);
+  }
+}
 
 bool decode_jpeg(std::string_view file, const JpegLayout& layout, JpegTarget target, int threads,
                  cpu::ParallelFor parallel_for) {

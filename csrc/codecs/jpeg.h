@@ -16,6 +16,16 @@ struct JpegTarget {
   int divisor;
   std::vector<const uint8_t*> stops = {};  // another thread may set one of these to end the work
   bool has_four_bytes = false;             // in a pixel: RGB and 255, as in Pillow's memory
+  bool is_planes = false;  // instead, the file's own planes at their full size; see JpegPlanes
+};
+
+// Y, and then any Cb and Cr, one after the other. Each is padded to whole units.
+struct JpegPlanes {
+  explicit JpegPlanes(const JpegLayout& layout);
+
+  int pitches[3];
+  int unit_rows[3];  // of samples in a row of units
+  size_t starts[4];  // and their end
 };
 
 // False if the library reports anything at all, even a warning, or if the work was stopped. The

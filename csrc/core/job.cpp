@@ -101,21 +101,6 @@ void add_float_resize(const Stage& stage, Step& step) {
                  FloatTaps(step.in_height, stage.height, stage.filter), stage.finish};
 }
 
-Plane make_plane(const PlaneView& view, int width, int height) {
-  int64_t lowest = view.offset;
-  int64_t highest = view.offset;
-  for (int64_t run :
-       {checked_mul(width - 1, view.x_stride), checked_mul(height - 1, view.y_stride)}) {
-    int64_t& bound = run < 0 ? lowest : highest;
-    bound = checked_add(bound, run);
-  }
-  require(view.memory.data && lowest >= 0 && highest < view.memory.size,
-          "a plane reaches outside its buffer");
-  // The stride of an axis of length one is arbitrary, and so unchecked.
-  return {view.memory.data + view.offset, width > 1 ? view.x_stride : 1,
-          height > 1 ? view.y_stride : 0};
-}
-
 }  // namespace
 
 Program::Program(int width, int height, Element element, const std::vector<Stage>& stages)
@@ -191,6 +176,21 @@ PlacedOutput Program::placed(const Output& given, const Canvas& canvas) {
   reach_.resize(std::max<size_t>(reach_.size(), output.tensor + 1));
   reach_[output.tensor] = std::max(reach_[output.tensor], extent.highest + 1);
   return output;
+}
+
+Plane make_plane(const PlaneView& view, int width, int height, int bytes) {
+  int64_t lowest = view.offset;
+  int64_t highest = view.offset;
+  for (int64_t run :
+       {checked_mul(width - 1, view.x_stride), checked_mul(height - 1, view.y_stride)}) {
+    int64_t& bound = run < 0 ? lowest : highest;
+    bound = checked_add(bound, run);
+  }
+  require(view.memory.data && lowest >= 0 && highest <= view.memory.size - bytes,
+          "a plane reaches outside its buffer");
+  // The stride of an axis of length one is arbitrary, and so unchecked.
+  return {view.memory.data + view.offset, width > 1 ? view.x_stride : bytes,
+          height > 1 ? view.y_stride : 0};
 }
 
 Image make_image(int width, int height, const std::array<PlaneView, 3>& planes,

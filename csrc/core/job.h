@@ -121,6 +121,9 @@ struct PlaneView {
   int64_t y_stride;
 };
 
+// `width` and `height` count its samples, which take `bytes` each.
+Plane make_plane(const PlaneView& view, int width, int height, int bytes = 1);
+
 Image make_image(int width, int height, const std::array<PlaneView, 3>& planes,
                  const std::optional<YuvMatrix>& matrix);
 

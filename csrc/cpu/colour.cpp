@@ -1,7 +1,6 @@
 #include "cpu/colour.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 #include "core/check.h"
@@ -13,7 +12,6 @@ namespace {
 // Pixels go through each step in runs, so that the look-ups of many are under way at once.
 constexpr int kRun = 128;
 constexpr int64_t kPixelsInATask = 1 << 17;
-constexpr int kTenBits = 1023;
 
 using Light = float __attribute__((vector_size(16)));
 
@@ -138,10 +136,7 @@ template <typename Source>
 void convert(const Source& source, int width, int height, int levels, const ColourTables& tables,
              Span rgb, const Kernels& kernels, int threads) {
   require(rgb.size == int64_t{3} * width * height, "the target must hold three bytes a pixel");
-  require(tables.shares.size == 3 * levels * int64_t{sizeof(Light)} &&
-              (tables.gains.size == 0 || tables.gains.size == 4 * kColourSteps) &&
-              tables.bytes.size == kColourSteps,
-          "a colour table has the wrong size");
+  check_tables(tables, levels);
   const int rows = std::max<int64_t>(1, kPixelsInATask / width);
   parallel_for((height + rows - 1) / rows, threads, [&](size_t task) {
     const int top = task * rows;
@@ -165,11 +160,7 @@ void convert_colours(const Image& image, const ColourTables& tables, Span rgb,
 void convert_colours(const TenBitFrame& frame, bool is_halved, const TenBitMatrix& matrix,
                      const ColourTables& tables, Span rgb, const Kernels& kernels, int threads) {
   check_planes(frame, is_halved);
-  for (const auto& row : matrix) {
-    for (int n = 0; n < 4; ++n) {
-      require(std::abs(int64_t{row[n]}) < (n < 3 ? 1 << 18 : 1 << 29), "a weight is too large");
-    }
-  }
+  check_matrix(matrix);
   convert(TenBits{frame, is_halved, matrix}, frame.width, frame.height, kTenBits + 1, tables, rgb,
           kernels, threads);
 }

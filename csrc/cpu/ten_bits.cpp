@@ -43,18 +43,6 @@ PYVLPRE_INLINE uint16_t interpolate(const TenBitFrame& frame, const TenBitColour
   return bits;
 }
 
-PYVLPRE_INLINE int16_t steps(int16_t sample, int slope) {
-  const int16_t whole = (slope >> 16) + (slope >> 15 & 1), fraction = slope, middle = slope >> 9;
-  return sample * whole + static_cast<int16_t>(sample * fraction >> 16) - middle;
-}
-
-// FFmpeg reads this from a table, whose entry 326 is for a Y of 0 and whose step is 255 / 219.
-PYVLPRE_INLINE int16_t stretched(int16_t y) {
-  const int16_t entry = y + 326, twice = 2 * entry;
-  const int16_t halves = (twice * (65536 * 255 / 219 - 65536) >> 16) + 1;
-  return entry + (halves >> 1) - 400;
-}
-
 // Returns every bit that it met.
 template <bool kIsFullRange>
 PYVLPRE_INLINE uint16_t convert_row(const uint8_t* luma, const uint16_t* u, const uint16_t* v,

@@ -4,18 +4,11 @@
 #include <array>
 #include <cstdint>
 
+#include "core/colours.h"
 #include "core/job.h"
 #include "cpu/kernels.h"
 
 namespace pyvlpre::cpu {
-
-// Samples are first rounded to 8 bits. Each of U and V then moves Y by a whole number of steps,
-// (sample * slope >> 16) - (slope >> 9), and the moved Y is stretched to the full range.
-struct TenBitColours {
-  int red_v, green_u, green_v, blue_u;  // the slopes
-  bool is_full_range;
-  bool is_left, is_top;  // where U and V lie among their four pixels, if not in the middle
-};
 
 struct TenBitFrame {
   int width, height;

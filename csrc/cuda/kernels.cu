@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/float_taps.h"
+#include "cuda/convert.cuh"
 #include "cuda/load.cuh"
 #include "cuda/pass.cuh"
 #include "cuda/store.cuh"
@@ -163,11 +164,35 @@ __global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
   store(uint16_t{});
 }
 
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
+    convert_planes(const __grid_constant__ Conversions all) {
+  int number = 0;
+#pragma unroll
+  for (int n = 1; n < kMostConversions; ++n) number += all.first_blocks[n] <= int(blockIdx.x);
+  const Conversion& it = all.list[number];
+  const int patch = blockIdx.x - all.first_blocks[number];
+  const int across = (it.width + kPatchWidth - 1) / kPatchWidth;
+  const int left = patch % across * kPatchWidth, top = patch / across * kPatchHeight;
+  const int width = min(kPatchWidth, it.width - left), height = min(kPatchHeight, it.height - top);
+  for_each_in_block((width + 3) / 4, height,
+                    [&](int column, int row) { convert_four(it, left + 4 * column, top + row); });
+}
+
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or a later, unrelated call would report it again
   throw std::runtime_error(std::string("CUDA could not ") + action + ": " +
                            cudaGetErrorString(status));
+}
+
+cudaLaunchConfig_t configured(dim3 grid, int shared_bytes, int device, void* stream) {
+  check(cudaSetDevice(device), "select the device");
+  cudaLaunchConfig_t config = {};
+  config.gridDim = grid;
+  config.blockDim = dim3(kBlockThreads);
+  config.dynamicSmemBytes = shared_bytes;
+  config.stream = static_cast<cudaStream_t>(stream);
+  return config;
 }
 
 }  // namespace
@@ -185,16 +210,17 @@ int prepare_device(int device) {
 }
 
 void launch(const Launch& launch, int device, void* stream) {
-  check(cudaSetDevice(device), "select the device");
-  cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(launch.num_blocks, launch.stack_height);
-  config.blockDim = dim3(kBlockThreads);
-  config.dynamicSmemBytes = launch.shared_bytes;
-  config.stream = static_cast<cudaStream_t>(stream);
+  const dim3 grid(launch.num_blocks, launch.stack_height);
+  const cudaLaunchConfig_t config = configured(grid, launch.shared_bytes, device, stream);
   const auto kernel = launch.kernel == Kernel::kTiled    ? resample_tiled
                       : launch.kernel == Kernel::kDirect ? resample_direct
                                                          : resample_floats;
   check(cudaLaunchKernelEx(&config, kernel, launch.tasks), "launch a kernel");
+}
+
+void launch(const ConversionLaunch& launch, int device, void* stream) {
+  const cudaLaunchConfig_t config = configured(dim3(launch.num_blocks), 0, device, stream);
+  check(cudaLaunchKernelEx(&config, convert_planes, launch.conversions), "launch a kernel");
 }
 
 }  // namespace pyvlpre::cuda

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/colours.h"
 #include "core/element.h"
 #include "core/pixels.h"
 
@@ -152,10 +153,45 @@ struct Launch {
   Tasks tasks;
 };
 
+// How a decoder's planes stand for RGB.
+enum class Coding {
+  kJpeg,           // bytes of Y, Cb and Cr
+  kP010,           // 4:2:0 in the high ten bits of words, converted as FFmpeg does it
+  kP010ForTables,  // the same, taken to 10-bit levels by a matrix
+};
+
+// One picture to a canvas of three planes. Each block of its range makes one patch.
+struct Conversion {
+  Coding coding;
+  int width, height;
+  int x_shift, y_shift;  // 1 where the second and third planes have half the samples, rounded up
+  Plane planes[3];
+  TenBitColours colours;
+  int matrix[3][4];
+  const float *shares, *gains;  // see Note [Colour tables]; either may be null
+  const uint8_t* bytes;
+  uint8_t* rgb;
+};
+
+constexpr int kPatchWidth = 4 * kWarpThreads, kPatchHeight = 4 * kBlockWarps;
+constexpr int kMostConversions = 16;
+
+struct Conversions {
+  int first_blocks[kMostConversions];  // as in Tasks
+  Conversion list[kMostConversions];
+};
+static_assert(sizeof(Conversions) <= 4096);
+
+struct ConversionLaunch {
+  int num_blocks;
+  Conversions conversions;
+};
+
 // Returns the shared memory that a block may take on that device, and allows the kernels as much.
 int prepare_device(int device);
 
 // Enqueues it, or throws. `stream` is a cudaStream_t of that device.
 void launch(const Launch& launch, int device, void* stream);
+void launch(const ConversionLaunch& launch, int device, void* stream);
 
 }  // namespace pyvlpre::cuda

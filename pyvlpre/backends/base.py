@@ -1,7 +1,7 @@
 """What every back end offers."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -25,6 +25,9 @@ class Backend(Protocol):
     device: torch.device
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor: ...
+
+    def constant(self, copies: dict[Any, Any], make: Callable[[], torch.Tensor]) -> torch.Tensor:
+        """What `make` gives on the host, on the device, for reading. It may be kept in `copies`."""
 
     def run(self, work: Sequence[Stack], tensors: Sequence[torch.Tensor]) -> None:
         """Writes a ragged batch into contiguous tensors of one type."""

@@ -3,29 +3,30 @@
 import functools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from pyvlpre import _cpu
 from pyvlpre.backends.base import Stack
-from pyvlpre.backends.tensors import HOST, empty
-from pyvlpre.media.pixels import Pixels
+from pyvlpre.backends.tensors import HOST, as_one, empty
+from pyvlpre.media.pixels import Apart, Pixels
 from pyvlpre.plan import programs
 from pyvlpre.runtime.threads import num_threads
 
 _PIXELS_BETWEEN_SIGNALS = 1 << 27  # Python sees Ctrl-C only between native calls
+_TENSORS = torch.Tensor, Apart
 _MOST_PROGRAMS = 1024  # that are held at once
 
 
 def on_host(pixels: Pixels, copies: dict[int, Any]) -> Pixels:
     """`copies` has the tensors that have been downloaded, since a stack's pictures share one."""
-    if not isinstance(pixels.planes[0].memory, torch.Tensor):
+    if not isinstance(pixels.planes[0].memory, _TENSORS):
         return pixels
-    for plane in pixels.planes:
-        if id(plane.memory) not in copies:
-            copies[id(plane.memory)] = plane.memory.cpu().numpy()
+    for memory, *_ in pixels.planes:
+        if id(memory) not in copies:
+            copies[id(memory)] = as_one(memory).cpu().numpy()
     return pixels.moved(copies)
 
 
@@ -43,6 +44,9 @@ class CpuBackend:
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return empty(shape, dtype)
+
+    def constant(self, copies: dict[Any, Any], make: Callable[[], torch.Tensor]) -> torch.Tensor:
+        return make()
 
     def run(self, work: Sequence[Stack], tensors: Sequence[torch.Tensor]) -> None:
         dtype, threads = tensors[0].dtype, self._threads

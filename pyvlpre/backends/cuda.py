@@ -4,16 +4,18 @@ import collections
 import functools
 import importlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from pyvlpre.backends import staging, streams
 from pyvlpre.backends.base import Stack
+from pyvlpre.backends.constants import for_stream
 from pyvlpre.backends.self_test import agrees_with_cpu
-from pyvlpre.media.pixels import Pixels
+from pyvlpre.media.pixels import Coded, Pixels
 from pyvlpre.plan.stages import Plan
+from pyvlpre.runtime import cancellation, memory
 
 # Uploads and scratch memory of one group of launches. A larger batch is cut into several, so that
 # the host fills one upload while the last one travels.
@@ -78,10 +80,13 @@ class _Resident(NamedTuple):
 
 
 @functools.lru_cache(maxsize=128)
-def _resident(plan: Plan, dtype: torch.dtype, device: torch.device, stream: int) -> _Resident:
-    """Each stream has its own, so that its order alone covers their upload, use and release."""
+def _copies_of(*key: Hashable) -> dict[Any, Any]:
+    return {}
+
+
+def _compiled(plan: Plan, dtype: torch.dtype, device: torch.device) -> _Resident:
     program = _extension().Program(plan, str(dtype), _shared_bytes(device))
-    host = staging.pinned(program.constant_bytes)
+    host = memory.pinned(program.constant_bytes)
     constants = torch.empty(program.constant_bytes, dtype=torch.uint8, device=device)
     program.write_constants(host, constants)
     return _Resident(program, constants.copy_(host, non_blocking=True), program.scratch_bytes)
@@ -101,20 +106,27 @@ class CudaBackend:
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
 
+    def constant(self, copies: dict[Any, Any], make: Callable[[], torch.Tensor]) -> torch.Tensor:
+        with torch.cuda.device(self.device):
+            stream = torch.cuda.current_stream(self.device)
+            return for_stream(
+                copies, self.device, stream, lambda: make().to(self.device, non_blocking=True)
+            )
+
     def run(self, work: Sequence[Stack], tensors: Sequence[torch.Tensor]) -> None:
         with torch.cuda.device(self.device):
-            if torch.cuda.is_current_stream_capturing():
-                raise RuntimeError("pyvlpre cannot be captured in a CUDA graph")
             stream = torch.cuda.current_stream(self.device)
             for chunk in self._chunks(work, tensors[0].dtype, stream):
+                cancellation.check()
                 self._run_chunk(chunk, tensors, stream)
 
     def _chunks(self, work: Sequence[Stack], dtype: torch.dtype, stream: Any) -> Iterator[_Chunk]:
         chunk: _Chunk = []
         size = 0
         for plan, pixels, offsets in work:
-            resident = _resident(plan, dtype, self.device, stream.cuda_stream)
-            each = resident.scratch_bytes + staging.upload_bytes(pixels)
+            make = functools.partial(_compiled, plan, dtype, self.device)
+            resident = for_stream(_copies_of(plan, dtype), self.device, stream, make)
+            each = resident.scratch_bytes + staging.room_for(pixels)
             most = max(1, _CHUNK_BYTES // max(1, each))
             for first in range(0, len(offsets), most):
                 part = offsets[first : first + most]
@@ -129,15 +141,28 @@ class CudaBackend:
 
     def _run_chunk(self, chunk: _Chunk, tensors: Sequence[torch.Tensor], stream: Any) -> None:
         residents, pictures, offsets = zip(*chunk, strict=True)
-        staged = staging.stage(pictures, self.device, stream)
+        is_captured = torch.cuda.is_current_stream_capturing()
+        if not (staged := staging.in_place(pictures, self.device)):
+            if is_captured:
+                raise RuntimeError(f"a CUDA graph can take only pixels that are on {self.device}")
+            staged = staging.stage(pictures, self.device, stream)
         work = list(zip([it.program for it in residents], staged.pictures, offsets, strict=True))
         size = sum([resident.scratch_bytes * len(places) for resident, _, places in chunk])
         scratch = self.empty((size,), torch.uint8) if size else None  # freed in stream order
         number, handle = self.device.index, stream.cuda_stream
+        if coded := [(it, planes, self._tables(it), rgb) for it, planes, rgb in staged.coded]:
+            self.launches += _extension().convert(coded, number, handle)
         self.launches += _extension().run(work, tensors, scratch, number, handle)
-        streams.keep_until_used([*staged.tensors, *tensors], stream)
+        if not is_captured:  # whoever replays a graph keeps its tensors
+            streams.keep_until_used([*staged.tensors, *tensors], stream)
         if staged.uploaded_bytes:
             self._keep_pace(stream.record_event(), staged.uploaded_bytes)
+
+    def _tables(self, coded: Coded) -> list[torch.Tensor] | None:
+        return coded.tables and [
+            self.constant(_copies_of(coded.tables, n), functools.partial(torch.from_numpy, it))
+            for n, it in enumerate(coded.tables)
+        ]
 
     def _keep_pace(self, used: Any, uploaded_bytes: int) -> None:
         with _uploads_lock:

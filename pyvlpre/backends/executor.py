@@ -1,6 +1,7 @@
 """The one executor: it checks the limits, allocates, and writes pixels as they arrive."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Collection, Sequence
@@ -9,7 +10,8 @@ from typing import Any
 import torch
 
 from pyvlpre.backends.base import Backend, Stack
-from pyvlpre.backends.tensors import copy, empty, joined, write_fill
+from pyvlpre.backends.cpu import CpuBackend
+from pyvlpre.backends.tensors import copy, joined, write_fill
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.plan.items import BatchPlan, Mask
 from pyvlpre.plan.work import Placement, Work
@@ -99,8 +101,13 @@ def inputs_of(
     for name, value in plan.inputs.items():
         if isinstance(value, list):
             inputs[name] = list(value)  # plans are shared
-        else:  # a large mask is a broadcast of a small one, and only that has to travel
-            small = torch.from_numpy(value.make() if isinstance(value, Mask) else value.copy())
-            make = empty if name in on_host else backend.empty
-            inputs[name] = copy(make(value.shape, small.dtype), small)
+            continue
+        owner = CpuBackend() if name in on_host else backend
+        small = owner.constant(plan.uploads[name], functools.partial(_values_of, value))
+        inputs[name] = copy(owner.empty(value.shape, small.dtype), small)
     return inputs
+
+
+def _values_of(value: Any) -> torch.Tensor:
+    """A large mask is a broadcast of a small one, and only that has to travel."""
+    return torch.from_numpy(value.make() if isinstance(value, Mask) else value.copy())

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pyvlpre.media.pixels import Apart
 from pyvlpre.plan.work import Fill
 from pyvlpre.runtime import memory
 from pyvlpre.runtime.tensors import as_array
@@ -24,6 +25,10 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     if (size := math.prod(shape) * dtype.itemsize) < memory.HUGE_PAGE:
         return torch.empty(size=shape, dtype=dtype, device=HOST)
     return torch.frombuffer(memory.allocate(size), dtype=dtype).view(shape).detach()
+
+
+def as_one(memory: torch.Tensor | Apart) -> torch.Tensor:
+    return torch.cat(memory.flat()) if isinstance(memory, Apart) else memory
 
 
 def copy(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:

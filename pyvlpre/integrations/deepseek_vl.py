@@ -15,7 +15,7 @@ from pyvlpre.families import PRESETS, deepseek_vl
 from pyvlpre.families.base import plan_in
 from pyvlpre.families.checkpoints import open_checkpoint
 from pyvlpre.families.config import Config
-from pyvlpre.media.image.pictures import AS_STORED, ImageLike, open_images
+from pyvlpre.media.image.pictures import AS_STORED, ImageLike, open_images, unstacked
 from pyvlpre.pipeline.recipe import Recipe
 from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
@@ -235,7 +235,8 @@ class VLChatProcessor:
         """[samples, most images, 3, side, side]"""
         if not any(counts := [len(group) for group in groups]):
             return self._zeros(counts)
-        pictures = open_images([image for group in groups for image in group], style=AS_STORED)
+        images = [image for group in groups for image in group]
+        pictures = unstacked(open_images(images, style=AS_STORED))
         planned = Recipe(self._family).plan(pictures)
         planned = planned._replace(counts=collate(plan_in(planned.counts).items, counts))
         backend, obstacle = nearest_backend(self._device)

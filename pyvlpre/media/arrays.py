@@ -1,12 +1,13 @@
 """Arrays and tensors as pixels, without a copy."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre.errors import MediaError, one_of
-from pyvlpre.media.pixels import Pixels, strided_planes
+from pyvlpre.media.pixels import Apart, Pixels, strided_planes
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.tensors import is_tensor
 
@@ -52,6 +53,27 @@ def array_pixels(array: Array, layout: str | None, name: str, stacked: bool = Fa
     offset = 0 if of_torch else -sum([run for run in runs if run < 0])
     planes = strided_planes(memory, (y_stride, x_stride, channel_stride), offset)
     return Pixels((width, height), planes, None, count, stack_stride)
+
+
+def stack_on_a_gpu(values: Any, layout: str | None, name: str) -> Pixels | None:
+    """Of a tensor with an axis of pictures, or of a list of tensors that lie alike."""
+    if is_tensor(values):
+        is_batch = values.is_cuda and values.ndim == 4 and len(values)
+        return array_pixels(values, layout, name, stacked=True) if is_batch else None
+    if not (isinstance(values, list | tuple) and len(values) > 1 and _lie_alike(values)):
+        return None
+    first = array_pixels(values[0], layout, name)
+    flat = first.planes[0].memory
+    if flat.data_ptr() != values[0].data_ptr():  # it has been put on white
+        return None
+    stack = first.moved({id(flat): Apart(tuple(values), flat.nbytes)})
+    return stack._replace(stack_height=len(values), stack_stride=flat.nbytes)
+
+
+def _lie_alike(values: Sequence[Any]) -> bool:
+    if not (is_tensor(values[0]) and values[0].is_cuda and len(set(map(type, values))) == 1):
+        return False
+    return len({(it.shape, it.stride(), it.dtype, it.get_device()) for it in values}) == 1
 
 
 def _is_channels_first(shape: tuple[int, ...], layout: str | None, tensor: bool, name: str) -> bool:
@@ -100,7 +122,10 @@ def overlaps(pixels: Pixels, tensor: Any) -> bool:
     if not (is_plain and tensor.is_contiguous()):
         return False
     memory = pixels.planes[0].memory
-    if not isinstance(memory, torch.Tensor):
+    if isinstance(memory, torch.Tensor):
+        memory = Apart((memory,), memory.nbytes)
+    if not isinstance(memory, Apart):
         return tensor.is_cpu and np.may_share_memory(memory, tensor.view(torch.uint8).numpy())
-    start, other = memory.data_ptr(), tensor.data_ptr()
-    return memory.device == tensor.device and other - memory.nbytes < start < other + tensor.nbytes
+    low, high = tensor.data_ptr() - memory.each, tensor.data_ptr() + tensor.nbytes
+    is_beside = memory.tensors[0].device == tensor.device
+    return is_beside and any(low < it.data_ptr() < high for it in memory.tensors)

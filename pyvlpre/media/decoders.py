@@ -40,7 +40,8 @@ def decode(
         parts = [(*_decode(it, decoder, device), numbers) for it, numbers in _parts(media, wanted)]
         name = next((it for _, it, _ in parts if it != "pillow"), "pillow")
         groups = _one_after_another([(it, numbers) for it, _, numbers in parts])
-    return _interruptible(groups) if cancellation.signals() else groups, name
+    is_divided = cancellation.signals() and device.type == "cpu"
+    return _interruptible(groups) if is_divided else groups, name
 
 
 def _parts(media: Sequence[Media], wanted: Sequence[int]) -> list[tuple[Media, Sequence[int]]]:
@@ -80,7 +81,7 @@ def _by_position(groups: Arrivals, indices: Sequence[int]) -> Arrivals:
 
 
 def _interruptible(groups: Arrivals) -> Arrivals:
-    """The kernels cannot be stopped, so they get only one picture for each thread at a time."""
+    """The CPU's kernels cannot be stopped, so they get one picture for each thread at a time."""
     with contextlib.closing(groups):
         for group in groups:
             for first in range(0, len(group), size := num_threads()):
@@ -93,7 +94,7 @@ def _decode(media: Media, decoder: str, device: torch.device) -> tuple[Arrivals,
     if not isinstance(media, Frames):
         if decoder == "dali" and not all(it.in_memory for it in media):
             return dali_images.load_images(media, device), dali_images.decoder_name(media)
-        return load_all(media), "pillow"
+        return load_all(media, for_a_gpu=device.type == "cuda"), "pillow"
     index, frames = media.video, media.numbers
     wanted = sorted(set(frames))
     if not (module := index.codec and {"dali": dali_video, "nvdec": nvdec}.get(decoder)):

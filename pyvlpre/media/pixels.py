@@ -1,7 +1,8 @@
 """A decoded picture, described where it lies. Media produces these and back ends read them."""
 
 import functools
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pyvlpre.plan import Size
@@ -11,13 +12,18 @@ from pyvlpre.plan.stages import Box
 class Plane(NamedTuple):
     """One channel. The offset is from the lowest byte of `memory`; strides are in bytes."""
 
-    memory: Any  # anything with the buffer protocol, or a flat uint8 tensor on any device
+    memory: Any  # a buffer, a flat uint8 tensor on any device, `Apart` or `Coded`
     offset: int
     x_stride: int
     y_stride: int
 
 
 _plane = functools.partial(tuple.__new__, Plane)  # without a call of Python code
+
+
+def moved(planes: Sequence[Plane], copies: Mapping[int, Any]) -> tuple[Plane, ...]:
+    """The same in copies of their memory, which are given by the `id` of the original."""
+    return tuple([_plane((copies.get(id(it.memory), it.memory), *it[1:])) for it in planes])
 
 
 class YuvMatrix(NamedTuple):
@@ -60,9 +66,7 @@ class Pixels(NamedTuple):
         return self._replace(planes=tuple(planes), stack_height=count)
 
     def moved(self, copies: Mapping[int, Any]) -> "Pixels":
-        """The same in copies of its memory, which are given by the `id` of the original."""
-        planes = (Plane(copies.get(id(it.memory), it.memory), *it[1:]) for it in self.planes)
-        return self._replace(planes=tuple(planes))
+        return self._replace(planes=moved(self.planes, copies))
 
     def cropped(self, region: Box | None) -> "Pixels":
         """A view of the same memory. With a matrix, all four of the region's numbers are even."""
@@ -92,6 +96,44 @@ class Pixels(NamedTuple):
                 offset, y_stride = offset + (height // subsampling - 1) * y_stride, -y_stride
             planes.append(Plane(memory, offset, x_stride, y_stride))
         return self._replace(size=(width, height), planes=tuple(planes))
+
+
+class Apart(NamedTuple):
+    """The memory of a stack whose pictures are tensors of their own, as if laid end to end."""
+
+    tensors: tuple[Any, ...]
+    each: int  # bytes, from a tensor's first to its last
+
+    def flat(self) -> list[Any]:
+        return [it.as_strided((self.each,), (1,)) for it in self.tensors]
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """Memory that the CUDA back end will fill with RGB, from a decoder's planes of Y, U and V.
+
+    The planes lie on the GPU, or in pinned memory that nobody will write to again. They are a
+    JPEG's, unless `colours` or `matrix` tells how to convert P010; see csrc/cuda/conversion.h.
+    """
+
+    size: Size
+    planes: Sequence[Plane]
+    halves: tuple[bool, bool] = (True, True)  # whether U and V have half the width, and the height
+    colours: Sequence[int] | None = None
+    matrix: Sequence[Sequence[int]] | None = None
+    tables: Any = None  # which then take its levels to sRGB
+
+    @property
+    def pitch(self) -> int:
+        return -(-self.size[0] // 16) * 16
+
+    @property
+    def nbytes(self) -> int:
+        return 3 * self.pitch * self.size[1]
+
+    @property
+    def pixels(self) -> Pixels:
+        return strided(self, self.size, (self.pitch, 1, self.pitch * self.size[1]))
 
 
 # Pictures with their numbers, in groups, as they are decoded. A stack has the number of its first.

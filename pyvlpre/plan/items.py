@@ -55,6 +55,11 @@ class BatchPlan(Counts):
     parts: Mapping[str, Sequence[slice]]  # the first tensor's rows, by the items' own keywords
 
     @functools.cached_property
+    def uploads(self) -> Mapping[str, dict[Any, Any]]:
+        """Where a back end may keep its copies of each input."""
+        return collections.defaultdict(dict)
+
+    @functools.cached_property
     def work(self) -> Work:
         lengths = [math.prod(it[1:]) for it in self.items[0].shapes.values()]  # of a row
         tensors, placements = tuple(range(len(lengths))), []

@@ -9,12 +9,16 @@ import contextlib
 import mmap
 import os
 import weakref
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre import _cpu
 from pyvlpre.errors import environment_int
+
+if TYPE_CHECKING:
+    import torch
 
 HUGE_PAGE = 2 << 20
 
@@ -32,6 +36,13 @@ def allocate(size: int) -> NDArray[np.uint8]:
     owner = np.frombuffer(block, np.uint8, size)
     weakref.finalize(owner, _retire, block, limit).atexit = False
     return owner
+
+
+def pinned(size: int) -> "torch.Tensor":
+    """For an upload. torch keeps such memory from being used again until its copies are done."""
+    import torch
+
+    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
 
 def reuse_limit() -> int:

@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -55,7 +56,7 @@ def accelerated_transform(transform: Any, wishes: Wishes) -> Any:
 @functools.cache
 def _subclass(original: Any, wishes: Wishes) -> Any:
     may_race = not wishes.strict and wishes.device in (None, "cpu")
-    changes_results = wishes.changes_results
+    changes_results, traced = wishes.changes_results, tracer()
 
     def call(self: Any, /, *inputs: Any, **options: Any) -> Any:
         stock = self._pyvlpre_stock
@@ -95,8 +96,13 @@ def scale_of(value: Any) -> int:
     return 0
 
 
-@torch.compiler.disable  # type: ignore[misc,untyped-decorator]
-def traced(stock: Any, wishes: Wishes, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+@functools.cache
+def tracer() -> Callable[..., Any]:
+    """`_traced`, hidden from torch.compile. A decorator would import that compiler for everyone."""
+    return torch.compiler.disable(_traced)  # type: ignore[no-untyped-call]
+
+
+def _traced(stock: Any, wishes: Wishes, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if _is_watched():
         report_fallback(
             f"left this call to {type(stock).__name__}: torch is watching it", wishes.strict
@@ -115,7 +121,7 @@ def traced(stock: Any, wishes: Wishes, inputs: tuple[Any, ...], options: dict[st
 
 
 def obstacle_to_tracing(container: Any) -> str:
-    """For a caller that stands in the container's own method, which `traced` would call again."""
+    """For a caller that stands in the container's own method, which `tracer` would call again."""
     if current.get():
         return "it is a step of an accelerated pipeline"
     is_plain = kind_of(container) is Kind.CONTAINER and isinstance(

@@ -55,7 +55,8 @@ def test_work_on_the_cpu_loads_neither_cuda_nor_ffmpeg():
     code = """
 import sys, numpy, torch, pyvlpre
 pyvlpre.Preprocessor("internvl2").images(numpy.zeros((9, 9, 3), "uint8"))
-print(torch.cuda.is_initialized(), {"pyvlpre._cuda", "av", "nvidia.dali"} & set(sys.modules))
+unwanted = {"pyvlpre._cuda", "av", "nvidia.dali", "torch._dynamo"}
+print(torch.cuda.is_initialized(), unwanted & set(sys.modules))
 """
     assert run_python("-c", code) == "False set()\n"
 
@@ -86,18 +87,77 @@ def test_a_resident_batch_is_one_stack(backend, monkeypatch, model):
     monkeypatch.setattr(cuda.CudaBackend, "run", lambda *it: stacks.append(len(it[1])) or run(*it))
     monkeypatch.setattr(cuda, "_CHUNK_BYTES", 1_500_000)  # two of Phi's canvases
     rgba = torch.from_numpy(np.stack([noise(61, 47, seed, channels=4) for seed in range(6)]))
-    views = [lambda it: it[::2, 3:, :, :3], lambda it: it[:3].permute(0, 3, 1, 2)]
+    views = [
+        lambda it: it[::2, 3:, :, :3],
+        lambda it: it[:3].permute(0, 3, 1, 2),
+        lambda it: [frame.clone()[3:, :, :3] for frame in it[:3]],
+    ]
     for view in views:
         batch = Preprocessor(model, "cuda").images(view(rgba.cuda()))
         assert_same(batch.pixel_values, Preprocessor(model).images(view(rgba)).pixel_values)
-    assert stacks == [1, 1]
+    assert stacks == [1, 1, 1]
+
+
+@on_both
+def test_a_list_of_like_tensors_serves_wherever_a_list_does(backend):
+    rgba = [torch.from_numpy(noise(61, 47, seed, channels=4)) for seed in range(3)]
+    pre = Preprocessor("qwen2-vl", "cuda")
+    for frames in (rgba, [it[..., :3].clone() for it in rgba], [it[..., 0] for it in rgba]):
+        resident, on_cpu = [it.cuda() for it in frames], Preprocessor("qwen2-vl")
+        expected = on_cpu.images(frames).pixel_values
+        assert_same(pre.images(resident).pixel_values, expected)
+        assert_same(pre.images(resident, draft=True).pixel_values, expected)
+        assert_same(on_cpu.images(resident).pixel_values, expected)
+        assert_same(
+            pre.video(resident, indices=[2, 0]).pixel_values,
+            on_cpu.video(frames, indices=[2, 0]).pixel_values,
+        )
+    out = torch.zeros(2, 3, 448, 448, dtype=torch.uint8, device="cuda")
+    with pytest.raises(ValueError, match="out overlaps the memory"):
+        Preprocessor("internvl2", "cuda", torch.uint8).images([out[0].clone(), out[1]], out=out)
+
+
+@on_both
+@pytest.mark.parametrize("model", ["internvl2", "qwen2.5-vl", "phi-4-multimodal"])
+def test_a_repeated_call_in_a_graph(backend, model):
+    def drawn(first):
+        return torch.from_numpy(np.stack([noise(37, 41, first + n) for n in range(2)]))
+
+    pre, frames = Preprocessor(model, "cuda"), drawn(0).cuda()
+    out = pre.images(frames).pixel_values
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        batch = pre.images(frames, out=out)
+    cuda._copies_of.cache_clear()  # as after calls on many other sizes
+    for first in (2, 4):
+        frames.copy_(drawn(first))
+        graph.replay()
+        for name, expected in Preprocessor(model).images(drawn(first)).model_inputs.items():
+            assert_same(torch.as_tensor(batch[name]), torch.as_tensor(expected), name)
+
+
+@pytest.mark.emulated
+def test_what_a_graph_cannot_take(backend):
+    pre, array = Preprocessor("internvl2", "cuda"), noise(43, 29)
+    resident = torch.from_numpy(array).cuda()
+    with (
+        pytest.raises(RuntimeError, match="first make the same call"),
+        torch.cuda.graph(torch.cuda.CUDAGraph()),
+    ):
+        pre.images(resident, max_tiles=1)
+    pre.images(resident, max_tiles=1)
+    with (
+        pytest.raises(RuntimeError, match="only pixels that are on cuda:0"),
+        torch.cuda.graph(torch.cuda.CUDAGraph()),
+    ):
+        pre.images(array, max_tiles=1)
 
 
 @on_both
 def test_a_repeated_call_sends_nothing_but_one_launch(backend, monkeypatch):
     frames = torch.from_numpy(np.stack([noise(40, 30, seed) for seed in range(30)])).cuda()
     expected = thumbnails(backend, frames)
-    monkeypatch.setattr(cuda.staging, "pinned", None)
+    monkeypatch.setattr(cuda.memory, "pinned", None)
+    monkeypatch.setattr(cuda.staging, "stage", None)
     before = backend.launches
     assert_same(thumbnails(backend, frames), expected)
     assert backend.launches == before + 1
@@ -185,9 +245,7 @@ def test_the_emulator_notices_a_missing_safeguard(backend, monkeypatch, source, 
 
 @pytest.mark.emulated
 def test_the_emulator_notices_a_host_address(backend, monkeypatch):
-    monkeypatch.setattr(cuda.staging, "_on_host", lambda _: False)
-    monkeypatch.setattr(torch.Tensor, "to", lambda it, _: it)
-    monkeypatch.setattr(streams, "keep_until_used", lambda *_: None)
+    monkeypatch.setattr(cuda.staging, "in_place", lambda it, _: cuda.staging.Staged(it, []))
     with pytest.raises(RuntimeError, match="an address is the host's"):
         thumbnails(backend, [torch.from_numpy(noise(20, 20))]).cpu()
 

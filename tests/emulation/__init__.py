@@ -10,8 +10,10 @@ import fcntl
 import functools
 import importlib.util
 import os
+import re
 import subprocess
 import sys
+import weakref
 
 import torch
 
@@ -50,7 +52,10 @@ def extension():
 
     @ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)
     def enqueue(stream, grid):
-        streams.by_handle[stream].enqueue(functools.partial(run, grid))
+        streams.traffic["launches"] += 1
+        work = functools.partial(run, grid)
+        weakref.finalize(work, emulator.emulated_free, ctypes.c_void_p(grid)).atexit = False
+        streams.by_handle[stream].enqueue(work)
 
     emulator.emulated_defer_launches(enqueue)
     module.callback = enqueue  # to keep it alive
@@ -64,7 +69,9 @@ def install(monkeypatch):
         "current_device": lambda: 0,
         "device": lambda _: contextlib.nullcontext(),
         "set_device": lambda _: None,
-        "is_current_stream_capturing": lambda: False,
+        "is_current_stream_capturing": lambda: streams.current().graph is not None,
+        "CUDAGraph": streams.Graph,
+        "graph": streams.capturing,
         "Stream": streams.Stream,
         "Event": streams.Event,
         "current_stream": streams.current,
@@ -80,6 +87,8 @@ def install(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "to", tensors.to)
     monkeypatch.setattr(torch.Tensor, "cuda", lambda it, _=0: it.to("cuda"))
     monkeypatch.setattr(cuda, "_extension", extension)
+    for module in _modules_that_ask_for_a_tensors_type():
+        monkeypatch.setattr(module, "type", tensors.Type, raising=False)
 
     def decode_on_the_cpu(self, samples, run=pipelines.Decoder.run):
         if self._device.type == "cpu":
@@ -89,6 +98,16 @@ def install(monkeypatch):
 
     monkeypatch.setattr(pipelines.Decoder, "run", decode_on_the_cpu)
     monkeypatch.setattr(nvdec, "driver_fault", lambda: None)
+
+
+@functools.cache
+def _modules_that_ask_for_a_tensors_type():
+    asking = re.compile(r"\btype\(\w+\) (is|is not|in|not in) .*torch\.Tensor")
+    paths = [it for it in (ROOT / "pyvlpre").rglob("*.py") if asking.search(it.read_text())]
+    return [
+        importlib.import_module(".".join(it.relative_to(ROOT).with_suffix("").parts))
+        for it in paths
+    ]
 
 
 @functools.cache

@@ -8,7 +8,6 @@
 
 #include <sanitizer/asan_interface.h>
 
-#include <memory>
 #include <mutex>
 #include <numeric>
 #include <random>
@@ -237,8 +236,10 @@ extern "C" void emulated_defer_launches(void (*function)(cudaStream_t, void*)) {
   enqueue = function;
 }
 
-extern "C" const char* emulated_run(void* grid) {
-  const cudaError_t status = std::unique_ptr<Grid>(static_cast<Grid*>(grid))->run();
+extern "C" const char* emulated_run(const void* grid) {
+  const cudaError_t status = static_cast<const Grid*>(grid)->run();
   return status ? cudaGetErrorString(status) : nullptr;
 }
+
+extern "C" void emulated_free(void* grid) { delete static_cast<Grid*>(grid); }
 #pragma GCC visibility pop

@@ -7,6 +7,7 @@ import threading
 
 lock = threading.RLock()
 by_handle = {}
+traffic = collections.Counter()  # "launches", and "uploaded" bytes
 _handles = itertools.count()
 _local = threading.local()
 
@@ -17,6 +18,7 @@ class Event:
 
     def record(self, stream=None):
         self._stream = stream or current()
+        self._stream.refuse_in_a_graph("an event")
         self._count = self._stream.queued
 
     def query(self):
@@ -33,9 +35,16 @@ class Stream:
         self.cuda_stream = next(_handles)
         self.queued = self.done = 0
         self._queue = collections.deque()
+        self.graph = None  # that is being captured
         by_handle[self.cuda_stream] = self
 
+    def refuse_in_a_graph(self, what):
+        if self.graph is not None:
+            raise RuntimeError(f"{what} cannot be part of a graph")
+
     def enqueue(self, work):
+        if self.graph is not None:
+            return self.graph.launches.append(work)
         with lock:
             self._queue.append(work)
             self.queued += 1
@@ -83,3 +92,25 @@ def using(stream):
 def synchronize(device=None):
     for stream in list(by_handle.values()):
         stream.synchronize()
+
+
+class Graph:
+    """It repeats only our kernels. torch's operations run once, as they are captured."""
+
+    def __init__(self):
+        self.launches, self.pool = [], []
+
+    def replay(self):
+        for launch in self.launches:
+            current().enqueue(launch)
+
+
+@contextlib.contextmanager
+def capturing(graph):
+    synchronize()
+    with using(stream := Stream()):
+        stream.graph = graph
+        try:
+            yield
+        finally:
+            stream.graph = None

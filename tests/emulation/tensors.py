@@ -65,7 +65,10 @@ def upload(host, *, late=False, foreign=False):
     block = _Block(len(values), None if foreign else streams.current())
     write = functools.partial(np.copyto, block.memory[: len(values)], values)
     streams.current().enqueue(write) if late else write()
-    return block.tensor(host)
+    tensor = block.tensor(host)
+    if graph := streams.current().graph:
+        graph.pool.append(tensor)
+    return tensor
 
 
 def to(tensor, *arguments, copy=False, **options):
@@ -73,6 +76,9 @@ def to(tensor, *arguments, copy=False, **options):
     if not isinstance(tensor, Tensor):
         if device is None or device.type != "cuda":
             return _to(tensor, *arguments, copy=copy, **options)
+        if non_blocking:
+            streams.current().refuse_in_a_graph("an upload")
+        streams.traffic["uploaded"] += tensor.nbytes * non_blocking
         return upload(_to(tensor, dtype or tensor.dtype), late=non_blocking)
     if device is not None and device.type == "cpu":
         return _to(tensor.cpu(), dtype or tensor.dtype)
@@ -108,7 +114,8 @@ class Tensor(torch.Tensor):
     def __torch_function__(cls, function, types, arguments=(), options=None):
         name, given = function.__name__, tree_leaves((arguments, options))
         tensors = [it for it in given if isinstance(it, torch.Tensor)]
-        if name not in _VIEWS.split() and (name, len(tensors)) != ("__getitem__", 1):
+        is_view = name in _VIEWS.split() or (name, len(tensors)) == ("__getitem__", 1)
+        if not (is_view or streams.current().graph):
             streams.current().synchronize()
         if name not in ("copy_", "__getitem__") and any(
             not isinstance(it, cls) and it.ndim for it in tensors
@@ -130,6 +137,9 @@ class Tensor(torch.Tensor):
         with _plain():
             return super().data_ptr() + _OFFSET
 
+    def get_device(self):
+        return 0
+
     def untyped_storage(self):
         return SimpleNamespace(resizable=lambda: _block_of(self).home is not None)
 
@@ -146,3 +156,15 @@ class Tensor(torch.Tensor):
 
     def __array__(self, *arguments, **options):
         return self.numpy()
+
+
+class _LikeType(type):
+    def __call__(cls, value, *others):
+        return torch.Tensor if type(value) is Tensor else type(value, *others)
+
+    def __instancecheck__(cls, value):
+        return isinstance(value, type)
+
+
+class Type(metaclass=_LikeType):
+    """Stands for `type` in pyvlpre's modules, since a real GPU's tensors are of no subclass."""

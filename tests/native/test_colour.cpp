@@ -39,16 +39,16 @@ void check_that_kernels_agree(size_t size, const Convert& convert) {
 
 TEST(colour_kernels_agree_and_stay_within_their_planes) {
   Random random(1);
-  Bytes shares = floats(random, 3 * 1024 * 4), gains = floats(random, cpu::kColourSteps);
-  Bytes bytes = noise(random, cpu::kColourSteps);
+  Bytes shares = floats(random, 3 * 1024 * 4), gains = floats(random, kColourSteps);
+  Bytes bytes = noise(random, kColourSteps);
   for (int n = 0; n < 60; ++n) {
     const int width = random.between(1, 300), height = n ? random.between(1, 5) : 2000;
-    cpu::ColourTables tables{span_of(shares), span_of(gains), span_of(bytes)};
+    ColourTables tables{span_of(shares), span_of(gains), span_of(bytes)};
     if (random.one_in(2)) tables.gains.size = 0;
 
     const int shift = random.between(0, 1);
     cpu::TenBitFrame frame{width, height, {}, {}};
-    cpu::TenBitMatrix matrix;
+    TenBitMatrix matrix;
     Bytes planes[3];
     for (int p = 0; p < 3; ++p) {
       const int by = p ? shift : 0;

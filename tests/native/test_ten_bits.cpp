@@ -25,8 +25,8 @@ TEST(ten_bit_kernels_agree_and_stay_within_their_planes) {
     }
     if (!is_sound) planes[random.between(0, 2)].back() = random.between(4, 255);
     const auto slope = [&] { return static_cast<int>(random.engine()) >> random.between(0, 16); };
-    const cpu::TenBitColours colours{slope(),          slope(),          slope(),         slope(),
-                                     random.one_in(2), random.one_in(2), random.one_in(2)};
+    const TenBitColours colours{slope(),          slope(),          slope(),         slope(),
+                                random.one_in(2), random.one_in(2), random.one_in(2)};
     Bytes expected(3 * frame.width * frame.height);
     convert_ten_bits(frame, colours, span_of(expected), cpu::kScalarKernels);
     for (const cpu::Kernels* kernels : cpu::available_kernels()) {

@@ -1,6 +1,6 @@
 """A conversion as tables, and the kernel that applies them.
 
-See Note [Colour tables] in csrc/cpu/colour.h.
+See Note [Colour tables] in csrc/core/colours.h.
 """
 
 import math
@@ -17,6 +17,7 @@ from pyvlpre.runtime import memory
 from pyvlpre.runtime.workers import threads_per_task
 
 Floats = NDArray[np.float64]
+Matrix = Sequence[Sequence[int]]
 Curve = Callable[[Floats], Floats]
 
 _INSTRUCTION_SET = _cpu.instruction_sets()[0]  # all give the same bytes
@@ -35,6 +36,8 @@ class Tables(NamedTuple):
     gains: NDArray[np.float32]
     bytes: NDArray[np.uint8]
 
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment,misc]
+
     @staticmethod
     def of(light: Floats, matrix: Floats, encode: Curve, gain: Curve | None = None) -> "Tables":
         """`light` has a row for each channel, with the linear value of each level. `matrix` takes
@@ -52,15 +55,21 @@ class Tables(NamedTuple):
         return _packed(rgb, pixels.size)
 
     def converted_ten_bits(
-        self, planes: Sequence[tuple[Any, int]], size: Size, is_halved: bool, matrix: Floats
+        self, planes: Sequence[tuple[Any, int]], size: Size, is_halved: bool, matrix: Matrix
     ) -> Pixels:
-        """Each plane comes with its stride. `matrix` takes their samples, and a 1, to levels."""
-        rgb, fixed = memory.allocate(3 * math.prod(size)), (matrix * (1 << 14)).round().astype(int)
-        fixed[:, 3] += 1 << 13
+        """Each plane comes with its stride."""
+        rgb = memory.allocate(3 * math.prod(size))
         _cpu.convert_ten_bit_colours(
-            planes, size, is_halved, fixed.tolist(), self, rgb, _INSTRUCTION_SET, threads_per_task()
+            planes, size, is_halved, matrix, self, rgb, _INSTRUCTION_SET, threads_per_task()
         )
         return _packed(rgb, size)
+
+
+def in_fixed_point(matrix: Floats) -> Matrix:
+    """It takes three 10-bit samples, and a 1, to levels."""
+    fixed = (matrix * (1 << 14)).round().astype(int)
+    fixed[:, 3] += 1 << 13
+    return fixed.tolist()
 
 
 def _steps() -> Floats:

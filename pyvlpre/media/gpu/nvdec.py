@@ -1,4 +1,4 @@
-"""NVDEC through PyAV: the same packets as on the CPU, and NV12 frames that stay on the GPU.
+"""NVDEC through PyAV: the same packets as on the CPU, and frames that stay on the GPU.
 
 FFmpeg writes each frame on CUDA's default stream, into memory that it reuses once the frame is
 dropped. So a frame is copied to torch's memory on that same stream, where the copy comes after the
@@ -18,8 +18,9 @@ import torch
 
 from pyvlpre.errors import MediaError
 from pyvlpre.media.gpu import reuse
-from pyvlpre.media.pixels import Arrivals, Pixels, Plane
+from pyvlpre.media.pixels import Arrivals, Coded, Pixels, Plane
 from pyvlpre.media.video import reading
+from pyvlpre.media.video.colours import deep_tables, settle_matrix
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.opening import HardwareError
@@ -28,6 +29,8 @@ from pyvlpre.media.video.runs import runs_for
 
 # Their standards define every bit of the output. Older codecs leave the inverse transform open.
 _EXACT_CODECS = ("h264", "hevc", "vp8", "vp9")
+
+_CHANGED = "NVDEC cannot follow a change of size or colour format"
 
 # Each open decoder holds GPU memory, and a GPU has at most seven engines.
 _FOR_A_VIDEO, _FOR_THE_PROCESS = 8, 16
@@ -66,9 +69,15 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
         return f"it decodes only {', '.join(_EXACT_CODECS)} exactly, not {index.codec}"
     if index.readable is not None:
         return "it conceals damage in its own way"
-    if index.first.matrix is None or index.first.interlaced:
-        return "it needs progressive 8-bit 4:2:0 of even size, in BT.601 or BT.709, on x86-64"
-    if work := index.work_for_the_cpu:
+    is_deep = bool(index.ten_bits) and index.codec == "hevc"
+    if not is_deep and (index.first.matrix is None or index.first.interlaced):
+        return (
+            "it needs progressive 4:2:0 of even size: 10-bit HEVC, or 8 bits in BT.601 or BT.709 "
+            "on x86-64"
+        )
+    colours = index.geometry.colours
+    needs_profile = colours and colours.profile and not colours.signal().is_hdr
+    if work := index.work_for_the_cpu(converts_colours=is_deep and not needs_profile):
         return work
     return beyond_the_gpu(index, device)
 
@@ -139,22 +148,36 @@ class Nvdec:
         return MediaError("; ".join([str(failure), *reasons]))
 
     def pixels(self, frame: av.VideoFrame) -> Pixels:
-        first = self._index.first
-        stored = frame.sw_format or frame.format
-        if stored.name != "nv12" or not first.resembles(frame):
-            raise self._index.source.error("NVDEC cannot follow a change of size or colour format")
-        default = torch.cuda.default_stream(self._device)
+        index, stored = self._index, frame.sw_format or frame.format
+        colours, step = index.geometry.colours, 2 if index.ten_bits else 1
+        is_expected = stored.name == ("p010le" if index.ten_bits else "nv12")
+        if not (is_expected and index.first.resembles(frame)):
+            raise index.source.error(_CHANGED)
+        planes, size, pixels = self._planes(frame, step), index.first.size, None
+        if not (colours and colours.conversion(frame)):
+            coded = index.ten_bits and Coded(size, planes, colours=index.ten_bits)
+            pixels = coded.pixels if coded else Pixels(size, planes, index.first.matrix)
+        elif index.ten_bits:
+            settle_matrix(frame, colours)
+            if found := deep_tables(frame, colours):
+                pixels = Coded(size, planes, tables=found[0], matrix=found[1]).pixels
+        if not pixels:
+            raise index.source.error(_CHANGED)
+        return pixels.oriented(index.geometry.orientation)
+
+    def _planes(self, frame: av.VideoFrame, step: int) -> tuple[Plane, ...]:
+        """In torch's memory. A sample takes `step` bytes, and U and V lie in pairs."""
+        default, length = torch.cuda.default_stream(self._device), step * frame.width
         # On leaving, the stream's guard selects the thread's device, which may be an unused GPU.
         with torch.cuda.device(self._device), torch.cuda.stream(default):
             luma, chroma = (
-                torch.as_tensor(_Rows(plane, frame.width), device=self._device)
+                torch.as_tensor(_Rows(plane, length), device=self._device)
                 .clone(memory_format=torch.contiguous_format)
                 .view(-1)
                 for plane in frame.planes
             )
-        width = frame.width
-        planes = (Plane(luma, 0, 1, width), Plane(chroma, 0, 2, width), Plane(chroma, 1, 2, width))
-        return Pixels(first.size, planes, first.matrix).oriented(self._index.geometry.orientation)
+        u, v = (Plane(chroma, offset, 2 * step, length) for offset in (0, step))
+        return Plane(luma, 0, step, length), u, v
 
 
 class _Rows:

@@ -4,12 +4,14 @@ import contextlib
 import functools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from pyvlpre.media.image import native
 from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.image.showing import AS_IT_IS
-from pyvlpre.media.pixels import Arrivals, Pixels
+from pyvlpre.media.pixels import Arrivals, Coded, Pixels
+from pyvlpre.plan import Size
 from pyvlpre.runtime import logger
 from pyvlpre.runtime.threads import num_threads
 from pyvlpre.runtime.workers import arrivals
@@ -21,8 +23,8 @@ _TASKS_FOR_A_THREAD = 4
 _Placed = tuple[Picture, list[int]]  # with its positions
 
 
-def load_all(pictures: Sequence[Picture]) -> Arrivals:
-    """Yields (position, pixels) in groups, as they become ready."""
+def load_all(pictures: Sequence[Picture], for_a_gpu: bool = False) -> Arrivals:
+    """Yields (position, pixels) in groups, as they become ready. Those for a GPU may be `Coded`."""
     if pictures and (pictures[0].is_stack or (len(pictures) == 1 and pictures[0].in_memory)):
         yield [(0, pictures[0].load())]
         return
@@ -30,10 +32,11 @@ def load_all(pictures: Sequence[Picture]) -> Arrivals:
     for position, picture in enumerate(pictures):
         placed.setdefault(id(picture.load), (picture, []))[1].append(position)
     if ready := [it for it in placed.values() if it[0].in_memory]:
-        yield from _loaded(ready, together=False)
+        yield from _loaded(ready, _one_by_one)
     if not (waiting := [it for it in placed.values() if not it[0].in_memory]):
         return
-    tasks = [functools.partial(_loaded, it, together=len(it) > 1) for it in _bundles(waiting)]
+    decode = _as_planes if for_a_gpu else _together
+    tasks = [functools.partial(_loaded, it, decode) for it in _bundles(waiting)]
     with contextlib.closing(arrivals(tasks, overlap=False)) as groups:
         for group in groups:
             yield [it for loaded in group for it in loaded]
@@ -58,20 +61,49 @@ def _bundles(waiting: Sequence[_Placed]) -> Iterator[list[_Placed]]:
         yield bundle
 
 
-def _loaded(placed: Sequence[_Placed], together: bool) -> list[list[tuple[int, Pixels]]]:
+def _loaded(
+    placed: Sequence[_Placed], decode: Callable[[Sequence[Picture]], list[Pixels]]
+) -> list[list[tuple[int, Pixels]]]:
     """One group."""
-    pictures = [it for it, _ in placed]
-    decoded = _decoded_together(pictures) if together else [it.load() for it in pictures]
+    decoded = decode([it for it, _ in placed])
     return [[(n, it) for (_, own), it in zip(placed, decoded, strict=True) for n in own]]
 
 
-def _decoded_together(pictures: Sequence[Picture]) -> list[Pixels]:
-    files = [it.jpeg for it in pictures if it.jpeg]
-    sizes = [turn.of_size(it.size) for it, (_, turn) in zip(pictures, files, strict=True)]
-    decoded, result = native.decode_jpegs([it.content for it, _ in files], sizes), []
-    is_logged = logger.isEnabledFor(logging.DEBUG)
-    for picture, (_, turn), pixels in zip(pictures, files, decoded, strict=True):
+def _one_by_one(pictures: Sequence[Picture]) -> list[Pixels]:
+    return [it.load() for it in pictures]
+
+
+def _together(bundle: Sequence[Picture]) -> list[Pixels]:
+    if len(bundle) == 1:
+        return _one_by_one(bundle)
+    return _turned_or_loaded(bundle, native.decode_jpegs(*_files(bundle)))
+
+
+def _as_planes(bundle: Sequence[Picture]) -> list[Pixels]:
+    """Only a picture that is alone in its bundle can be of another kind, or need converting."""
+    if not (bundle[0].jpeg and bundle[0].showing.is_by_tables):
+        return _one_by_one(bundle)
+    decoded = native.decode_jpegs_for_a_gpu(*_files(bundle))
+    if conversion := bundle[0].showing.conversion:
+        decoded = [
+            replace(it, tables=conversion.tables) if isinstance(it, Coded) else None
+            for it in decoded
+        ]
+    return _turned_or_loaded(bundle, [it.pixels if isinstance(it, Coded) else it for it in decoded])
+
+
+def _files(jpegs: Sequence[Picture]) -> tuple[list[str | bytes], list[Size]]:
+    """With their sizes as stored."""
+    files = [it.jpeg for it in jpegs if it.jpeg]
+    sizes = [turn.of_size(it.size) for it, (_, turn) in zip(jpegs, files, strict=True)]
+    return [it.content for it, _ in files], sizes
+
+
+def _turned_or_loaded(jpegs: Sequence[Picture], decoded: Sequence[Pixels | None]) -> list[Pixels]:
+    is_logged, result = logger.isEnabledFor(logging.DEBUG), []
+    for picture, pixels in zip(jpegs, decoded, strict=True):
         if pixels and is_logged:
             logger.debug("%s: decoded by our own codec", picture.name)
-        result.append(pixels.oriented(turn) if pixels else picture.load())
+        turned = pixels and picture.jpeg and pixels.oriented(picture.jpeg[1])
+        result.append(turned or picture.load())
     return result

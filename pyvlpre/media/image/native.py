@@ -14,13 +14,14 @@ from typing import Any, BinaryIO
 from PIL import Image, features
 
 from pyvlpre.media.image import internals, png
-from pyvlpre.media.pixels import Pixels, strided
+from pyvlpre.media.pixels import Coded, Pixels, Plane, strided
 from pyvlpre.plan import Size
 from pyvlpre.runtime import cancellation, logger, memory
 from pyvlpre.runtime.threads import num_threads
 from pyvlpre.runtime.workers import threads_per_task
 
 _SHORT_HEADER = 4096
+_LONGEST_UNIT = 16  # pixels, to which a JPEG's planes are padded
 _MOST_METADATA = 32 << 20
 LIBRARIES = {"jpeg": ("libjpeg-turbo", "libjpeg-dev"), "png": ("libdeflate", "libdeflate-dev")}
 _is_the_first_lack = threading.Lock()
@@ -113,14 +114,18 @@ def _packed(rows: Any, size: Size, channels: int) -> Pixels:
     return strided(rows, size, (size[0] * channels, channels, int(channels > 1)))
 
 
+def _files(contents: Sequence[str | bytes], sizes: Sequence[Size]) -> list[Any]:
+    return [
+        (isinstance(it, str), os.fsencode(it), _longest(size), size)
+        for it, size in zip(contents, sizes, strict=True)
+    ]
+
+
 def decode_jpegs(contents: Sequence[str | bytes], sizes: Sequence[Size]) -> list[Pixels | None]:
     """Of paths or bytes, one after the other. The GIL is taken only once for them all."""
     if not (jpeg := extension("jpeg")):
         return [None] * len(sizes)
-    files = [
-        (isinstance(it, str), os.fsencode(it), _longest(size), size)
-        for it, size in zip(contents, sizes, strict=True)
-    ]
+    files = _files(contents, sizes)
     ends = list(itertools.accumulate([3 * width * height for width, height in sizes], initial=0))
     rows = memory.allocate(ends[-1])
     channels = jpeg.decode_all(files, rows, *(it.flag for it in cancellation.signals()))
@@ -129,6 +134,31 @@ def decode_jpegs(contents: Sequence[str | bytes], sizes: Sequence[Size]) -> list
         _packed(rows[ends[n] : ends[n + 1]], size, channels[n]) if channels[n] else None
         for n, size in enumerate(sizes)
     ]
+
+
+def decode_jpegs_for_a_gpu(
+    contents: Sequence[str | bytes], sizes: Sequence[Size]
+) -> list[Coded | Pixels | None]:
+    """The same, but only as far as their planes, in pinned memory. Grey ones are then pixels."""
+    if not (jpeg := extension("jpeg")):
+        return [None] * len(sizes)
+    padded = [(width + _LONGEST_UNIT) * (height + _LONGEST_UNIT) for width, height in sizes]
+    target, stops = memory.pinned(3 * sum(padded)), [it.flag for it in cancellation.signals()]
+    threads = threads_per_task() if len(sizes) == 1 else 1
+    found = jpeg.decode_planes(_files(contents, sizes), target.numpy(), threads, *stops)
+    cancellation.check()
+    return [it and _planes(target, size, *it) for it, size in zip(found, sizes, strict=True)]
+
+
+def _planes(
+    target: Any, size: Size, start: int, end: int, places: Any, halves: tuple[bool, bool]
+) -> Coded | Pixels | None:
+    own = target[start:end]
+    if len(places) == 1:
+        return strided(own, size, (places[0][1], 1, 0))
+    if size[0] <= 4:  # where libjpeg does not interpolate
+        return None
+    return Coded(size, [Plane(own, offset, 1, pitch) for offset, pitch in places], halves)
 
 
 def decode_png(file: BinaryIO, size: Size) -> Pixels | Image.Image | None:

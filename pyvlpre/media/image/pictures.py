@@ -13,16 +13,15 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from pyvlpre.errors import MediaError, SourceTypeError
-from pyvlpre.media.arrays import Array, array_pixels, copied, is_array
+from pyvlpre.media.arrays import Array, array_pixels, copied, is_array, stack_on_a_gpu
 from pyvlpre.media.colour import converts
 from pyvlpre.media.image import formats, internals, native, pillow
 from pyvlpre.media.image.showing import AS_IT_IS, Showing, conversion_of, square_size
-from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels
+from pyvlpre.media.pixels import UPRIGHT, Apart, Orientation, Pixels
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source, path_source
 from pyvlpre.plan import Size
 from pyvlpre.plan.stages import Box
 from pyvlpre.runtime import limits, logger
-from pyvlpre.runtime.tensors import is_tensor
 
 ImageLike = SourceLike | Image.Image | Array
 
@@ -134,8 +133,7 @@ def open_images(
     """A batch on a GPU is opened once: the same picture, a stack, stands for each of its images."""
     if isinstance(values, Image.Image):
         return [open_image(values, layout, style, "image 0")]
-    if is_tensor(values) and values.is_cuda and values.ndim == 4 and len(values):
-        stack = array_pixels(values, layout, "image 0", stacked=True)
+    if stack := stack_on_a_gpu(values, layout, "image 0"):
         picture = Picture("image 0", stack.size, lambda: stack, in_memory=True, is_stack=True)
         return [picture] * stack.stack_height
     listed = list_images(values, layout, style, sizes_only)
@@ -175,7 +173,12 @@ def unstacked(pictures: Sequence[Picture]) -> Sequence[Picture]:
     """With a picture of its own for each image of a stack."""
     if not (first := pictures[0]).is_stack:
         return pictures
-    return [at_hand(first.name, first.load().part(n, 1)) for n in range(len(pictures))]
+    stack = first.load()
+    if isinstance(memory := stack.planes[0].memory, Apart):
+        parts = [stack.part(0, 1).moved({id(memory): it}) for it in memory.flat()]
+    else:
+        parts = [stack.part(n, 1) for n in range(len(pictures))]
+    return [at_hand(f"image {n}", it) for n, it in enumerate(parts)]
 
 
 def open_image(

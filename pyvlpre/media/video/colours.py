@@ -12,7 +12,7 @@ from PIL import Image
 from pyvlpre.media.arrays import array_pixels
 from pyvlpre.media.colour.profiles import Conversion, conversion_for
 from pyvlpre.media.colour.signals import HLG, PQ, UNSPECIFIED, Signal, tables_for
-from pyvlpre.media.colour.tables import Floats, array_of
+from pyvlpre.media.colour.tables import Matrix, Tables, array_of, in_fixed_point
 from pyvlpre.media.pixels import Pixels
 from pyvlpre.media.video.pyav import av, primaries_and_transfer, reformatted
 from pyvlpre.plan import Size
@@ -30,7 +30,7 @@ LUMA_WEIGHTS = {
 _RGB, _BT2020, _DOLBYS_MATRIX = 0, 9, 15
 _FULL_RANGE = 2
 _BASE_LAYERS = {1: PQ, 2: 1, 4: HLG, 6: PQ}  # their transfers, by Dolby's "compatibility id"
-_FROM_GBR = np.eye(3, 4)[[2, 0, 1]]
+_FROM_GBR = in_fixed_point(np.eye(3, 4)[[2, 0, 1]])
 
 
 class Colours(NamedTuple):
@@ -78,31 +78,43 @@ def converted_bytes(rgb: NDArray[Any], conversion: Conversion) -> NDArray[Any]:
     return np.asarray(conversion.of_image(Image.fromarray(rgb)))
 
 
-def converted_deep(frame: av.VideoFrame, size: Size, colours: Colours) -> Pixels | None:
-    """From ten bits, since eight bits of HDR would show as bands. None for other frames."""
-    signal = colours.signal(frame)
-    if signal.is_hdr and frame.colorspace == UNSPECIFIED:
+def settle_matrix(frame: av.VideoFrame, colours: Colours) -> None:
+    if frame.colorspace == UNSPECIFIED and colours.signal(frame).is_hdr:
         frame.colorspace = _BT2020
-    is_usual = frame.colorspace == _RGB or frame.colorspace in LUMA_WEIGHTS
-    is_by_profile = colours.profile and not signal.is_hdr
-    if frame.format.components[0].bits <= 8 or is_by_profile or not is_usual:
+
+
+def deep_tables(frame: av.VideoFrame, colours: Colours) -> tuple[Tables, Matrix] | None:
+    """For a frame of over eight bits, since eight bits of HDR would show as bands. The matrix is
+    for its own planes. None if it is converted as bytes all the same."""
+    signal = colours.signal(frame)
+    if colours.profile and not signal.is_hdr:
         return None
+    if frame.colorspace in LUMA_WEIGHTS:
+        return tables_for(signal, 1024), _from_yuv(
+            frame.colorspace, frame.color_range == _FULL_RANGE
+        )
+    return (tables_for(signal, 1024), _FROM_GBR) if frame.colorspace == _RGB else None
+
+
+def converted_deep(frame: av.VideoFrame, size: Size, colours: Colours) -> Pixels | None:
+    """From ten bits. None for other frames."""
+    settle_matrix(frame, colours)
+    if frame.format.components[0].bits <= 8 or not (found := deep_tables(frame, colours)):
+        return None
+    tables, matrix = found
     is_same_size = size == (frame.width, frame.height)
     is_direct = frame.format.name == "yuv420p10le" and is_same_size and frame.colorspace != _RGB
-    if is_direct:
-        matrix = _from_yuv(frame.colorspace, frame.color_range == _FULL_RANGE)
-    else:
-        frame = reformatted(frame, size, "gbrp10le", "bicubic")
-        matrix = _FROM_GBR
+    if not is_direct:
+        frame, matrix = reformatted(frame, size, "gbrp10le", "bicubic"), _FROM_GBR
     planes = [(it, it.line_size) for it in frame.planes]
-    return tables_for(signal, 1024).converted_ten_bits(planes, size, is_direct, matrix)
+    return tables.converted_ten_bits(planes, size, is_direct, matrix)
 
 
 @functools.cache
-def _from_yuv(colorspace: int, is_full_range: bool) -> Floats:
+def _from_yuv(colorspace: int, is_full_range: bool) -> Matrix:
     red, blue = LUMA_WEIGHTS[colorspace]
     luma = np.array([red, 1 - red - blue, blue])
     differences = (np.eye(3)[2] - luma) / (2 - 2 * blue), (np.eye(3)[0] - luma) / (2 - 2 * red)
     black, spans = (0, [1023] * 3) if is_full_range else (64, [876, 896, 896])
     weights = np.linalg.inv([luma, *differences]) * 1023 / spans
-    return np.column_stack([weights, -weights @ [black, 512, 512]])
+    return in_fixed_point(np.column_stack([weights, -weights @ [black, 512, 512]]))

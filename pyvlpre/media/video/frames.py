@@ -171,5 +171,5 @@ class FrameFormat(NamedTuple):
 
     def resembles(self, frame: av.VideoFrame) -> bool:
         """Apart from the pixel format, which a hardware frame hides."""
-        other = FrameFormat.of(frame)._replace(is_plain_420=True)
+        other = FrameFormat.of(frame)._replace(is_plain_420=self.is_plain_420)
         return other == self

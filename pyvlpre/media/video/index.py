@@ -36,6 +36,7 @@ from pyvlpre.media.video.packets import (
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.sequential import Salvage, sequential_frames
 from pyvlpre.media.video.stock import StockReader
+from pyvlpre.media.video.ten_bits import TenBitColours, colours_of
 from pyvlpre.media.video.tracks import track_of
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.workers import threads_per_task
@@ -83,6 +84,7 @@ class VideoIndex:
     has_audio: bool = False
     has_alpha_beside: bool = False  # its frames, which takes another decoder
     had_jumps: bool = False  # of its clock, which have been closed
+    ten_bits: TenBitColours | None = None  # for a hardware decoder, whose frames hide their siting
 
     @property
     def decoder(self) -> str:
@@ -98,14 +100,13 @@ class VideoIndex:
         colours = self.geometry.colours
         return bool(colours and (colours.lacks_base_layer or colours.conversion()))
 
-    @property
-    def work_for_the_cpu(self) -> str | None:
+    def work_for_the_cpu(self, converts_colours: bool = False) -> str | None:
         """What its frames need that is not done to those of a decoder on the GPU."""
         if self.geometry.upright_size != self.first.size:
             return "it needs square pixels"
         if self.geometry.crop or self.has_alpha_beside:
             return "it neither crops nor reads transparency"
-        if self.converts_colours:
+        if self.converts_colours and not converts_colours:
             return "it does not convert colours to sRGB, which color='stored' does without"
         return None
 
@@ -268,6 +269,7 @@ def _index(
         has_audio=container.has_audio,
         has_alpha_beside=request.as_shown and container.has_alpha_beside,
         had_jumps=elapsed is not stated,
+        ten_bits=colours_of(first),
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pyvlpre.errors import MediaError
 from pyvlpre.media.arrays import is_array
-from pyvlpre.media.image.pictures import Style, open_images
+from pyvlpre.media.image.pictures import Style, open_images, unstacked
 from pyvlpre.media.pixels import UPRIGHT
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.frames import FrameFormat, Geometry
@@ -22,7 +22,7 @@ def is_listed(value: Any) -> bool:
 def index_of(frames: Any, rate: float, layout: str | None, style: Style) -> VideoIndex:
     if not len(frames):
         raise MediaError("the video has no frames")
-    pictures = open_images(list(frames), layout, style)
+    pictures = unstacked(open_images(list(frames), layout, style))
     size, count = pictures[0].size, len(pictures)
     if odd := next((it for it in pictures if it.size != size), None):
         sizes = "{}x{}, but the first frame is {}x{}".format(*odd.size, *size)

@@ -29,7 +29,7 @@ _INSTRUCTION_SET = _cpu.instruction_sets()[0]
 
 
 class TenBitColours(NamedTuple):
-    """See TenBitColours in csrc/cpu/ten_bits.h."""
+    """See TenBitColours in csrc/core/colours.h."""
 
     red_v: int
     green_u: int
@@ -40,17 +40,22 @@ class TenBitColours(NamedTuple):
     is_top: bool
 
 
-def converted(frame: av.VideoFrame) -> Pixels | None:
-    """The pixels of PyAV's rgb24, or None if it must make them itself."""
-    width, height = size = frame.width, frame.height
-    planes = [(it, it.line_size) for it in frame.planes]
+def colours_of(frame: av.VideoFrame) -> TenBitColours | None:
+    """With which our kernels give PyAV's rgb24, if they can."""
+    width, height = frame.width, frame.height
     if frame.format.name != _FORMAT or width % 2 or height % 2 or frame.interlaced_frame:
         return None
-    if width <= _SAMPLE[0] or height <= _SAMPLE[1] or min(it for _, it in planes) <= 0:
+    if width <= _SAMPLE[0] or height <= _SAMPLE[1] or min(it.line_size for it in frame.planes) <= 0:
         return None
-    if not (colours := _colours_that_give(_converted_noise(frame))):
+    return _colours_that_give(_converted_noise(frame))
+
+
+def converted(frame: av.VideoFrame) -> Pixels | None:
+    """The pixels of PyAV's rgb24, or None if it must make them itself."""
+    if not (colours := colours_of(frame)):
         return None
-    rgb = _convert(planes, size, colours)
+    width, height = size = frame.width, frame.height
+    rgb = _convert([(it, it.line_size) for it in frame.planes], size, colours)
     return None if rgb is None else strided(rgb, size, (width, 1, width * height))
 
 

@@ -51,12 +51,12 @@ def _races(steps: tuple[type, ...]) -> dict[int, Any]:
 
 
 def _raced(stock: Callable[..., Any], pipeline: Any, inputs: tuple[Any, ...]) -> Any:
-    from pyvlpre.transforms.accelerated import Wishes, scale_of, traced
+    from pyvlpre.transforms.accelerated import Wishes, scale_of, tracer
 
     def ours() -> Any:
         token = _is_inside.set(True)
         try:
-            return traced(pipeline, Wishes(), inputs, {})
+            return tracer()(pipeline, Wishes(), inputs, {})
         finally:
             _is_inside.reset(token)
 

@@ -4,37 +4,41 @@ import numpy as np
 import pytest
 import torch
 
-from pyvlpre import MediaError, Preprocessor, read_frames
+from pyvlpre import MediaError, Preprocessor, probe, read_frames
 from pyvlpre.media.gpu import nvdec, reuse
 from pyvlpre.media.video.pyav import av
-from tests.support.clips import B_FRAMES, decode_all, write_clip
+from tests.support.clips import B_FRAMES, X265, decode_all, write_clip
 from tests.support.helpers import assert_same, noise
 
 pytestmark = [pytest.mark.emulated, pytest.mark.cuda, pytest.mark.needs("av"), pytest.mark.nvdec]
 SIZE = (320, 192)  # NVDEC has a least size
 
 
-def rows_of(plane, length):
-    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, :length]
+def rows_of(plane, length, kind):
+    return np.frombuffer(plane, kind).reshape(plane.height, -1)[:, :length]
 
 
 @pytest.fixture
 def hardware(emulated, monkeypatch):
-    """Without a GPU, the software decoder stands in, and its frames are handed over as NV12."""
+    """Without a GPU, the software decoder stands in, and its frames come as NV12 or P010."""
     reuse._idle.clear()
     if not emulated:
         return
     pixels = nvdec.Nvdec.pixels
 
-    def as_nv12(self, frame):
-        nv12 = type(frame)(frame.width, frame.height, "nv12")
-        luma, chroma = (rows_of(it, frame.width) for it in nv12.planes)
-        luma[:], chroma[:, 0::2], chroma[:, 1::2] = (rows_of(it, it.width) for it in frame.planes)
-        nv12.colorspace, nv12.color_range = frame.colorspace, frame.color_range
-        return pixels(self, nv12)
+    def repacked(self, frame):
+        is_deep = frame.format.name == "yuv420p10le"
+        kind = np.uint16 if is_deep else np.uint8
+        packed = type(frame)(frame.width, frame.height, "p010le" if is_deep else "nv12")
+        luma, chroma = (rows_of(it, frame.width, kind) for it in packed.planes)
+        y, u, v = (rows_of(it, it.width, kind) << 6 * is_deep for it in frame.planes)
+        luma[:], chroma[:, 0::2], chroma[:, 1::2] = y, u, v
+        for tag in ("colorspace", "color_range", "color_primaries", "color_trc"):
+            setattr(packed, tag, getattr(frame, tag))
+        return pixels(self, packed)
 
     monkeypatch.setattr(nvdec.Nvdec, "settings", lambda self: None)
-    monkeypatch.setattr(nvdec.Nvdec, "pixels", as_nv12)
+    monkeypatch.setattr(nvdec.Nvdec, "pixels", repacked)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +60,42 @@ def test_nv12_gives_the_cpus_bits(hardware, tmp_path, name, codec, options):
     assert_same(
         batch.pixel_values, Preprocessor("internvl2").video(path, num_frames=2).pixel_values
     )
+
+
+HLG = "colorprim=bt2020:transfer=arib-std-b67"
+
+
+@pytest.mark.parametrize("color", ["shown", "stored"])
+@pytest.mark.parametrize(
+    ("tags", "options"),
+    [
+        ("chromaloc=0", {"matrix": "ITU709"}),
+        ("chromaloc=1", {"matrix": "ITU601", "full_range": True}),
+        (f"chromaloc=2:{HLG}", {"matrix": "BT2020"}),
+        (HLG, {"prepare": lambda _, it: it.set_display_rotation(90)}),
+        ("colorprim=bt2020:transfer=smpte2084", {"matrix": "BT2020", "full_range": True}),
+    ],
+)
+def test_p010_gives_the_cpus_bits(hardware, tmp_path, tags, options, color):
+    path = write_clip(
+        tmp_path / "phone.mp4",
+        "libx265",
+        ticks=range(3),
+        size=(162, 146),
+        draw=lambda n, *size: noise(*size, n),
+        pix_fmt="yuv420p10le",
+        encoder={"x265-params": f"{X265}:{tags}"},
+        **options,
+    )
+    assert probe(path).is_hdr == ("transfer" in tags)
+    expected = read_frames(path, [2, 0], color=color)
+    assert_same(read_frames(path, [2, 0], "cuda", "nvdec", color=color), expected)
+
+
+def test_ten_bit_h264_is_refused(hardware, tmp_path):
+    path = write_clip(tmp_path / "clip.mp4", ticks=range(3), pix_fmt="yuv420p10le")
+    with pytest.raises(MediaError, match="10-bit HEVC, or 8 bits"):
+        read_frames(path, [0], "cuda", "nvdec")
 
 
 @pytest.mark.parametrize(

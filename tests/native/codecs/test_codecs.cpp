@@ -85,6 +85,15 @@ Bytes decoded(const Bytes& file, int divisor, int threads) {
   return decode_jpeg(view_of(file), *layout, target, threads, cpu::parallel_for) ? pixels : Bytes();
 }
 
+// Rows that only pad the planes are left as they were.
+Bytes planes(const Bytes& file, int threads) {
+  const auto layout = codecs::read_layout(view_of(file));
+  if (!layout || int64_t{layout->width} * layout->height > 1 << 23) return {};
+  Bytes samples(codecs::JpegPlanes(*layout).starts[3]);
+  const codecs::JpegTarget target{samples.data(), 1, {}, false, true};
+  return decode_jpeg(view_of(file), *layout, target, threads, cpu::parallel_for) ? samples : Bytes();
+}
+
 TEST(jpeg_is_the_same_on_any_number_of_threads) {
   Random random(1);
   for (int n = 0; n < mutations() / 10; ++n) {
@@ -94,6 +103,9 @@ TEST(jpeg_is_the_same_on_any_number_of_threads) {
     const Bytes expected = decoded(file, divisor, 1);
     CHECK(!expected.empty() && decoded(file, divisor, random.between(2, 5)) == expected);
     CHECK(decoded(file, divisor, n % 2 ? 16 : 64) == expected);
+    const Bytes own = planes(file, 1);
+    CHECK(!own.empty() && planes(file, random.between(2, 5)) == own);
+    planes(mutated(random, file), 3);
     for (int m = 0; m < 4; ++m) {
       const Bytes bad = mutated(random, file), shared = decoded(bad, divisor, 3);
       const Bytes alone = decoded(bad, divisor, 1);

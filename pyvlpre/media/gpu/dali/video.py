@@ -26,7 +26,7 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
         return "it relies on timestamps, and this video's cannot be trusted"
     if not index.first.is_plain_420 or index.first.colorspace not in LUMA_WEIGHTS:
         return "it needs progressive 8-bit 4:2:0 of even size"
-    if work := index.work_for_the_cpu:
+    if work := index.work_for_the_cpu():
         return work
     return nvdec.beyond_the_gpu(index, device) if device.type == "cuda" else None
 
