@@ -1,7 +1,7 @@
 """Times the host's share of the CUDA path: a repeated call, and the packing of an upload.
 
 It needs the CUDA extension, but no GPU. The tensors lie on the host, torch's CUDA calls do nothing,
-and the extension stops with an error when it has described the job and would launch it.
+and the extension describes the job but does not launch it.
 """
 
 import argparse
@@ -34,14 +34,7 @@ def without_a_gpu() -> Iterator[None]:
     def allocated(size: Any, dtype: torch.dtype) -> torch.Tensor:
         return empty(size, dtype=dtype)
 
-    def run(work: Any, tensors: Any, scratch: Any, *_: Any) -> int:
-        try:
-            return extension.run(work, tensors, scratch, 9999, 0)
-        except RuntimeError as error:
-            require("select the device" in str(error), str(error))
-            return 1
-
-    stubbed = SimpleNamespace(Program=extension.Program, run=run)
+    stubbed = SimpleNamespace(Program=extension.Program, Job=extension.Job, launch=lambda *_: 1)
     stubs: dict[Any, dict[str, Any]] = {
         torch: {"empty": lambda size, dtype, **_: allocated(size, dtype)},
         torch.Tensor: {

@@ -13,18 +13,15 @@ class Program:
     def scratch_bytes(self) -> int: ...
     def write_constants(self, host: Tensor, device: Tensor, /) -> None: ...
 
+class Job:
+    def __init__(
+        self,
+        conversions: Sequence[tuple[Coded, Sequence[Plane], Sequence[Tensor] | None, Tensor]],
+        work: Sequence[tuple[Program, Pixels, Sequence[Sequence[int]]]],
+        tensors: Sequence[Tensor],
+        scratch: Tensor | None,
+        /,
+    ) -> None: ...
+
 def prepare_device(device: int, /) -> int: ...
-def run(
-    work: Sequence[tuple[Program, Pixels, Sequence[Sequence[int]]]],
-    tensors: Sequence[Tensor],
-    scratch: Tensor | None,
-    device: int,
-    stream: int,
-    /,
-) -> int: ...
-def convert(
-    work: Sequence[tuple[Coded, Sequence[Plane], Sequence[Tensor] | None, Tensor]],
-    device: int,
-    stream: int,
-    /,
-) -> int: ...
+def launch(job: Job, device: int, stream: int, /) -> int: ...

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, overload
 
 import torch
 
-from pyvlpre.backends import backend_for, check_device
+from pyvlpre.backends import check_device, open_checked
 from pyvlpre.backends.base import DTYPES
 from pyvlpre.backends.streams import made_aside
 from pyvlpre.batch import Batch, Estimate, contents_of, counts_of, values_of
@@ -143,7 +143,7 @@ class Preprocessor:
                 as large as the model wants it. This is faster, but not exact.
         """
         recipe = self._recipe(locals())
-        runner = Runner(backend_for(self._device), self._choose(decoder), draft)
+        runner = Runner(open_checked(self._device), self._choose(decoder), draft)
         if reports_errors(on_error):
             given = list_images(sources, layout, recipe.style)
             result, errors = run_readable(given, layout, recipe, runner, out)
@@ -211,7 +211,7 @@ class Preprocessor:
         """
         recipe = self._recipe(locals(), is_video=True)
         chosen, planned = self._choose(decoder), _plan_video(recipe, source, on_damage, layout)
-        return Batch(**contents_of(run(planned, Runner(backend_for(self._device), chosen), out)))
+        return Batch(**contents_of(run(planned, Runner(open_checked(self._device), chosen), out)))
 
     def estimate_video(
         self,
@@ -260,7 +260,7 @@ class Preprocessor:
             max_tokens: Lowers the tiles or the resolution until all the pages together fit.
         """
         planned = plan_document(source, self._recipe(locals()), pages, dpi)
-        return Batch(**contents_of(run(planned, Runner(backend_for(self._device)))))
+        return Batch(**contents_of(run(planned, Runner(open_checked(self._device)))))
 
     def estimate_document(
         self,
@@ -287,7 +287,7 @@ class Preprocessor:
     async def _awaited(self, work: Callable[[], Batch]) -> Batch:
         if self._device.type == "cpu":
             return await awaited(work)
-        stream = torch.cuda.current_stream(backend_for(self._device).device)
+        stream = torch.cuda.current_stream(open_checked(self._device).device)
 
         def on_the_callers_stream() -> Batch:
             with torch.cuda.stream(stream):
@@ -345,10 +345,10 @@ class Preprocessor:
             None if max_bytes_ahead is None else positive_int("max_bytes_ahead", max_bytes_ahead)
         )
         chosen, reports, _ = self._choose(decoder), reports_errors(on_error), salvages(on_damage)
-        device = backend_for(self._device).device
+        device = open_checked(self._device).device
 
         def make(planned: Planned) -> Callable[[], Batch]:
-            work = functools.partial(run, planned, Runner(backend_for(device), chosen))
+            work = functools.partial(run, planned, Runner(open_checked(device), chosen))
             return made_aside(device, lambda: Batch(**contents_of(work())), values_of)
 
         def guarded(name: str, work: Callable[..., T], *arguments: Any) -> T | MediaError:

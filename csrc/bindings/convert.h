@@ -208,6 +208,7 @@ std::vector<Item> to_items(const std::vector<Work>& work, const std::vector<Span
     const Compiled& program = py::cast<const Compiled&>(compiled);
     const std::vector<Image> images = images_of(pixels);
     require(images.size() == places.size(), "each picture of a stack needs its offsets");
+    if (items.empty()) items.reserve(images.size());
     for (size_t n = 0; n < images.size(); ++n) {
       items.push_back(make_item(program, images[n], tensors, places[n]));
     }

@@ -8,12 +8,11 @@
 namespace pyvlpre::bindings {
 namespace {
 
-template <typename Launch>
-size_t launch_all(const std::vector<Launch>& launches, int device, uintptr_t stream) {
-  py::gil_scoped_release unlocked;
-  for (const Launch& it : launches) cuda::launch(it, device, reinterpret_cast<void*>(stream));
-  return launches.size();
-}
+// Conversions come first.
+struct Job {
+  std::vector<cuda::ConversionLaunch> conversions;
+  std::vector<cuda::Launch> launches;
+};
 
 // A stack's memory may be `Apart`, of media/pixels.py.
 std::vector<Image> images_of(const Pixels& pixels) {
@@ -33,21 +32,11 @@ std::vector<Image> images_of(const Pixels& pixels) {
   return images;
 }
 
-// These two return the number of launches.
-
-size_t run(const std::vector<Work>& work, const std::vector<py::object>& tensors,
-           py::handle scratch, int device, uintptr_t stream) {
-  std::vector<Span> outputs;
-  for (const py::object& tensor : tensors) outputs.push_back(span_of_tensor(tensor));
-  const std::vector<Item> items = to_items<cuda::CompiledProgram>(work, outputs, images_of);
-  return launch_all(cuda::launches_for(items, span_of_tensor(scratch)), device, stream);
-}
-
 // `Coded` of media/pixels.py, its planes and its tables on the device, and its target.
 using Conversion = std::tuple<py::object, std::array<PlaneFields, 3>,
                               std::optional<std::array<py::object, 3>>, py::object>;
 
-size_t convert(const std::vector<Conversion>& work, int device, uintptr_t stream) {
+std::vector<cuda::CodedPicture> to_pictures(const std::vector<Conversion>& work) {
   std::vector<cuda::CodedPicture> pictures;
   for (const auto& [coded, planes, tables, rgb] : work) {
     cuda::CodedPicture& it = pictures.emplace_back();
@@ -67,7 +56,25 @@ size_t convert(const std::vector<Conversion>& work, int device, uintptr_t stream
     }
     it.rgb = span_of_tensor(rgb);
   }
-  return launch_all(cuda::launches_for(pictures), device, stream);
+  return pictures;
+}
+
+Job describe(const std::vector<Conversion>& conversions, const std::vector<Work>& work,
+             const std::vector<py::object>& tensors, py::handle scratch) {
+  std::vector<Span> outputs;
+  for (const py::object& tensor : tensors) outputs.push_back(span_of_tensor(tensor));
+  const std::vector<Item> items = to_items<cuda::CompiledProgram>(work, outputs, images_of);
+  return {cuda::launches_for(to_pictures(conversions)),
+          cuda::launches_for(items, span_of_tensor(scratch))};
+}
+
+// Returns the number of launches.
+size_t launch(const Job& job, int device, uintptr_t handle) {
+  void* stream = reinterpret_cast<void*>(handle);
+  py::gil_scoped_release unlocked;
+  for (const auto& it : job.conversions) cuda::launch(it, device, stream);
+  for (const auto& it : job.launches) cuda::launch(it, device, stream);
+  return job.conversions.size() + job.launches.size();
 }
 
 }  // namespace
@@ -83,8 +90,8 @@ PYBIND11_MODULE(_cuda, module) {
         program.write_constants(here, there);
       });
   module.def("prepare_device", cuda::prepare_device);
-  module.def("run", run);
-  module.def("convert", convert);
+  py::class_<Job>(module, "Job", py::module_local()).def(py::init(&describe));
+  module.def("launch", launch);
 }
 
 }  // namespace pyvlpre::bindings

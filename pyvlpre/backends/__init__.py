@@ -30,10 +30,12 @@ def check_drop_in_device(device: str | torch.device) -> torch.device:
 
 def backend_for(device: str | torch.device) -> Backend:
     """For one call. A CUDA device without an index is the current one."""
-    if device in (CpuBackend.device, "cpu"):
-        return CpuBackend()
-    checked = check_device(device)
-    return cuda.open_backend(checked) if checked.type == "cuda" else CpuBackend()
+    return open_checked(CpuBackend.device if device == "cpu" else check_device(device))
+
+
+def open_checked(device: torch.device) -> Backend:
+    """The same for one that `check_device` has given."""
+    return cuda.open_backend(device) if device.type == "cuda" else CpuBackend()
 
 
 def nearest_backend(device: str | torch.device) -> tuple[Backend, str]:

@@ -149,10 +149,9 @@ class CudaBackend:
         work = list(zip([it.program for it in residents], staged.pictures, offsets, strict=True))
         size = sum([resident.scratch_bytes * len(places) for resident, _, places in chunk])
         scratch = self.empty((size,), torch.uint8) if size else None  # freed in stream order
-        number, handle = self.device.index, stream.cuda_stream
-        if coded := [(it, planes, self._tables(it), rgb) for it, planes, rgb in staged.coded]:
-            self.launches += _extension().convert(coded, number, handle)
-        self.launches += _extension().run(work, tensors, scratch, number, handle)
+        coded = [(it, planes, self._tables(it), rgb) for it, planes, rgb in staged.coded]
+        job = (extension := _extension()).Job(coded, work, tensors, scratch)
+        self.launches += extension.launch(job, self.device.index, stream.cuda_stream)
         if not is_captured:  # whoever replays a graph keeps its tensors
             streams.keep_until_used([*staged.tensors, *tensors], stream)
         if staged.uploaded_bytes:

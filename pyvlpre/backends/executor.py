@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.backends.tensors import copy, joined, write_fill
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.plan.items import BatchPlan, Mask
-from pyvlpre.plan.work import Placement, Work
+from pyvlpre.plan.work import Work, runs_in
 from pyvlpre.runtime import limits, logger
 
 
@@ -40,37 +39,28 @@ def execute(
         for fill in work.fills:
             write_fill(tensors[fill.tensor], fill)
         for group in arrivals:
-            _write(group, work.placements, tensors, backend)
+            _write(group, work, tensors, backend)
             del group  # free these pixels while the next are awaited
     return tensors
 
 
 def _write(
-    group: list[tuple[int, Pixels]],
-    placements: Sequence[Sequence[Placement]],
-    tensors: Sequence[torch.Tensor],
-    backend: Backend,
+    group: list[tuple[int, Pixels]], work: Work, tensors: Sequence[torch.Tensor], backend: Backend
 ) -> None:
     """A stack of pixels stays whole for as long as its pictures share their plans."""
     stacks: dict[tuple[int, ...], list[Stack]] = {}
     for position, pixels in group:
-        if pixels.stack_height == 1:
-            for plan, numbers, offsets in placements[position]:
+        if (count := pixels.stack_height) == 1:
+            for plan, numbers, offsets in work.placements[position]:
                 stacks.setdefault(numbers, []).append(Stack(plan, pixels, [offsets]))
             continue
-        first, own = 0, placements[position : position + pixels.stack_height]
-        for targets, run in itertools.groupby(own, _targets):
-            alike = list(run)
-            part, first = pixels.part(first, len(alike)), first + len(alike)
-            for n, (plan, numbers) in enumerate(targets):
-                stack = Stack(plan, part, [it[n].offsets for it in alike])
-                stacks.setdefault(numbers, []).append(stack)
+        is_all = count == len(work.placements)
+        runs = work.runs if is_all else runs_in(work.placements[position : position + count])
+        for first, plan, numbers, places in runs:
+            stack = Stack(plan, pixels.part(first, len(places)), places)
+            stacks.setdefault(numbers, []).append(stack)
     for numbers, listed in stacks.items():
         backend.run(listed, [tensors[it] for it in numbers])
-
-
-def _targets(placements: Sequence[Placement]) -> list[tuple[Any, ...]]:
-    return [it[:2] for it in placements]
 
 
 def fitting_part(

@@ -1,15 +1,17 @@
 """Arrays and tensors as pixels, without a copy."""
 
+import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, Union
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre.errors import MediaError, one_of
 from pyvlpre.media.pixels import Apart, Pixels, strided_planes
+from pyvlpre.plan import Size
 from pyvlpre.runtime import limits
-from pyvlpre.runtime.tensors import is_tensor
+from pyvlpre.runtime.tensors import dtype_named, is_tensor
 
 if TYPE_CHECKING:
     import torch
@@ -29,36 +31,69 @@ def array_pixels(array: Array, layout: str | None, name: str, stacked: bool = Fa
     If `stacked`, the first axis counts pictures.
     """
     of_torch = not isinstance(array, np.ndarray)
-    if str(array.dtype) != "torch.uint8" if of_torch else array.dtype != np.uint8:
+    if array.dtype != (dtype_named("uint8") if of_torch else np.uint8):
         raise MediaError(f"{name}: pixels must be uint8, not {array.dtype}")
-    count, *shape = array.shape if stacked else (1, *array.shape)
-    if 0 in shape:
-        raise MediaError(f"{name}: the image is empty: its shape is {tuple(shape)}")
-    view: Any = array[..., None] if len(shape) == 2 else array
-    if _is_channels_first(tuple(shape), layout, of_torch, name):
-        view = view.swapaxes(-3, -2).swapaxes(-2, -1)
-    *_, height, width, channels = view.shape
-    limits.check_size((width, height), name)
-    if channels == 4:
-        view, channels = _on_white(view), 3
-    *outer, y_stride, x_stride, channel_stride = view.stride() if of_torch else view.strides
-    stack_stride, channel_stride = sum(outer), channel_stride if channels == 3 else 0
-    runs = (
-        (count - 1) * stack_stride,
-        (height - 1) * y_stride,
-        (width - 1) * x_stride,
-        2 * channel_stride,
+    if layout is not None:
+        one_of("layout", layout, ("HWC", "CHW"))
+    view: Any = array
+    try:
+        found = _arrangement(
+            view.shape, view.stride() if of_torch else view.strides, layout, of_torch, stacked
+        )
+    except _ShapeError as error:
+        raise MediaError(f"{name}: {error}") from None
+    limits.check_size(found.size, name)
+    if found.channels == 4:
+        last = view.swapaxes(-3, -2).swapaxes(-2, -1) if found.is_channels_first else view
+        return array_pixels(_on_white(last), "HWC", name, stacked)
+    needs_a_view = of_torch and not view.is_contiguous()
+    memory = view.as_strided((found.extent,), (1,)) if needs_a_view else view
+    planes = strided_planes(memory, found.strides, found.offset)
+    return Pixels(found.size, planes, None, found.stack_height, found.stack_stride)
+
+
+class _ShapeError(Exception):
+    pass
+
+
+class _Arrangement(NamedTuple):
+    size: Size
+    channels: int
+    is_channels_first: bool
+    strides: tuple[int, int, int]  # between rows, pixels and channels
+    stack_height: int
+    stack_stride: int
+    offset: int  # of the first value from the lowest
+    extent: int  # from the lowest to the highest
+
+
+@functools.lru_cache(maxsize=256)
+def _arrangement(
+    whole: tuple[int, ...],
+    strides: tuple[int, ...],
+    layout: str | None,
+    tensor: bool,
+    stacked: bool,
+) -> _Arrangement:
+    axes = list(zip(whole, strides, strict=True))
+    count, stack_stride = axes.pop(0) if stacked else (1, 0)
+    if 0 in (shape := tuple(length for length, _ in axes)):
+        raise _ShapeError(f"the image is empty: its shape is {shape}")
+    is_first = _is_channels_first(shape, layout, tensor)
+    channels, channel_stride = (1, 0) if len(axes) == 2 else axes.pop(0 if is_first else 2)
+    (height, y_stride), (width, x_stride) = axes
+    steps = y_stride, x_stride, channel_stride * (channels > 1)
+    runs = [(length - 1) * it for length, it in zip(whole, strides, strict=True)]
+    offset, extent = -sum(it for it in runs if it < 0), 1 + sum(map(abs, runs))
+    return _Arrangement(
+        (width, height), channels, is_first, steps, count, stack_stride, offset, extent
     )
-    memory = view.as_strided((1 + sum(runs),), (1,)) if of_torch else view
-    offset = 0 if of_torch else -sum([run for run in runs if run < 0])
-    planes = strided_planes(memory, (y_stride, x_stride, channel_stride), offset)
-    return Pixels((width, height), planes, None, count, stack_stride)
 
 
 def stack_on_a_gpu(values: Any, layout: str | None, name: str) -> Pixels | None:
     """Of a tensor with an axis of pictures, or of a list of tensors that lie alike."""
     if is_tensor(values):
-        is_batch = values.is_cuda and values.ndim == 4 and len(values)
+        is_batch = values.is_cuda and values.ndim == 4 and values.shape[0]
         return array_pixels(values, layout, name, stacked=True) if is_batch else None
     if not (isinstance(values, list | tuple) and len(values) > 1 and _lie_alike(values)):
         return None
@@ -76,20 +111,17 @@ def _lie_alike(values: Sequence[Any]) -> bool:
     return len({(it.shape, it.stride(), it.dtype, it.get_device()) for it in values}) == 1
 
 
-def _is_channels_first(shape: tuple[int, ...], layout: str | None, tensor: bool, name: str) -> bool:
-    if layout is not None:
-        allowed = [one_of("layout", layout, ("HWC", "CHW"))]
-    else:
-        allowed = ["HWC", "CHW"] if tensor else ["HWC"]
+def _is_channels_first(shape: tuple[int, ...], layout: str | None, tensor: bool) -> bool:
+    allowed = [layout] if layout else ["HWC", "CHW"] if tensor else ["HWC"]
     if len(shape) == 2:
         return False
     fitting = [it for it in allowed if len(shape) == 3 and shape[it.index("C")] in _CHANNELS]
     if not fitting:
-        raise MediaError(
-            f"{name}: the shape {shape} is not {' or '.join(allowed)} with 1, 3 or 4 channels"
+        raise _ShapeError(
+            f"the shape {shape} is not {' or '.join(allowed)} with 1, 3 or 4 channels"
         )
     if len(fitting) > 1:
-        raise MediaError(f"{name}: the shape {shape} reads both ways; pass layout='HWC' or 'CHW'")
+        raise _ShapeError(f"the shape {shape} reads both ways; pass layout='HWC' or 'CHW'")
     return fitting == ["CHW"]
 
 

@@ -12,7 +12,7 @@ from pyvlpre.plan.stages import Box
 class Plane(NamedTuple):
     """One channel. The offset is from the lowest byte of `memory`; strides are in bytes."""
 
-    memory: Any  # a buffer, a flat uint8 tensor on any device, `Apart` or `Coded`
+    memory: Any  # a buffer, a contiguous uint8 tensor on any device, `Apart` or `Coded`
     offset: int
     x_stride: int
     y_stride: int
@@ -62,8 +62,9 @@ class Pixels(NamedTuple):
         """Some of a stack's pictures."""
         if count == self.stack_height:
             return self
-        planes = (it._replace(offset=it.offset + first * self.stack_stride) for it in self.planes)
-        return self._replace(planes=tuple(planes), stack_height=count)
+        gap = first * self.stack_stride
+        planes = [_plane((memory, at + gap, *strides)) for memory, at, *strides in self.planes]
+        return Pixels(self.size, tuple(planes), self.matrix, count, self.stack_stride)
 
     def moved(self, copies: Mapping[int, Any]) -> "Pixels":
         return self._replace(planes=moved(self.planes, copies))

@@ -1,6 +1,7 @@
 """What the executor takes. A family's batch and a trace both come down to this."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,6 +26,24 @@ class Placement(NamedTuple):
     offsets: tuple[int, ...]  # where the picture starts in each of them, in elements
 
 
+class Run(NamedTuple):
+    """Pictures in a row that share a plan and its tensors."""
+
+    first: int
+    plan: Plan
+    tensors: tuple[int, ...]
+    offsets: Sequence[tuple[int, ...]]
+
+
+def runs_in(placements: Sequence[Sequence[Placement]]) -> list[Run]:
+    runs, first = [], 0
+    for targets, run in itertools.groupby(placements, lambda own: [it[:2] for it in own]):
+        alike = list(run)
+        runs += [Run(first, *it, [own[n].offsets for own in alike]) for n, it in enumerate(targets)]
+        first += len(alike)
+    return runs
+
+
 @dataclass(frozen=True)
 class Work:
     shapes: Sequence[tuple[int, ...]]  # of the tensors
@@ -36,6 +55,10 @@ class Work:
         """The size of each picture that is made on the way."""
         distinct = {id(it.plan): it.plan for own in self.placements for it in own}
         return {size for plan in distinct.values() for size in plan.pictures()}
+
+    @functools.cached_property
+    def runs(self) -> list[Run]:
+        return runs_in(self.placements)
 
     @functools.cached_property
     def wanted(self) -> list[int]:

@@ -57,7 +57,7 @@ def check_size(size: tuple[int, int], name: str, what: str = "the size") -> None
     width, height = size
     if width * height > _current.pixels:
         check("pixels", width * height, f"{name}: {what} {width}x{height}")
-    if max(size) > _LONGEST_SIDE:
+    if width > _LONGEST_SIDE or height > _LONGEST_SIDE:
         raise LimitError(f"{name}: {what} {width}x{height} has a side over {_LONGEST_SIDE:,}")
 
 

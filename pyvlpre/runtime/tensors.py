@@ -16,6 +16,7 @@ def is_tensor(value: object) -> "TypeGuard[torch.Tensor]":
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+@functools.cache
 def dtype_name(dtype: "torch.dtype | str") -> str:
     return one_of("dtype", str(dtype).removeprefix("torch."), ITEMSIZES)
 

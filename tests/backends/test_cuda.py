@@ -309,4 +309,4 @@ def test_the_real_extension_imports_without_a_driver_and_reports_failures():
     program.write_constants(torch.empty(program.constant_bytes, dtype=torch.uint8), somewhere)
     pixels = open_image(array := noise(8, 8)).load().moved({id(array): somewhere})
     with pytest.raises(RuntimeError, match="CUDA could not select the device"):
-        extension.run([(program, pixels, [[0]])], [somewhere], None, 9999, 0)
+        extension.launch(extension.Job([], [(program, pixels, [[0]])], [somewhere], None), 9999, 0)
