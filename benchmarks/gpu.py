@@ -1,10 +1,9 @@
-"""Times the CUDA path in bfloat16: from decoded frames, for each family, and from video files.
+"""Times the CUDA path in bfloat16: from decoded frames, for each family, and for traced classes.
 
 Every contender is timed on the host, from the call until the GPU has finished.
 """
 
 import argparse
-import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -16,15 +15,13 @@ import torch
 from PIL import Image
 
 import pyvlpre
-from benchmarks import media
 from benchmarks.harness import interleaved, require, summarise, write_report
 from examples.sample_media import scenery
-from pyvlpre.media.gpu import nvdec
 from tests.reference import internvl as recipe
 from tests.reference.hf import processor_class
-from tests.support.helpers import is_installed
 
 FAMILIES = ("internvl2", "deepseek-vl-7b", "phi-4-multimodal", "qwen2.5-vl", "qwen3-vl", "smolvlm")
+TRACED = ("CLIP", "LlavaNext", "DINOv3ViT")  # the last one resizes in floating point
 
 
 def finished(call: Callable[[], Any]) -> Callable[[], Any]:
@@ -127,52 +124,65 @@ def family(model: str, frames: torch.Tensor, rounds: int) -> dict[str, Any]:
     return row
 
 
-def from_file(clip: Path, decoders: list[str], rounds: int, **options: Any) -> dict[str, Any]:
-    pre = pyvlpre.Preprocessor("internvl2", "cuda", torch.bfloat16)
+def in_a_graph(frames: torch.Tensor, rounds: int) -> dict[str, Any]:
+    pre, resident = pyvlpre.Preprocessor("internvl2", "cuda", torch.bfloat16), frames.cuda()
+    expected, out = (pre.images(resident).pixel_values for _ in range(2))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        pre.images(resident, out=out)
 
-    def read(decoder: str) -> Callable[[], Any]:
-        return finished(lambda: pre.video(clip, decoder=decoder, **options))
+    def check(name: str, _: Any) -> None:
+        require(torch.equal(out, expected), name)
+        out.zero_()
+        torch.cuda.synchronize()
 
-    expected = read("pyav")().pixel_values.float()
-    distances = {}
+    calls = {
+        "a call": finished(lambda: pre.images(resident, out=out)),
+        "a graph": finished(graph.replay),
+    }
+    return summarise(
+        "Row A in a graph", interleaved(calls, check, 10 * rounds), {"a call": "a graph"}
+    )
 
-    def check(name: str, batch: pyvlpre.Batch) -> None:
-        difference = (batch.pixel_values.float() - expected).abs().mean().item()
-        distances[name] = round(difference * 255 * recipe.STD[0], 3)
+
+def traced(name: str, frames: torch.Tensor, rounds: int) -> dict[str, Any]:
+    """The stock class resizes in floating point on a GPU, so only ours is checked."""
+    stock, images = (
+        processor_class(f"{name}ImageProcessor", "torchvision")(),
+        frames.permute(0, 3, 1, 2),
+    )
+    fast, resident = pyvlpre.accelerate(stock, strict=True), list(images.cuda())
+    expected = stock(list(images), return_tensors="pt").pixel_values
+
+    def check(contender: str, result: Any) -> None:
+        pixels = result.pixel_values
         require(
-            batch.decoder == name and (difference < 0.1 if name == "dali" else not difference), name
+            pixels.is_cuda and (contender != "pyvlpre" or torch.equal(pixels.cpu(), expected)), name
         )
 
-    times = interleaved({decoder: read(decoder) for decoder in decoders}, check, 2 * rounds)
-    row = summarise(f"{clip.name} by decoder", times, {"pyav": decoders[:2][-1]})
-    return {**row, "mean_levels_from_pyav": distances}
+    calls = {
+        "transformers": finished(lambda: stock(resident, return_tensors="pt")),
+        "pyvlpre": finished(lambda: fast(resident, return_tensors="pt")),
+    }
+    row = summarise(
+        f"{name}, traced", interleaved(calls, check, rounds), {"transformers": "pyvlpre"}
+    )
+    return row | shares(lambda: fast(resident, return_tensors="pt"), 10 * rounds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    media.add_arguments(parser, "clip", "long")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, default=Path("build/gpu.json"))
     arguments = parser.parse_args()
-    present = {
-        "pyav": is_installed("av"),
-        "nvdec": not nvdec.driver_fault(),
-        "dali": is_installed("nvidia.dali"),
-    }
-    decoders = list(itertools.takewhile(present.get, present))  # each needs those before it
-    print(f"video decoders: {', '.join(decoders) or 'none'}")
-
     frames, rounds = portrait_frames(24), arguments.rounds
-    rows = {"A": decoded_frames(frames, 12, rounds), "B": decoded_frames(frames, 1, rounds)}
-    families = {model: family(model, frames, rounds) for model in FAMILIES}
-    results = {"gpu": torch.cuda.get_device_name(), "rows": rows, "families": families}
-    packages = ["pillow", "torch", "transformers"]
-    write_report(arguments.json, packages, results)  # in case a decoder fails below
-    if decoders:
-        clip, long = (media.input_file(arguments, it) for it in ("clip", "long"))
-        rows["C"] = from_file(clip, decoders, rounds, num_frames=24, max_tiles=12)
-        rows["D"] = from_file(long, decoders, rounds, num_frames=32)
-        write_report(arguments.json, [*packages, "av"], results)
+    results = {
+        "gpu": torch.cuda.get_device_name(),
+        "rows": {"A": decoded_frames(frames, 12, rounds), "B": decoded_frames(frames, 1, rounds)},
+        "families": {model: family(model, frames, rounds) for model in FAMILIES},
+        "traced": {name: traced(name, frames[:8], rounds) for name in TRACED},
+        "graph": in_a_graph(frames, rounds),
+    }
+    write_report(arguments.json, ["pillow", "torch", "transformers"], results)
 
 
 if __name__ == "__main__":

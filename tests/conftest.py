@@ -12,8 +12,9 @@ from pyvlpre import _cpu
 from pyvlpre.backends import backend_for
 from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.backends.cuda import CudaBackend
-from pyvlpre.media.gpu import nvdec
+from pyvlpre.media.gpu import nvdec, reuse
 from tests import emulation
+from tests.emulation import nvdec as emulated_nvdec
 from tests.support.clips import write_clip
 from tests.support.helpers import ROOT, is_installed, noise_image
 
@@ -156,6 +157,14 @@ def device(backend):
 @pytest.fixture
 def emulated(backend, pytestconfig):
     return pytestconfig.getoption("backend") == "emulated"
+
+
+@pytest.fixture
+def hardware(emulated, monkeypatch):
+    """NVDEC, with no decoder left from another test."""
+    reuse.forget_decoders()
+    if emulated:
+        emulated_nvdec.install(monkeypatch)
 
 
 @pytest.fixture

@@ -1,34 +1,65 @@
+"""The GPU's benchmarks run on the emulator, so that scarce time on a card is not lost to a typo.
+Their timings mean nothing here."""
+
 import json
 
 import pytest
 import torch
 
-from benchmarks import gpu
+from benchmarks import gpu, gpu_decoding, harness, threads
 from tests.support.clips import write_clip
-from tests.support.helpers import run_python
+from tests.support.helpers import noise_image, run_python
+
+
+@pytest.fixture
+def report_of(backend, monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "_sleep", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "emulator")
+    monkeypatch.setattr(torch.cuda.Event, "elapsed_time", lambda *_: 1.0, raising=False)
+
+    def run(module, *options):
+        monkeypatch.setattr(module, "interleaved", lambda *it: harness.interleaved(*it[:2], 1))
+        monkeypatch.setattr("sys.argv", ["", *options, f"--json={tmp_path / 'report.json'}"])
+        module.main()
+        return json.loads((tmp_path / "report.json").read_text())
+
+    return run
+
+
+@pytest.mark.emulated
+def test_decoded_frames(report_of, monkeypatch):
+    frames = gpu.portrait_frames(1, (64, 64))
+    monkeypatch.setattr(gpu, "shares", lambda call, _, run=gpu.shares: run(call, 1))
+    monkeypatch.setattr(gpu, "portrait_frames", lambda _: frames)
+    monkeypatch.setattr(gpu, "FAMILIES", ["qwen3-vl"])
+    report = report_of(gpu)
+    assert [*report["rows"], *report["traced"]] == ["A", "B", *gpu.TRACED]
+    assert list(report["graph"]["median_ms"]) == ["a call", "a graph"]
 
 
 @pytest.mark.emulated
 @pytest.mark.needs("av")
-def test_the_gpu_benchmark_runs_on_the_emulator(backend, monkeypatch, tmp_path):
-    """So that scarce time on a GPU is not lost to a typo. Its timings mean nothing here."""
-    monkeypatch.setattr(torch.cuda, "_sleep", lambda _: None)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "emulator")
-    monkeypatch.setattr(torch.cuda.Event, "elapsed_time", lambda *_: 1.0, raising=False)
-    monkeypatch.setattr(gpu, "interleaved", lambda *it, run=gpu.interleaved: run(*it[:2], 1))
-    monkeypatch.setattr(gpu, "shares", lambda call, _, run=gpu.shares: run(call, 1))
-    monkeypatch.setattr(
-        gpu, "portrait_frames", lambda _, make=gpu.portrait_frames: make(1, (64, 64))
-    )
-    monkeypatch.setattr(gpu.nvdec, "driver_fault", lambda: "there is no driver")
-    monkeypatch.setattr(gpu, "FAMILIES", ["qwen3-vl"])
-    monkeypatch.setattr(
-        gpu, "from_file", lambda *it, run=gpu.from_file, **_: run(*it, num_frames=1)
-    )
-    clip, report = write_clip(tmp_path / "clip.mp4"), tmp_path / "gpu.json"
-    monkeypatch.setattr("sys.argv", ["", f"--clip={clip}", f"--long={clip}", f"--json={report}"])
-    gpu.main()
-    assert list(json.loads(report.read_text())["rows"]) == ["A", "B", "C", "D"]
+def test_decoding(report_of, hardware, monkeypatch, tmp_path):
+    for options in ("ROW_C", "ROW_D", "SHORT"):
+        monkeypatch.setattr(gpu_decoding, options, {"num_frames": 1})
+    monkeypatch.setattr(gpu_decoding, "UNLIKE_SIZES", [(64, 64), (96, 64)])
+    monkeypatch.setattr(gpu_decoding, "is_installed", lambda _: False)
+    clip = write_clip(tmp_path / "clip.mp4", ticks=range(4))
+    rows = report_of(gpu_decoding, f"--clip={clip}", f"--long={clip}")["rows"]
+    assert list(rows) == ["C", "D", "Q", "like", "unlike"]
+    assert list(rows["Q"]["median_ms"]) == ["pyav", "nvdec, first", "nvdec"]
+
+
+@pytest.mark.emulated
+@pytest.mark.needs("av")
+def test_threads(report_of, monkeypatch, tmp_path):
+    for count in ("FRAMES", "FILES", "MAX_TILES"):
+        monkeypatch.setattr(threads, count, 1)
+    monkeypatch.setattr(threads, "num_threads", lambda: 2)
+    noise_image(300, 300).save(photo := tmp_path / "photo.png")
+    clip = write_clip(tmp_path / "clip.mp4", ticks=range(4))
+    rows = report_of(threads, f"--clip={clip}", f"--photo={photo}", "--devices=cpu,cuda")["rows"]
+    assert list(rows["K on cuda"]["median_ms"]) == ["1 threads", "2 threads"]
 
 
 @pytest.mark.slow

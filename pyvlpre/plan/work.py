@@ -39,7 +39,8 @@ def runs_in(placements: Sequence[Sequence[Placement]]) -> list[Run]:
     runs, first = [], 0
     for targets, run in itertools.groupby(placements, lambda own: [it[:2] for it in own]):
         alike = list(run)
-        runs += [Run(first, *it, [own[n].offsets for own in alike]) for n, it in enumerate(targets)]
+        for n, (plan, tensors) in enumerate(targets):
+            runs.append(Run(first, plan, tensors, [own[n].offsets for own in alike]))
         first += len(alike)
     return runs
 

@@ -1,5 +1,6 @@
 """The CUDA back end's own duties. Its parity is tested wherever the `backend` fixture is used."""
 
+import asyncio
 import importlib
 import os
 import sys
@@ -287,6 +288,14 @@ def test_a_side_stream_orders_the_work_and_the_host_never_waits(backend):
     torch.full_like(source, 7)  # would get `early`'s memory, were its use not recorded
     side.synchronize()
     assert_same(result, expected)
+
+
+@on_both
+def test_an_awaited_call_works_on_its_callers_stream(backend):
+    array, pre = noise(70, 50), Preprocessor("internvl2", "cuda", torch.bfloat16)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        result = asyncio.run(pre.images_async(array, max_tiles=1)).pixel_values.cpu()
+    assert_same(result, CPU.images(array, max_tiles=1).pixel_values)
 
 
 @pytest.mark.cuda

@@ -18,7 +18,6 @@ import weakref
 import torch
 
 from pyvlpre.backends import cuda
-from pyvlpre.media.gpu import nvdec
 from pyvlpre.media.gpu.dali import pipelines
 from pyvlpre.tracing import arithmetic
 from pyvlpre.tracing.lazy import HANDLERS
@@ -97,7 +96,7 @@ def install(monkeypatch):
         return [tensors.upload(it, late=True, foreign=True) for it in decoded]
 
     monkeypatch.setattr(pipelines.Decoder, "run", decode_on_the_cpu)
-    monkeypatch.setattr(nvdec, "driver_fault", lambda: None)
+    monkeypatch.setattr("pyvlpre.media.gpu.nvdec.driver_fault", lambda: None)
 
 
 @functools.cache

@@ -22,7 +22,11 @@ _FILLER = -1  # as a timestamp
 
 _idle: list[tuple[Hashable, ReusableDecoder]] = []  # oldest first
 _lock = threading.Lock()
-atexit.register(_idle.clear)  # while CUDA is still there
+
+
+@atexit.register  # while CUDA is still there
+def forget_decoders() -> None:
+    _idle.clear()
 
 
 class ReusableDecoder:

@@ -14,33 +14,6 @@ pytestmark = [pytest.mark.emulated, pytest.mark.cuda, pytest.mark.needs("av"), p
 SIZE = (320, 192)  # NVDEC has a least size
 
 
-def rows_of(plane, length, kind):
-    return np.frombuffer(plane, kind).reshape(plane.height, -1)[:, :length]
-
-
-@pytest.fixture
-def hardware(emulated, monkeypatch):
-    """Without a GPU, the software decoder stands in, and its frames come as NV12 or P010."""
-    reuse._idle.clear()
-    if not emulated:
-        return
-    pixels = nvdec.Nvdec.pixels
-
-    def repacked(self, frame):
-        is_deep = frame.format.name == "yuv420p10le"
-        kind = np.uint16 if is_deep else np.uint8
-        packed = type(frame)(frame.width, frame.height, "p010le" if is_deep else "nv12")
-        luma, chroma = (rows_of(it, frame.width, kind) for it in packed.planes)
-        y, u, v = (rows_of(it, it.width, kind) << 6 * is_deep for it in frame.planes)
-        luma[:], chroma[:, 0::2], chroma[:, 1::2] = y, u, v
-        for tag in ("colorspace", "color_range", "color_primaries", "color_trc"):
-            setattr(packed, tag, getattr(frame, tag))
-        return pixels(self, packed)
-
-    monkeypatch.setattr(nvdec.Nvdec, "settings", lambda self: None)
-    monkeypatch.setattr(nvdec.Nvdec, "pixels", repacked)
-
-
 @pytest.mark.parametrize(
     ("name", "codec", "options"),
     [
@@ -168,7 +141,7 @@ def test_nvdec_runs_only_when_asked_and_only_where_it_is_exact(hardware, tmp_pat
 @pytest.mark.parametrize("name", ["clip.mp4", "clip.avi"])
 def test_a_failure_tells_ffmpegs_reason(emulated, tmp_path, monkeypatch, name):
     """Without a GPU FFmpeg itself fails. With one, it is pointed at a GPU that does not exist."""
-    reuse._idle.clear()
+    reuse.forget_decoders()
     if not emulated:
         missing = av.codec.hwaccel.HWAccel("cuda", "9999", allow_software_fallback=False)
         monkeypatch.setattr(nvdec.Nvdec, "settings", lambda self: missing)
