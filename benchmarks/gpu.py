@@ -175,14 +175,17 @@ def main() -> None:
     parser.add_argument("--json", type=Path, default=Path("build/gpu.json"))
     arguments = parser.parse_args()
     frames, rounds = portrait_frames(24), arguments.rounds
-    results = {
-        "gpu": torch.cuda.get_device_name(),
-        "rows": {"A": decoded_frames(frames, 12, rounds), "B": decoded_frames(frames, 1, rounds)},
-        "families": {model: family(model, frames, rounds) for model in FAMILIES},
-        "traced": {name: traced(name, frames[:8], rounds) for name in TRACED},
-        "graph": in_a_graph(frames, rounds),
+    sections: dict[str, Callable[[], Any]] = {
+        "gpu": torch.cuda.get_device_name,
+        "rows": lambda: {it: decoded_frames(frames, n, rounds) for it, n in (("A", 12), ("B", 1))},
+        "families": lambda: {model: family(model, frames, rounds) for model in FAMILIES},
+        "traced": lambda: {name: traced(name, frames[:8], rounds) for name in TRACED},
+        "graph": lambda: in_a_graph(frames, rounds),
     }
-    write_report(arguments.json, ["pillow", "torch", "transformers"], results)
+    results = {}
+    for name, measure in sections.items():  # each is written at once, in case a later one fails
+        results[name] = measure()
+        write_report(arguments.json, ["pillow", "torch", "transformers"], results)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ def decode_all(
 ) -> list[int]: ...
 def decode_planes(
     files: list[tuple[bool, bytes, int, tuple[int, int]]],
-    target: NDArray[Any],
+    allocate: Callable[[int], NDArray[Any]],
     threads: int,
     /,
     *stops: bytearray,

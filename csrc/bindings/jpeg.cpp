@@ -47,20 +47,30 @@ struct Stops {
 // A path or else the content, the most bytes to read, and the size that the picture must have.
 using File = std::tuple<bool, py::bytes, size_t, Size>;
 
-// Gives `decode` the number, the content and the layout of each file that has the common form and
-// its expected size, without the GIL.
-template <typename Decode>
-void for_each_file(const std::vector<File>& files, Decode decode) {
-  std::vector<std::string_view> texts;
-  for (const auto& [is_path, text, most, size] : files) texts.push_back(text);
-  py::gil_scoped_release unlocked;
-  for (size_t n = 0; n < files.size(); ++n) {
-    const auto& [is_path, text, most, size] = files[n];
-    const std::string read = is_path ? codecs::start_of_file(std::string(texts[n]), most) : "";
-    const std::string_view file = is_path ? read : texts[n];
-    const auto layout = codecs::read_layout(file);
-    if (layout && Size(layout->width, layout->height) == size) decode(n, file, *layout);
+// A file's content, and its layout if it has the common form and its expected size.
+class Loaded {
+ public:
+  // Needs no GIL. `text` is the file's path or content.
+  Loaded(const File& file, std::string_view text) : given_(text), is_path_(std::get<0>(file)) {
+    if (is_path_) read_ = codecs::start_of_file(std::string(text), std::get<2>(file));
+    layout = codecs::read_layout(content());
+    if (layout && Size(layout->width, layout->height) != std::get<3>(file)) layout.reset();
   }
+
+  std::string_view content() const { return is_path_ ? read_ : given_; }
+
+  std::optional<codecs::JpegLayout> layout;
+
+ private:
+  std::string read_;
+  std::string_view given_;
+  bool is_path_;
+};
+
+std::vector<std::string_view> texts_of(const std::vector<File>& files) {
+  std::vector<std::string_view> texts;
+  for (const File& it : files) texts.push_back(std::get<1>(it));
+  return texts;
 }
 
 // One after the other, each with room for three channels. Returns the channels of each, or 0 if
@@ -77,11 +87,15 @@ std::vector<int> decode_all(const std::vector<File>& files, const py::buffer& ta
   uint8_t* pixels = bytes_of(held, starts.back());
   const Stops stops(given_stops);
   std::vector<int> channels(files.size());
-  for_each_file(files, [&](size_t n, std::string_view file, const codecs::JpegLayout& layout) {
-    if (codecs::decode_jpeg(file, layout, {pixels + starts[n], 1, stops.flags}, 1, parallel_for)) {
-      channels[n] = layout.channels;
+  const std::vector<std::string_view> texts = texts_of(files);
+  py::gil_scoped_release unlocked;
+  for (size_t n = 0; n < files.size(); ++n) {
+    const Loaded it(files[n], texts[n]);
+    const codecs::JpegTarget own{pixels + starts[n], 1, stops.flags};
+    if (it.layout && codecs::decode_jpeg(it.content(), *it.layout, own, 1, parallel_for)) {
+      channels[n] = it.layout->channels;
     }
-  });
+  }
   return channels;
 }
 
@@ -90,27 +104,39 @@ std::vector<int> decode_all(const std::vector<File>& files, const py::buffer& ta
 using Planes =
     std::tuple<size_t, size_t, std::vector<std::pair<size_t, int>>, std::pair<bool, bool>>;
 
-// One after the other. Returns the planes of those that could be decoded.
+// One after the other, into the buffer that `allocate` gives for a number of bytes. Returns the
+// planes of those that could be decoded.
 std::vector<std::optional<Planes>> decode_planes(const std::vector<File>& files,
-                                                 const py::buffer& target, int threads,
+                                                 const py::function& allocate, int threads,
                                                  const py::args& given_stops) {
-  const py::buffer_info held = target.request(true);
-  uint8_t* memory = bytes_of(held, held.size);
-  const Stops stops(given_stops);
+  const std::vector<std::string_view> texts = texts_of(files);
+  std::vector<Loaded> loaded;
+  std::vector<size_t> starts = {0};
+  {
+    py::gil_scoped_release unlocked;
+    for (size_t n = 0; n < files.size(); ++n) {
+      const auto& layout = loaded.emplace_back(files[n], texts[n]).layout;
+      starts.push_back(starts.back() + (layout ? codecs::JpegPlanes(*layout).starts[3] : 0));
+    }
+  }
   std::vector<std::optional<Planes>> found(files.size());
-  size_t used = 0;
-  for_each_file(files, [&](size_t n, std::string_view file, const codecs::JpegLayout& layout) {
-    const codecs::JpegPlanes planes(layout);
-    const size_t end = used + planes.starts[3];
-    require(end <= static_cast<size_t>(held.size), "the target is too small");
-    const codecs::JpegTarget own{memory + used, 1, stops.flags, false, true};
-    if (!codecs::decode_jpeg(file, layout, own, threads, parallel_for)) return;
+  if (starts.back() == 0) return found;
+  const py::buffer_info held = allocate(starts.back()).cast<py::buffer>().request(true);
+  uint8_t* memory = bytes_of(held, starts.back());
+  const Stops stops(given_stops);
+  py::gil_scoped_release unlocked;
+  for (size_t n = 0; n < files.size(); ++n) {
+    const auto& layout = loaded[n].layout;
+    const codecs::JpegTarget own{memory + starts[n], 1, stops.flags, false, true};
+    if (!layout || !codecs::decode_jpeg(loaded[n].content(), *layout, own, threads, parallel_for))
+      continue;
+    const codecs::JpegPlanes planes(*layout);
     std::vector<std::pair<size_t, int>> places;
-    for (int p = 0; p < layout.channels; ++p)
+    for (int p = 0; p < layout->channels; ++p)
       places.emplace_back(planes.starts[p], planes.pitches[p]);
-    found[n] = Planes(used, end, places, {layout.unit_width > 8, layout.unit_height > 8});
-    used = end;
-  });
+    const std::pair halves(layout->unit_width > 8, layout->unit_height > 8);
+    found[n] = Planes(starts[n], starts[n + 1], places, halves);
+  }
   return found;
 }
 

@@ -21,4 +21,6 @@ def for_stream(copies: dict[Any, T], device: torch.device, stream: Any, make: Ca
     for (owner, _), found in copies.copy().items():
         if owner == device:
             return _in_graphs.setdefault(id(found), found)
-    raise RuntimeError("to capture a call in a CUDA graph, first make the same call outside it")
+    raise RuntimeError(
+        "to capture a call in a CUDA graph, make the same call outside it just before"
+    )

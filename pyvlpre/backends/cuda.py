@@ -86,7 +86,7 @@ def _copies_of(*key: Hashable) -> dict[Any, Any]:
 
 def _compiled(plan: Plan, dtype: torch.dtype, device: torch.device) -> _Resident:
     program = _extension().Program(plan, str(dtype), _shared_bytes(device))
-    host = memory.pinned(program.constant_bytes)
+    host = memory.pinned(program.constant_bytes, device)
     constants = torch.empty(program.constant_bytes, dtype=torch.uint8, device=device)
     program.write_constants(host, constants)
     return _Resident(program, constants.copy_(host, non_blocking=True), program.scratch_bytes)

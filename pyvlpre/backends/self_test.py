@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
+from pyvlpre import _cpu
 from pyvlpre.backends.base import Backend, Stack
 from pyvlpre.backends.cpu import CpuBackend
-from pyvlpre.media.pixels import Pixels, Plane, YuvMatrix, strided
+from pyvlpre.media.pixels import Coded, Pixels, Plane, YuvMatrix, strided
 from pyvlpre.plan import layouts, tables
 from pyvlpre.plan.resampling import resample
 from pyvlpre.plan.stages import Plan, Window
@@ -29,5 +30,20 @@ def _result(backend: Backend) -> torch.Tensor:
     return result.cpu()
 
 
+def _converts_rightly(backend: Backend) -> bool:
+    """The kernel for a decoder's planes, on ten bits."""
+    width, height = size = 20, 6
+    samples = np.random.default_rng(0).integers(0, 1024, (3, height, width), np.uint16)
+    colours, expected = (100_000, -12_000, -30_000, 120_000, 0, 1, 0), np.empty(samples.size, "u1")
+    _cpu.convert_ten_bits([(it, 2 * width) for it in samples], size, colours, expected, "scalar")
+    p010 = torch.from_numpy((samples << 6).view(np.uint8)).to(backend.device)
+    planes = [Plane(p010, n * samples[0].nbytes, 2, 2 * width) for n in range(3)]
+    stage = resample(size, size, "nearest", "pillow", Window(layouts.tiles(size, size)))
+    result = backend.empty(expected.shape, torch.uint8)
+    pixels = Coded(size, planes, colours=colours).pixels
+    backend.run([Stack(Plan(size, (stage,)), pixels, [(0,)])], [result])
+    return torch.equal(result.cpu(), torch.from_numpy(expected))
+
+
 def agrees_with_cpu(backend: Backend) -> bool:
-    return torch.equal(_result(backend), _result(CpuBackend()))
+    return torch.equal(_result(backend), _result(CpuBackend())) and _converts_rightly(backend)

@@ -108,7 +108,7 @@ def _upload(
         if loose:
             lengths = [len(it) for it in loose.values()]
             room = [-(-it // _ALIGNMENT) * _ALIGNMENT for it in lengths]
-            host, places = pinned(sum(room)), starts(room)
+            host, places = pinned(sum(room), device), starts(room)
             _cpu.pack(list(zip(loose.values(), places, strict=True)), host.numpy(), num_threads())
             packed = host.to(device, non_blocking=True)
             for key, start, length in zip(loose, places, lengths, strict=True):

@@ -94,7 +94,7 @@ def _decode(media: Media, decoder: str, device: torch.device) -> tuple[Arrivals,
     if not isinstance(media, Frames):
         if decoder == "dali" and not all(it.in_memory for it in media):
             return dali_images.load_images(media, device), dali_images.decoder_name(media)
-        return load_all(media, for_a_gpu=device.type == "cuda"), "pillow"
+        return load_all(media, device if device.type == "cuda" else None), "pillow"
     index, frames = media.video, media.numbers
     wanted = sorted(set(frames))
     if not (module := index.codec and {"dali": dali_video, "nvdec": nvdec}.get(decoder)):

@@ -38,11 +38,12 @@ def allocate(size: int) -> NDArray[np.uint8]:
     return owner
 
 
-def pinned(size: int) -> "torch.Tensor":
+def pinned(size: int, gpu: "torch.device") -> "torch.Tensor":
     """For an upload. torch keeps such memory from being used again until its copies are done."""
     import torch
 
-    return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+    with torch.cuda.device(gpu):  # or this thread might start up the first GPU
+        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
 
 def reuse_limit() -> int:

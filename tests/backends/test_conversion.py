@@ -18,6 +18,7 @@ from pyvlpre.media.image import native
 from pyvlpre.media.image.loading import load_all
 from pyvlpre.media.image.pictures import open_images
 from pyvlpre.media.pixels import Coded
+from pyvlpre.runtime import memory
 from tests.emulation import streams
 from tests.support.colours import P3, rgb_profile
 from tests.support.helpers import assert_same, encoded, noise, noise_image
@@ -33,7 +34,7 @@ def jpeg(image, **options):
 
 def through_the_gpu(backend, files):
     """Each file's pixels, and whether the GPU converted them."""
-    loaded = dict(it for group in load_all(open_images(files), for_a_gpu=True) for it in group)
+    loaded = dict(it for group in load_all(open_images(files), backend.device) for it in group)
     pictures = [loaded[n] for n in range(len(files))]
     ends = list(itertools.accumulate([3 * it.size[0] * it.size[1] for it in pictures], initial=0))
     flat = backend.empty((ends[-1],), torch.uint8)
@@ -84,7 +85,7 @@ def test_planes_are_the_same_on_any_number_of_threads(backend, sampling, restart
 
     def planes(threads):
         pyvlpre.set_num_threads(threads)
-        (coded,) = native.decode_jpegs_for_a_gpu([file], [size])
+        (coded,) = native.decode_jpegs_for_a_gpu([file], [size], backend.device)
         own = [(size[0] + it) >> it for it in (0, *[coded.halves[0]] * 2)]
         rows = [(size[1] + it) >> it for it in (0, *[coded.halves[1]] * 2)]
         return [
@@ -106,6 +107,14 @@ def test_a_jpeg_travels_as_half_the_bytes_without_a_copy(backend, monkeypatch):
     assert streams.traffic == {"uploaded": 96 * 64 * 3 // 2, "launches": 2}
 
 
+def test_only_what_the_planes_need_is_pinned(backend, monkeypatch):
+    asked, pinned = [], memory.pinned
+    monkeypatch.setattr(memory, "pinned", lambda *it: asked.append(it) or pinned(*it))
+    files = [jpeg(noise_image(96, 64), progressive=it) for it in (False, True)]
+    list(load_all(open_images(files), backend.device))
+    assert asked == [(96 * 64 * 3 // 2, backend.device)]
+
+
 def test_a_call_that_can_be_cancelled_launches_no_more_often(backend):
     pyvlpre.set_num_threads(2)
     pre, arrays = Preprocessor("qwen2-vl", "cuda"), [noise(56, 56, it) for it in range(9)]
@@ -122,9 +131,9 @@ def test_decoding_goes_on_while_earlier_groups_wait_for_the_gpu(backend, monkeyp
     files, queued = [jpeg(noise_image(56, 56, it)) for it in range(4)], threading.Event()
     decode, run = native.decode_jpegs_for_a_gpu, cuda.CudaBackend.run
 
-    def decode_late(contents, sizes):
+    def decode_late(contents, *others):
         assert files[-1] not in contents or queued.wait(60)
-        return decode(contents, sizes)
+        return decode(contents, *others)
 
     monkeypatch.setattr(native, "decode_jpegs_for_a_gpu", decode_late)
     monkeypatch.setattr(cuda.CudaBackend, "run", lambda *it: run(*it) or queued.set())

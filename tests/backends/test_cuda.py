@@ -141,7 +141,7 @@ def test_what_a_graph_cannot_take(backend):
     pre, array = Preprocessor("internvl2", "cuda"), noise(43, 29)
     resident = torch.from_numpy(array).cuda()
     with (
-        pytest.raises(RuntimeError, match="first make the same call"),
+        pytest.raises(RuntimeError, match="make the same call outside it"),
         torch.cuda.graph(torch.cuda.CUDAGraph()),
     ):
         pre.images(resident, max_tiles=1)

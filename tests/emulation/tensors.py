@@ -76,8 +76,7 @@ def to(tensor, *arguments, copy=False, **options):
     if not isinstance(tensor, Tensor):
         if device is None or device.type != "cuda":
             return _to(tensor, *arguments, copy=copy, **options)
-        if non_blocking:
-            streams.current().refuse_in_a_graph("an upload")
+        streams.current().refuse_in_a_graph("an upload")
         streams.traffic["uploaded"] += tensor.nbytes * non_blocking
         return upload(_to(tensor, dtype or tensor.dtype), late=non_blocking)
     if device is not None and device.type == "cpu":
@@ -102,7 +101,8 @@ def factory(make):
         own = getattr(arguments[0], "__dict__", {}) if arguments else {}
         if described := own.get("__cuda_array_interface__"):
             return upload(_at_address(**described), late=True, foreign=True)
-        return to(make(*arguments, **options), DEVICE)
+        result = make(*arguments, **options)
+        return result if isinstance(result, Tensor) else upload(result)
 
     return made
 

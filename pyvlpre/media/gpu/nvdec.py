@@ -20,7 +20,7 @@ from pyvlpre.errors import MediaError
 from pyvlpre.media.gpu import reuse
 from pyvlpre.media.pixels import Arrivals, Coded, Pixels, Plane
 from pyvlpre.media.video import reading
-from pyvlpre.media.video.colours import deep_tables, settle_matrix
+from pyvlpre.media.video.colours import LUMA_WEIGHTS, deep_tables, settle_matrix
 from pyvlpre.media.video.container import Container
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.opening import HardwareError
@@ -69,7 +69,9 @@ def obstacle(index: VideoIndex, device: torch.device) -> str | None:
         return f"it decodes only {', '.join(_EXACT_CODECS)} exactly, not {index.codec}"
     if index.readable is not None:
         return "it conceals damage in its own way"
-    is_deep = bool(index.ten_bits) and index.codec == "hevc"
+    is_deep = (
+        bool(index.ten_bits) and index.codec == "hevc" and index.first.colorspace in LUMA_WEIGHTS
+    )
     if not is_deep and (index.first.matrix is None or index.first.interlaced):
         return (
             "it needs progressive 4:2:0 of even size: 10-bit HEVC, or 8 bits in BT.601 or BT.709 "

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pyvlpre.media.image import native
 from pyvlpre.media.image.pictures import Picture
@@ -19,12 +20,13 @@ from pyvlpre.runtime.workers import arrivals
 # Each task costs some Python, which no two threads can run at once.
 _MOST_IN_A_TASK, _PIXELS_IN_A_TASK = 32, 1 << 23
 _TASKS_FOR_A_THREAD = 4
+_MOST_PINNED = 1 << 25  # pixels of one picture. torch never gives pinned memory back
 
 _Placed = tuple[Picture, list[int]]  # with its positions
 
 
-def load_all(pictures: Sequence[Picture], for_a_gpu: bool = False) -> Arrivals:
-    """Yields (position, pixels) in groups, as they become ready. Those for a GPU may be `Coded`."""
+def load_all(pictures: Sequence[Picture], gpu: Any = None) -> Arrivals:
+    """Yields (position, pixels) in groups, as they become ready. A `gpu`'s may be `Coded`."""
     if pictures and (pictures[0].is_stack or (len(pictures) == 1 and pictures[0].in_memory)):
         yield [(0, pictures[0].load())]
         return
@@ -35,7 +37,7 @@ def load_all(pictures: Sequence[Picture], for_a_gpu: bool = False) -> Arrivals:
         yield from _loaded(ready, _one_by_one)
     if not (waiting := [it for it in placed.values() if not it[0].in_memory]):
         return
-    decode = _as_planes if for_a_gpu else _together
+    decode = functools.partial(_as_planes, gpu) if gpu else _together
     tasks = [functools.partial(_loaded, it, decode) for it in _bundles(waiting)]
     with contextlib.closing(arrivals(tasks, overlap=False)) as groups:
         for group in groups:
@@ -79,12 +81,13 @@ def _together(bundle: Sequence[Picture]) -> list[Pixels]:
     return _turned_or_loaded(bundle, native.decode_jpegs(*_files(bundle)))
 
 
-def _as_planes(bundle: Sequence[Picture]) -> list[Pixels]:
+def _as_planes(gpu: Any, bundle: Sequence[Picture]) -> list[Pixels]:
     """Only a picture that is alone in its bundle can be of another kind, or need converting."""
-    if not (bundle[0].jpeg and bundle[0].showing.is_by_tables):
+    first = bundle[0]
+    if not (first.jpeg and first.showing.is_by_tables and math.prod(first.size) <= _MOST_PINNED):
         return _one_by_one(bundle)
-    decoded = native.decode_jpegs_for_a_gpu(*_files(bundle))
-    if conversion := bundle[0].showing.conversion:
+    decoded = native.decode_jpegs_for_a_gpu(*_files(bundle), gpu)
+    if conversion := first.showing.conversion:
         decoded = [
             replace(it, tables=conversion.tables) if isinstance(it, Coded) else None
             for it in decoded

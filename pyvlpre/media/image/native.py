@@ -21,7 +21,6 @@ from pyvlpre.runtime.threads import num_threads
 from pyvlpre.runtime.workers import threads_per_task
 
 _SHORT_HEADER = 4096
-_LONGEST_UNIT = 16  # pixels, to which a JPEG's planes are padded
 _MOST_METADATA = 32 << 20
 LIBRARIES = {"jpeg": ("libjpeg-turbo", "libjpeg-dev"), "png": ("libdeflate", "libdeflate-dev")}
 _is_the_first_lack = threading.Lock()
@@ -137,17 +136,22 @@ def decode_jpegs(contents: Sequence[str | bytes], sizes: Sequence[Size]) -> list
 
 
 def decode_jpegs_for_a_gpu(
-    contents: Sequence[str | bytes], sizes: Sequence[Size]
+    contents: Sequence[str | bytes], sizes: Sequence[Size], gpu: Any
 ) -> list[Coded | Pixels | None]:
     """The same, but only as far as their planes, in pinned memory. Grey ones are then pixels."""
     if not (jpeg := extension("jpeg")):
         return [None] * len(sizes)
-    padded = [(width + _LONGEST_UNIT) * (height + _LONGEST_UNIT) for width, height in sizes]
-    target, stops = memory.pinned(3 * sum(padded)), [it.flag for it in cancellation.signals()]
+    blocks = []
+
+    def allocate(size: int) -> Any:
+        blocks.append(memory.pinned(size, gpu))
+        return blocks[0].numpy()
+
     threads = threads_per_task() if len(sizes) == 1 else 1
-    found = jpeg.decode_planes(_files(contents, sizes), target.numpy(), threads, *stops)
+    stops = [it.flag for it in cancellation.signals()]
+    found = jpeg.decode_planes(_files(contents, sizes), allocate, threads, *stops)
     cancellation.check()
-    return [it and _planes(target, size, *it) for it, size in zip(found, sizes, strict=True)]
+    return [it and _planes(blocks[0], size, *it) for it, size in zip(found, sizes, strict=True)]
 
 
 def _planes(

@@ -53,7 +53,7 @@ def test_p010_gives_the_cpus_bits(hardware, tmp_path, tags, options, color):
     path = write_clip(
         tmp_path / "phone.mp4",
         "libx265",
-        ticks=range(3),
+        ticks=range(6),
         size=(162, 146),
         draw=lambda n, *size: noise(*size, n),
         pix_fmt="yuv420p10le",
@@ -65,8 +65,12 @@ def test_p010_gives_the_cpus_bits(hardware, tmp_path, tags, options, color):
     assert_same(read_frames(path, [2, 0], "cuda", "nvdec", color=color), expected)
 
 
-def test_ten_bit_h264_is_refused(hardware, tmp_path):
-    path = write_clip(tmp_path / "clip.mp4", ticks=range(3), pix_fmt="yuv420p10le")
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"codec": "libx265", "encoder": {"x265-params": f"{X265}:{HLG}:colormatrix=gbr"}}],
+)
+def test_other_ten_bit_videos_are_refused(hardware, tmp_path, options):
+    path = write_clip(tmp_path / "clip.mp4", ticks=range(6), pix_fmt="yuv420p10le", **options)
     with pytest.raises(MediaError, match="10-bit HEVC, or 8 bits"):
         read_frames(path, [0], "cuda", "nvdec")
 
