@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pyvlpre.datasets.storage import load_batch
     from pyvlpre.errors import FallbackWarning, LimitError, MediaError
     from pyvlpre.functions import VideoInfo, probe, read_frames, read_image, resize
+    from pyvlpre.plan.geometry import Geometry
     from pyvlpre.preprocessor import Preprocessor
     from pyvlpre.processors.accelerating import accelerate, count_tokens
     from pyvlpre.runtime.limits import Limits, set_limits
@@ -26,6 +27,7 @@ else:
         "serving.encoder": ("encode_tiles",),
         "errors": ("FallbackWarning", "LimitError", "MediaError"),
         "functions": ("VideoInfo", "probe", "read_frames", "read_image", "resize"),
+        "plan.geometry": ("Geometry",),
         "processors.accelerating": ("accelerate", "count_tokens"),
         "runtime.limits": ("Limits", "set_limits"),
         "preprocessor": ("Preprocessor",),
@@ -53,6 +55,7 @@ __all__ = [
     "Batch",
     "Estimate",
     "FallbackWarning",
+    "Geometry",
     "LimitError",
     "Limits",
     "MediaError",

@@ -10,6 +10,7 @@ import torch
 from pyvlpre.errors import MediaError
 from pyvlpre.pipeline.recipe import Planned
 from pyvlpre.pipeline.running import Result
+from pyvlpre.plan.geometry import Geometry
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,9 @@ class Estimate:
     """For video: when each frame is shown, in seconds after the video's first frame."""
     tokens_per_item: list[int] = field(default_factory=list, compare=False)
     """For each image or frame. Frames that share their tokens count them at the first."""
+    geometry: list[Geometry] | None = field(default=None, compare=False, repr=False)
+    """For each image or frame: where its source lies in the picture that the model sees. None if
+    the result was stored without it, or if the checkpoint's processor cannot be traced."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -125,6 +129,7 @@ def counts_of(planned: Planned) -> dict[str, Any]:
         "frame_indices": planned.frames,
         "timestamps": planned.timestamps,
         "tokens_per_item": list(planned.counts.tokens),
+        "geometry": planned.geometry,
     }
 
 

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -28,12 +28,20 @@ from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import Result
 from pyvlpre.pipeline.selection import selected
 from pyvlpre.plan import Size
+from pyvlpre.plan.geometry import main_stage
 from pyvlpre.plan.layouts import Digit
 from pyvlpre.plan.work import Placement
 from pyvlpre.processors.preprocessing import NoLevels
 from pyvlpre.processors.stand_ins import Opened
 
-Views = Iterator[tuple[Image.Image, int]]  # each with the side of its cells
+
+class _View(NamedTuple):
+    image: Image.Image
+    cell: int  # the side of its cells
+    is_thumbnail: bool = False
+
+
+Views = Iterator[_View]
 
 _WIDTH, _CAPTION, _TITLE = 1600, 24, 44
 
@@ -79,17 +87,15 @@ def _offsets(axis: tuple[Digit, ...]) -> NDArray[Any]:
 
 def _views(levels: Sequence[NDArray[Any]], at: Placement, grid: Size | None) -> Views:
     """A picture's grid and then its thumbnail, read back from the tensors."""
-    cell = 0
-    for window in (it for stage in at.plan.stages for it in stage.windows):
+    cell, main = 0, main_stage(at.plan)
+    for stage, window in [(own, it) for own in at.plan.stages for it in own.windows]:
         layout, tensor = window.layout, window.tensor
         if not (grid and tensor):  # a family's other tensors repeat the picture
             places = at.offsets[tensor] + _offsets(layout.y)[:, None] + _offsets(layout.x)
             columns = grid[0] if grid else layout.x[-1][0] if len(layout.x) > 1 else 1
             cell = cell if cell and grid else places.shape[1] // columns
-            yield (
-                Image.fromarray(levels[at.tensors[tensor]][places[..., None] + layout.channels]),
-                cell,
-            )
+            image = Image.fromarray(levels[at.tensors[tensor]][places[..., None] + layout.channels])
+            yield _View(image, cell, stage is not main and not stage.region)
 
 
 def _pictures(result: Result) -> list[Views]:
@@ -107,7 +113,7 @@ def _pictures(result: Result) -> list[Views]:
         return []
     tiles = pixels.flatten(0, -4).permute(0, 2, 3, 1).cpu().numpy()
     shares = np.array_split(tiles, len(grids))
-    return [iter([(Image.fromarray(it), it.shape[1]) for it in share]) for share in shares]
+    return [iter([_View(Image.fromarray(it), it.shape[1]) for it in share]) for share in shares]
 
 
 def _sources(planned: Planned) -> list[Views]:
@@ -115,28 +121,35 @@ def _sources(planned: Planned) -> list[Views]:
     if planned.frames:
         recording = Recording(Runner(CpuBackend()))
         pictures = recording.decoded(recording.add(pictures))
-    return [iter([(Opened(it), max(it.size))]) for it in pictures]
+    return [iter([_View(Opened(it), max(it.size))]) for it in pictures]
 
 
-def _panel(views: Views) -> tuple[Image.Image, list[tuple[int, ...]]]:
-    """The views side by side, and the boxes of their cells."""
+class _Panel(NamedTuple):
+    image: Image.Image
+    cells: list[tuple[int, ...]]
+    thumbnails: list[tuple[int, int]]  # the bottom left corner of each
+
+
+def _panel(views: Views) -> _Panel:
+    """The views side by side."""
     listed = list(views)
-    width = sum(view.width + cell // 16 for view, cell in listed) - listed[-1][1] // 16
-    panel = Image.new("RGB", (width, max(view.height for view, _ in listed)), BACKGROUND)
-    boxes: list[tuple[int, ...]] = []
-    left = 0
-    for view, cell in listed:
-        panel.paste(view, (left, 0))
-        right = left + view.width
-        boxes += [(x, 0, min(x + cell, right), view.height) for x in range(left, right, cell)]
-        boxes += [(left, y, right, min(y + cell, view.height)) for y in range(0, view.height, cell)]
+    width = sum(it.image.width + it.cell // 16 for it in listed) - listed[-1].cell // 16
+    size = width, max(it.image.height for it in listed)
+    panel, left = _Panel(Image.new("RGB", size, BACKGROUND), [], []), 0
+    for view, cell, is_thumbnail in listed:
+        panel.image.paste(view, (left, 0))
+        right, bottom = left + view.width, view.height
+        panel.cells.extend((x, 0, min(x + cell, right), bottom) for x in range(left, right, cell))
+        panel.cells.extend((left, y, right, min(y + cell, bottom)) for y in range(0, bottom, cell))
+        if is_thumbnail and len(listed) > 1:
+            panel.thumbnails.append((left, bottom))
         left = right + cell // 16
-    return panel, boxes
+    return panel
 
 
 def _sheet(pictures: list[Views], captions: list[str], title: str) -> Image.Image:
     first = _panel(pictures[0])
-    (width, height), count = first[0].size, len(pictures)
+    (width, height), count = first.image.size, len(pictures)
     columns = min(count, 10, math.ceil(math.sqrt(count * 1.6 * height / width)))
     scale = min(1, (_WIDTH / columns - GAP) / width, _WIDTH / height)
     size = max(1, round(width * scale)), max(1, round(height * scale))
@@ -146,7 +159,7 @@ def _sheet(pictures: list[Views], captions: list[str], title: str) -> Image.Imag
     draw = ImageDraw.Draw(sheet, "RGBA")
     draw.text((GAP, GAP), title, TEXT, ImageFont.load_default(20))
     for number, (views, caption) in enumerate(zip(pictures, captions, strict=True)):
-        panel, boxes = _panel(views) if number else first
+        panel, boxes, thumbnails = _panel(views) if number else first
         left, top = GAP + number % columns * pitch[0], _TITLE + number // columns * pitch[1]
         # Pages may differ in shape, and each gets the room of the first.
         own = min(scale, width * scale / panel.width, height * scale / panel.height)
@@ -156,5 +169,11 @@ def _sheet(pictures: list[Views], captions: list[str], title: str) -> Image.Imag
         for box in boxes:
             corners = [round(it * own) + (left, top)[n % 2] for n, it in enumerate(box)]
             draw.rectangle(corners, outline=colour)
+        for x, y in thumbnails:
+            place, font = (
+                (left + round(x * own) + 3, top + round(y * own) - 3),
+                ImageFont.load_default(12),
+            )
+            draw.text(place, "thumbnail", TEXT, font, "ld", stroke_width=2, stroke_fill=BACKGROUND)
         draw.text((left, top + shown[1] + 4), caption, TEXT, ImageFont.load_default(14))
     return sheet

@@ -1,5 +1,6 @@
 """A batch as a safetensors file. docs/command-line.md gives the format."""
 
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ import torch
 
 from pyvlpre.batch import Batch
 from pyvlpre.errors import writing
+from pyvlpre.plan.geometry import Geometry
 
 FORMAT_VERSION = 1
 
@@ -29,7 +31,21 @@ def _parts(batch: Batch, about: Mapping[str, Any]) -> tuple[dict[str, Any], dict
     counts = {name: getattr(batch, name) for name in _FIELDS.split()}
     record = {"format_version": FORMAT_VERSION, **about, **counts}
     record |= {"model_inputs": inputs, "rows": list(batch._rows), "unit": batch._unit}
+    record["geometry"] = batch.geometry and _in_runs(batch.geometry)
     return tensors, {_KEY: json.dumps(record, default=lambda number: number.item())}
+
+
+def _in_runs(geometry: list[Geometry]) -> list[dict[str, Any]]:
+    """A video's frames are all alike."""
+    return [{**vars(it), "count": len(list(run))} for it, run in itertools.groupby(geometry)]
+
+
+def _from_runs(runs: list[dict[str, Any]]) -> list[Geometry]:
+    def one(run: dict[str, Any]) -> Geometry:
+        sizes = (tuple(run[it]) for it in ("source_size", "size", "grid"))
+        return Geometry(*sizes, run["orientation"], tuple(run["matrix"]))  # type: ignore[arg-type,call-arg]
+
+    return [it for run in runs for it in [one(run)] * run["count"]]
 
 
 def to_bytes(batch: Batch, about: Mapping[str, Any]) -> bytes:
@@ -92,6 +108,7 @@ def _batch(record: Any, tensors: dict[str, torch.Tensor], device: str | torch.de
             name: tensors[it["tensor"]].tolist() if it["is_list"] else tensors[it["tensor"]]
             for name, it in record["model_inputs"].items()
         },
+        geometry=_from_runs(record["geometry"]) if record.get("geometry") else None,
         _rows=[(start, end) for start, end in record["rows"]],
         _unit=record["unit"],
     )

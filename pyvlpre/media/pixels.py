@@ -49,6 +49,17 @@ class Orientation(NamedTuple):
 
 
 UPRIGHT = Orientation()
+BY_EXIF_NUMBER = {
+    1: UPRIGHT,
+    2: Orientation(flip_x=True),
+    3: Orientation(flip_x=True, flip_y=True),
+    4: Orientation(flip_y=True),
+    5: Orientation(transpose=True),
+    6: Orientation(transpose=True, flip_x=True),
+    7: Orientation(transpose=True, flip_x=True, flip_y=True),
+    8: Orientation(transpose=True, flip_y=True),
+}
+EXIF_NUMBERS = {it: number for number, it in BY_EXIF_NUMBER.items()}
 
 
 class Pixels(NamedTuple):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyvlpre.errors import MediaError, UnfitError, UnfitSize, Unsupported, positive_int
 from pyvlpre.media.image.pictures import Picture, Style, own_style
+from pyvlpre.media.pixels import EXIF_NUMBERS, UPRIGHT, Orientation
 from pyvlpre.media.video import listed
 from pyvlpre.media.video.index import Frames, VideoIndex
 from pyvlpre.pipeline.budget import BudgetError, largest_fitting
@@ -16,6 +17,7 @@ from pyvlpre.pipeline.preprocessing import Counted, Preprocessing
 from pyvlpre.pipeline.sampling import Sampling
 from pyvlpre.plan import Size
 from pyvlpre.plan.counts import Counts
+from pyvlpre.plan.geometry import Geometry, measured_as
 from pyvlpre.runtime import limits
 from pyvlpre.runtime.tensors import ITEMSIZES, dtype_name, dtype_named
 
@@ -154,10 +156,31 @@ class Planned(NamedTuple):
         return self.counts.nbytes(ITEMSIZES[self.recipe.element])
 
     @property
+    def geometry(self) -> list[Geometry] | None:
+        """That of its counts, with what only the media can tell."""
+        media, upright = self.media, self.counts.geometry
+        if upright is None:
+            return None
+        if isinstance(media, VideoIndex) and media.codec:
+            return [_turned(upright[0], media.geometry.orientation)] * len(upright)
+        if isinstance(media, VideoIndex):
+            media = [media.pictures[it] for it in self.frames or ()]
+        if not media or media[0].is_stack:
+            return list(upright)
+        return [
+            measured_as(it, picture.points) if picture.points else _turned(it, picture.orientation)
+            for it, picture in zip(upright, media, strict=True)
+        ]
+
+    @property
     def counted(self) -> Counted:
         media = self.media
         taken = Frames(media, self.frames or []) if isinstance(media, VideoIndex) else media
         return Counted(self.model, self.counts, taken, self.rate)
+
+
+def _turned(geometry: Geometry, by: Orientation) -> Geometry:
+    return geometry if by == UPRIGHT else replace(geometry, orientation=EXIF_NUMBERS[by])
 
 
 def _bounds(least: Any, most: Any) -> tuple[int | None, int | None]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pyvlpre.plan import Size
+from pyvlpre.plan.geometry import Geometry
 
 Unit = Literal["tile", "token"]  # what a row of the vision encoder's output stands for
 
@@ -21,6 +22,7 @@ class Counts:
     resized: Size | None  # the first picture as the model cuts it up, before any padding
     values: int  # in the tensors of pixels
     other_bytes: int  # in the other tensors
+    geometry: Sequence[Geometry] | None  # for each picture, as if it had been stored upright
 
     def nbytes(self, itemsize: int) -> int:
         return self.values * itemsize + self.other_bytes

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size
 from pyvlpre.plan.counts import Counts, Unit, ranges, starts
+from pyvlpre.plan.geometry import geometry_of
 from pyvlpre.plan.stages import Plan
 from pyvlpre.plan.work import Fill, Placement, Work
 
@@ -101,6 +102,8 @@ def collate(items: Sequence[Item], samples: Sequence[int] | None = None) -> Batc
     inputs = {name: _joined(values, firsts, lead) for name, values in listed.items()}
     arrays = [it for it in inputs.values() if not isinstance(it, list)]
     tokens, tiled = [it for item in items for it in item.tokens], items[0].unit == "tile"
+    distinct = {id(it): it for it in items}
+    geometries = {key: geometry_of(it.plans[0], it.grid) for key, it in distinct.items()}
     return BatchPlan(
         sizes=[it.size for item in items for it in item.plans],
         num_tiles=rows if tiled else [1] * len(tokens),
@@ -111,6 +114,7 @@ def collate(items: Sequence[Item], samples: Sequence[int] | None = None) -> Batc
         resized=next((it.size for it in items[0].plans[0].stages if it.windows), None),
         values=sum(map(math.prod, shapes.values())),
         other_bytes=sum(math.prod(it.shape) * np.dtype(it.dtype).itemsize for it in arrays),
+        geometry=[it for item in items for it in [geometries[id(item)]] * len(item.plans)],
         items=items,
         firsts=firsts,
         shapes=shapes,

@@ -10,7 +10,7 @@ from pyvlpre.media.decoders import Media
 from pyvlpre.media.video.retry import Recount
 from pyvlpre.pipeline.recording import Recording
 from pyvlpre.pipeline.runner import Runner
-from pyvlpre.plan import Size
+from pyvlpre.processors.survey import Survey
 from pyvlpre.tracing.lazy import Lazy, Trace
 from pyvlpre.tracing.pieces import Root
 
@@ -28,7 +28,7 @@ class Settings(NamedTuple):
     is_quiet: bool = False
     dtype: torch.dtype | None = None  # of the pixels
     runner: Runner | None = None
-    resized: list[Size] | None = None  # while counting, is told what pictures are resized to
+    survey: Survey | None = None  # while counting, is shown the lazy results
     is_switched: bool = False  # so it must fail wherever the stock code does
     origin: Any = None  # the processor that the copy was made of
 

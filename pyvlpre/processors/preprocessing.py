@@ -21,11 +21,13 @@ from pyvlpre.pipeline.sampling import as_indices
 from pyvlpre.plan import Size
 from pyvlpre.plan.clips import Clip
 from pyvlpre.plan.counts import Counts, shared
+from pyvlpre.plan.geometry import Geometry
 from pyvlpre.processors import detail
 from pyvlpre.processors.call import Settings
 from pyvlpre.processors.parts import accelerated, with_settings, without_decoding
 from pyvlpre.processors.prompts import Answer, Prompter
 from pyvlpre.processors.stand_ins import Opened, Sampled, black, metadata_of
+from pyvlpre.processors.survey import Survey
 
 _LEVELS = {"rescale_factor": 1.0, "do_normalize": False}  # some classes need floats on the way
 
@@ -58,14 +60,16 @@ class TracedProcessor(Preprocessing):
             out = fitting_part(out, answer.pixels.shape, dtype, runner.backend.device)
             answer.inputs[answer.main] = out.copy_(answer.pixels)
         if len(parts) == 1:
-            return Outputs(
-                self._counts(parts[0].counts.sizes, answer), answer.pixels, answer.inputs
+            counts = self._counts(parts[0].counts.sizes, answer)
+        else:
+            sizes, tiles, tokens = (
+                [it for part in parts for it in getattr(part.counts, name)]
+                for name in ("sizes", "num_tiles", "tokens")
             )
-        sizes, tiles, tokens = (
-            [it for part in parts for it in getattr(part.counts, name)]
-            for name in ("sizes", "num_tiles", "tokens")
-        )
-        return Outputs(answer.counts(sizes, tiles, tokens), answer.pixels, answer.inputs)
+            counts = answer.counts(sizes, tiles, tokens)
+        geometry = [it for part in parts for it in part.counts.geometry or ()]
+        known = geometry if len(geometry) == len(counts.sizes) else None
+        return Outputs(replace(counts, geometry=known), answer.pixels, answer.inputs)
 
     def _counts(self, sizes: Sequence[Size], answer: Answer) -> Counts:
         """A processor may treat an image in another way if there are several, so each one's share
@@ -75,12 +79,16 @@ class TracedProcessor(Preprocessing):
             each = math.ceil(len(sizes) / steps)  # frames that share their tokens
             tiles = [max(1, answer.tiles // len(sizes))] * len(sizes)
             weights = [int(not n % each) for n in range(len(sizes))]
+            geometry = answer.geometry and [*answer.geometry] * len(sizes)
         else:
             alone = [_blank_answer(self, (it,), None) for it in sizes]
             tiles, weights = [max(1, it.tiles) for it in alone], [it.tokens for it in alone]
+            geometry = _unpadded(answer.geometry, alone)
         if 0 < answer.tiles < sum(tiles):
             tiles = shared(answer.tiles, [1] * len(tiles))
-        return answer.counts(sizes, tiles, shared(answer.tokens, weights))
+        return answer._replace(geometry=geometry).counts(
+            sizes, tiles, shared(answer.tokens, weights)
+        )
 
     def _answer(self, parts: Sequence[Counted], runner: Runner, dtype: torch.dtype) -> Answer:
         part = _changed(self, dtype == torch.uint8)
@@ -158,13 +166,13 @@ def _changed(model: TracedProcessor, is_bytes: bool) -> Any:
 @functools.lru_cache(maxsize=256)
 def _blank_answer(model: TracedProcessor, sizes: tuple[Size, ...], rate: float | None) -> Answer:
     """Its large tensors have no values."""
-    resized: list[Size] = []
+    survey = Survey()
 
     def ask(part: Any) -> Answer:
         return model.prompter.ask(part, [model._sample([*map(black, sizes)], sizes[0], rate)])
 
     try:
-        answer = without_decoding(_changed(model, False), ask, resized=resized)
+        answer = without_decoding(_changed(model, False), ask, survey=survey)
     except MediaError:
         raise
     except (ValueError, RuntimeError) as error:
@@ -174,5 +182,15 @@ def _blank_answer(model: TracedProcessor, sizes: tuple[Size, ...], rate: float |
             _blank_answer(model, (size,), None)  # which names the one that is at fault, if one is
         cause = f"these images cannot share a batch; batch them apart: {error}"
         raise Unsupported(cause) from error
-    is_alone = len(set(sizes)) == 1
-    return answer.without_values(max(resized, key=math.prod, default=None) if is_alone else None)
+    geometry = survey.geometry(sizes[:1] if model.is_video else sizes)
+    return answer.without_values(survey.resized if len(set(sizes)) == 1 else None, geometry)
+
+
+def _unpadded(
+    geometry: Sequence[Geometry] | None, alone: Sequence[Answer]
+) -> list[Geometry] | None:
+    """Without the padding that only makes the images of a batch alike."""
+    if not geometry:
+        return None
+    pairs = zip(geometry, [it.geometry[0] if it.geometry else None for it in alone], strict=True)
+    return [own if own and own.matrix == it.matrix else it for it, own in pairs]

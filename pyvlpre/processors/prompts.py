@@ -4,7 +4,7 @@ import copy
 import math
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from pyvlpre.backends.tensors import joined
 from pyvlpre.errors import Unsupported
 from pyvlpre.plan import Size
 from pyvlpre.plan.counts import Counts, ranges
+from pyvlpre.plan.geometry import Geometry
 
 _OF_TEXT = ("input_ids", "attention_mask", "cross_attention_mask", "labels", "video_metadata")
 
@@ -21,6 +22,7 @@ class Answer(NamedTuple):
     inputs: dict[str, Any]  # the model's, but for text
     tokens: int
     resized: Size | None = None
+    geometry: Sequence[Geometry] | None = None
 
     @staticmethod
     def joined(answers: Sequence["Answer"]) -> "Answer":
@@ -81,6 +83,7 @@ class Answer(NamedTuple):
             resized=self.resized,
             values=sum(it.numel() for name, it in tensors if self._is_pixels(name)),
             other_bytes=sum(it.nbytes for name, it in tensors if not self._is_pixels(name)),
+            geometry=self.geometry if is_tiled else _in_tokens(self.geometry, tokens),
         )
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Answer":
@@ -91,11 +94,27 @@ class Answer(NamedTuple):
             inputs[name] = it.to(device, dtype if self._is_pixels(name) else None)
         return self._replace(inputs=inputs)
 
-    def without_values(self, resized: Size | None) -> "Answer":
+    def without_values(self, resized: Size | None, geometry: Sequence[Geometry] | None) -> "Answer":
         large = {n: it for n, it in self._tensors.items() if it.ndim > 1 and "grid" not in n}
         return Answer(
-            self.inputs | {n: it.to("meta") for n, it in large.items()}, self.tokens, resized
+            self.inputs | {n: it.to("meta") for n, it in large.items()},
+            self.tokens,
+            resized,
+            geometry,
         )
+
+
+def _in_tokens(geometry: Sequence[Geometry] | None, tokens: Sequence[int]) -> list[Geometry] | None:
+    """With a grid of square tokens, where those cover the picture."""
+    if not geometry:
+        return None
+    result, count = [], 0
+    for it, own in zip(geometry, tokens, strict=True):
+        (width, height), count = it.size, own or count
+        side = math.isqrt(width * height // max(1, count)) or 1
+        fits = width % side == height % side == 0 and count * side * side == width * height
+        result.append(replace(it, grid=(width // side, height // side)) if fits else it)
+    return result
 
 
 @dataclass(eq=False)

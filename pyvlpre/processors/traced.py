@@ -92,6 +92,8 @@ def run(
         inputs = [(numbers.get(it, -1), root, open) for it, (_, root, open) in call.inputs.items()]
         traced = _Traced(result, lowered, inputs, call.device)
         obstacles = in_part.obstacles_of(call, lowered)
+        if settings.survey and not obstacles:
+            settings.survey.finish(call.recording.media)
         is_kept = bool(key) and not obstacles and _may_repeat(call, pictures, drawn)
         if is_kept:
             _caches.setdefault(owner, Recent(_REMEMBERED)).put(key, traced)
@@ -131,9 +133,9 @@ def _with_slots(result: Any, trace: Trace, settings: Settings) -> tuple[Any, Low
         if type(value) is not Lazy:
             trace.notice(value)
             return value
-        if settings.counts and (sources := [it.source for it in value.buffer.pieces if it.source]):
-            if settings.resized is not None:
-                settings.resized.extend(it.stages[0].size for it in sources if it.is_resized)
+        if settings.counts and any(it.source for it in value.buffer.pieces):
+            if settings.survey:
+                settings.survey.see(value)
             return torch.zeros((), dtype=value.dtype).expand(value.shape)
         value = cast_if_it_stays_lazy(value, settings.dtype) if settings.dtype else value
         return _Slot(buffers.setdefault(value.buffer, len(buffers)), value.place)

@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from pyvlpre import Preprocessor, resize
 from pyvlpre.cli import preview, stock
@@ -137,6 +137,19 @@ def test_preview_draws_the_grid_over_the_tiles(media):
     shown = np.asarray(Image.open("sheet.png"))[44 : 44 + 448, 12 : 12 + 896]
     assert (shown[:, 448] == (255, 233, 74)).all()
     assert_same(shown[1:, 449:], resize(noise(900, 600), (896, 448))[1:, 449:])
+
+
+@pytest.mark.parametrize(
+    ("model", "count"), [("internvl2", 1), ("phi-4-multimodal", 1), ("qwen2-vl", 0)]
+)
+def test_preview_labels_a_thumbnail(media, monkeypatch, model, count):
+    texts, write = [], ImageDraw.ImageDraw.text
+    monkeypatch.setattr(
+        ImageDraw.ImageDraw, "text", lambda *it, **more: texts.append(it[1:3]) or write(*it, **more)
+    )
+    invoke("preview", "photo.png", "-o", "sheet.png", "--model", model)
+    places = [place for place, text in texts if text == "thumbnail"]
+    assert [x > Image.open("sheet.png").width * 0.7 for x, _ in places] == [True] * count
 
 
 @pytest.mark.parametrize("model", MODELS)

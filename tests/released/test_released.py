@@ -34,6 +34,7 @@ def name(request, tmp_path, monkeypatch):
 
 def assert_same_batch(old, new):
     assert old.tokens_per_item == new.tokens_per_item
+    assert (old.geometry, len(new.geometry)) == (None, len(new.num_tiles))
     assert_same_output(old.model_inputs, new.model_inputs)
     is_tiled = new.pixel_values.ndim > 2
     features = torch.arange(new.pixel_values.shape[:-3].numel() if is_tiled else new.num_tokens)

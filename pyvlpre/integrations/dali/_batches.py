@@ -132,7 +132,7 @@ class Assembly:
             _, pixels, inputs, _ = run(
                 recipe._replace(max_tokens=None).plan([black((448, 448))]), runner
             )
-            counts = Counts((), (), (), (), (), "tile", None, 0, 0)
+            counts = Counts((), (), (), (), (), "tile", None, 0, 0, ())
             emptied = {
                 id(it): it[:0] if getattr(it, "ndim", isinstance(it, list)) else it
                 for it in inputs.values()
@@ -146,10 +146,14 @@ class Assembly:
             frames = [frame for it in entries for frame in it.frames]
             times = [time for it in entries for time in it.times]
             planned = planned._replace(frames=frames, timestamps=times)
+        each = [it.planned.geometry for it in entries]
+        geometry = None if None in each else [it for own in each for it in own or ()]
         own = {it.own_decoder for at, it in self._entries.items() if at not in self._decoded}
         runner.ran = "+".join(sorted(own | {"dali"} if self._decoded else own))
+        contents = contents_of(Result(planned, pixels, inputs, runner))
+        contents["geometry"] = geometry
         return LoadedBatch(
-            **contents_of(Result(planned, pixels, inputs, runner)),
+            **contents,
             errors=self._errors,
             sources=[self._sources[at][0] for at in self._entries],
             frames_per_source=[len(it.frames) for it in entries],

@@ -34,7 +34,7 @@ class Drawing(NamedTuple):
 
     def at(self, size: Size) -> Picture:
         load = functools.partial(self.renderer.render, self.number, size, self.name)
-        return Picture(self.name, size, load, in_memory=False)
+        return Picture(self.name, size, load, in_memory=False, points=self.points)
 
 
 class Document(NamedTuple):

@@ -63,6 +63,8 @@ class Picture(NamedTuple):
     jpeg: tuple[Source, Orientation] | None = None  # for other decoders, where it is a plain one
     is_stack: bool = False  # see open_images
     showing: Showing = AS_IT_IS  # which `load` does, and other decoders do not
+    orientation: Orientation = UPRIGHT  # by which `load` has turned it
+    points: tuple[float, float] | None = None  # the size of a PDF's page
 
 
 Listed = ImageLike | Picture | MediaError
@@ -228,7 +230,8 @@ def _from_pillow(image: Image.Image, style: Style, name: str) -> Picture:
     plain = image.mode in ("RGB", "L") and not internals.is_lazy(image) and showing == AS_IT_IS
     is_copied = size[0] * size[1] > 1 << 22 and orientation != UPRIGHT
     shown = orientation.of_size(showing.size or size)
-    return Picture(name, shown, load, in_memory=plain and not is_copied, showing=showing)
+    is_at_hand = plain and not is_copied
+    return Picture(name, shown, load, is_at_hand, showing=showing, orientation=orientation)
 
 
 class _Header(NamedTuple):
@@ -265,7 +268,7 @@ def _with_header(source: Source, style: Style, header: _Header) -> Picture:
     jpeg = (source, orientation) if format == "JPEG" and not showing.size else None
     load = functools.partial(_load, source, style, header)
     shown = orientation.of_size(showing.size or size)
-    return Picture(source.name, shown, load, False, jpeg, showing=showing)
+    return Picture(source.name, shown, load, False, jpeg, showing=showing, orientation=orientation)
 
 
 def plain_rgb(source: Source) -> NDArray[np.uint8] | None:

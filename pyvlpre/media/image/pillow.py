@@ -8,18 +8,9 @@ from PIL import ExifTags, Image
 
 from pyvlpre.errors import LimitError, MediaError, UnreadableError
 from pyvlpre.media.image import heif, internals, png
-from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, strided
+from pyvlpre.media.pixels import BY_EXIF_NUMBER, UPRIGHT, Orientation, Pixels, strided
 
 _ORIENTATION = int(ExifTags.Base.Orientation)
-_EXIF_ORIENTATIONS = {
-    2: Orientation(flip_x=True),
-    3: Orientation(flip_x=True, flip_y=True),
-    4: Orientation(flip_y=True),
-    5: Orientation(transpose=True),
-    6: Orientation(transpose=True, flip_x=True),
-    7: Orientation(transpose=True, flip_x=True, flip_y=True),
-    8: Orientation(transpose=True, flip_y=True),
-}
 
 
 class reporting(NamedTuple):
@@ -44,9 +35,7 @@ def exif_orientation(image: Any) -> Orientation:
     try:
         # PNG's override would decode the whole image to look for a late EXIF chunk.
         tags = Image.Image.getexif(image)
-        return (
-            _EXIF_ORIENTATIONS.get(tags[_ORIENTATION], UPRIGHT) if _ORIENTATION in tags else UPRIGHT
-        )
+        return BY_EXIF_NUMBER.get(tags[_ORIENTATION], UPRIGHT) if _ORIENTATION in tags else UPRIGHT
     except Exception:  # viewers show an image whose metadata is broken
         return UPRIGHT
 
