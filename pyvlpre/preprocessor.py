@@ -17,6 +17,7 @@ from pyvlpre.media.arrays import Array
 from pyvlpre.media.colour import COLORS
 from pyvlpre.media.decoders import check_decoder
 from pyvlpre.media.image.pictures import ImageLike, list_images, open_images
+from pyvlpre.media.in_place import is_independent
 from pyvlpre.media.source import Source, SourceLike, as_source, is_source
 from pyvlpre.media.video.listed import is_listed
 from pyvlpre.media.video.reading import open_video, salvages
@@ -363,8 +364,15 @@ class Preprocessor:
             found = guarded(source.name, measure, source) if isinstance(source, Source) else source
             return (0, lambda: found) if isinstance(found, MediaError) else found
 
-        opened = (guarded("", as_source, it, f"video {n}") for n, it in enumerate(sources))
-        if (is_at_hand := is_collection(sources)) or limit:
+        is_at_hand = is_collection(sources)
+
+        def source_of(number: int, value: Any) -> Source | MediaError:
+            """Ahead of its turn, a file is read in place only if that can disturb no other."""
+            in_place = is_independent(value) if is_at_hand else not limit
+            return guarded("", as_source, value, f"video {number}", in_place)
+
+        opened = (source_of(*it) for it in enumerate(sources))
+        if is_at_hand or limit:
             depth = min(num_threads(), 16)
             results = map_ahead(prepare, opened, depth, limit or 1 << 30, blocking=not is_at_hand)
         else:

@@ -17,6 +17,7 @@ from tests import emulation
 from tests.emulation import nvdec as emulated_nvdec
 from tests.support.clips import write_clip
 from tests.support.helpers import ROOT, is_installed, noise_image
+from tests.support.servers import ranges_served
 
 
 def pytest_addoption(parser):
@@ -44,7 +45,8 @@ def pytest_ignore_collect(collection_path, config):
         "cli datasets distribution test_pyav_versions.py test_training.py test_user_code.py "
         "test_animations.py test_damage.py test_field.py test_formats.py test_ray.py "
         "test_isolation.py test_limits.py test_metadata.py test_random_clips.py test_stress.py "
-        "test_documents.py test_pdf_pages.py test_values.py switch"
+        "test_documents.py test_pdf_pages.py test_values.py switch test_in_place.py "
+        "test_live.py test_geometry.py"
     )
     is_unused = collection_path.name in unused.split()
     return (config.getoption("backend") != "cpu" and is_unused) or None
@@ -165,6 +167,20 @@ def hardware(emulated, monkeypatch):
     reuse.forget_decoders()
     if emulated:
         emulated_nvdec.install(monkeypatch)
+
+
+@pytest.fixture
+def in_place(monkeypatch):
+    """Even small file objects are read in place."""
+    monkeypatch.setattr("pyvlpre.media.in_place.SMALL", 0)
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """An HTTP server with ranges, on loopback, for the files in `tmp_path`."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ranges_served(tmp_path) as server:
+        yield server
 
 
 @pytest.fixture

@@ -12,12 +12,15 @@ from pyvlpre.cli import notices, stock
 from pyvlpre.cli.options import is_given, require_device, source_of
 from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import kind_of
+from pyvlpre.datasets.remote import is_url
 from pyvlpre.media.video.reading import forget_indexes
 
 
 def bench(job: Job, file: str, rounds: int) -> None:
     if job.dtype == "uint8":
         raise click.UsageError("the stock code has no uint8 output")
+    if is_url(file):
+        raise click.UsageError("bench times local files; download this one first")
     require_device(job)
     if (kind := kind_of(source := source_of(file))) == "pdf":
         raise source.error("this is a PDF document, for which there is no stock code to time")

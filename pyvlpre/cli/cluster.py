@@ -21,7 +21,7 @@ class _Worker(Preprocess):
         self._job, self._folder, self._limits = job, folder, bounds
 
     def _stored(self, path: str, folder: Path) -> dict[str, Any]:
-        result, kind = convert(self._job, path, folder)
+        result, kind = convert(self._job, path, folder, fetches=True)
         return {**result._asdict(), "kind": kind}
 
 

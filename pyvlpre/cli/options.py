@@ -8,6 +8,7 @@ import click
 
 from pyvlpre.cli import notices
 from pyvlpre.cli.importing import exiting_at_once
+from pyvlpre.datasets import remote
 from pyvlpre.datasets.job import Job
 from pyvlpre.families import PRESETS
 from pyvlpre.media.colour import COLORS
@@ -122,7 +123,7 @@ def is_given(option: str) -> bool:
 
 
 def source_of(file: str) -> Source:
-    return path_source(local_path(file))
+    return remote.source_of(file) if remote.is_url(file) else path_source(local_path(file))
 
 
 def require_device(job: Job) -> None:

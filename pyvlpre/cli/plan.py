@@ -33,7 +33,7 @@ def plan(job: Job, inputs: tuple[str, ...], as_json: bool) -> None:
     reports: list[Report] = []
     told = notices.Notices(job)
     for file in files:
-        found = outcome(functools.partial(_report, job, file, told), file)
+        found = outcome(functools.partial(_report, job, file, told), public_name(file))
         if isinstance(found, MediaError):
             click.echo(f"Error: {found}", err=True)
             reports.append({"file": public_name(file), "error": str(found)})
@@ -53,7 +53,8 @@ def _report(job: Job, file: str, told: notices.Notices) -> tuple[Report, bool]:
     told.about(kind, file)
     media, counts = chosen.media, chosen.counts
     width, height = counts.sizes[0]
-    report = {"file": file, "width": width, "height": height, "kind": kind, "model": job.model_name}
+    report: Report = {"file": public_name(file), "width": width, "height": height, "kind": kind}
+    report["model"] = job.model_name
     report["resized"] = counts.resized
     report["is_upper_bound"] = kind == "video" and job.options.get("select") == "changes"
     if isinstance(media, VideoIndex):

@@ -55,7 +55,7 @@ def preview(job: Job, file: str, output: Path) -> None:
         notices.no_effect("dtype", "on preview, which draws the pixels before they are normalised")
     if Image.registered_extensions().get(output.suffix.lower()) not in Image.SAVE:
         raise click.UsageError("--output must have an image's suffix, such as .png")
-    if output.exists() and output.samefile(file):
+    if isinstance(source.content, str) and output.exists() and output.samefile(source.content):
         raise click.UsageError("--output would overwrite the input")
     try:
         result = job.run(planned, keeps_work=True)

@@ -15,6 +15,7 @@ from pyvlpre.datasets import manifest
 from pyvlpre.datasets.folder import Record, Records, convert, owning, resuming
 from pyvlpre.datasets.inputs import NOTHING_FOUND, gather
 from pyvlpre.datasets.job import Job
+from pyvlpre.datasets.remote import key_of
 from pyvlpre.runtime.prefetch import Prepared, map_ahead
 from pyvlpre.runtime.threads import num_threads
 
@@ -43,7 +44,7 @@ def run(
     ):
         for path, result, kind in progress:
             counts[result.status] += 1
-            record(path, result)
+            record(key_of(path), result)
             told.about(kind, path)
             if result.error:
                 notices.tell(f"Failed: {result.error}")
@@ -55,7 +56,7 @@ def run(
 
 def _here(job: Job, paths: list[str], folder: Path, jobs: int | None) -> Records:
     def prepare(path: str) -> Prepared[tuple[Record, str]]:
-        return 0, functools.partial(convert, job, path, folder)
+        return 0, functools.partial(convert, job, path, folder, fetches=True)
 
     # Some threads wait for the disk. The window is deep so that a long video holds up no others.
     threads = jobs or min(num_threads() + 2, 16)

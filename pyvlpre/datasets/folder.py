@@ -14,12 +14,12 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pyvlpre.datasets import storage
+from pyvlpre.datasets import remote, storage
 from pyvlpre.datasets.inputs import absolute
 from pyvlpre.datasets.job import Job
 from pyvlpre.datasets.kinds import kind_of
 from pyvlpre.errors import MediaError
-from pyvlpre.media.source import Source, path_source
+from pyvlpre.media.source import path_source
 from pyvlpre.pipeline.outcomes import outcome
 
 _PARTIAL = ".pyvlpre-partial"
@@ -56,23 +56,29 @@ def resuming(job: Job, folder: Path) -> Job:
     return job.keeping(next(of_the_model, latest))
 
 
-def convert(job: Job, path: str, folder: Path) -> tuple[Record, str]:
+def convert(job: Job, path: str, folder: Path, fetches: bool = False) -> tuple[Record, str]:
     """Bad input is a result. An error in writing is raised, since it will hit every input.
     Also gives the file's kind, which is empty after a failure; or see FIRST_PAGE_NOTICES."""
-    path = absolute(path)
+    is_remote = fetches and remote.is_url(path)
+    path = path if is_remote else absolute(path)
     try:
-        done = outcome(functools.partial(_convert, job, path, folder), path)
+        work = functools.partial(_convert, job, path, folder, is_remote)
+        done = outcome(work, path_source(path).name)
     except MemoryError:
         done = path_source(path).error("out of memory")
     return (Record("failed", error=str(done)), "") if isinstance(done, MediaError) else done
 
 
-def _convert(job: Job, path: str, folder: Path) -> tuple[Record, str]:
-    source, target = path_source(path), folder / output_name(path)
-    state = _state(source, path)  # before reading: a change meanwhile is seen next time
+def _convert(job: Job, path: str, folder: Path, is_remote: bool) -> tuple[Record, str]:
+    # The state comes before any reading, so that a change meanwhile is seen next time.
+    state = remote.state_of(path) if is_remote else _state(path)
+    target = folder / output_name(str(state["path"]))
     stored = storage.read_record(target) or {}
-    earlier = stored.get("options")
-    job, kind = job.keeping(earlier), kind_of(source)
+    job = job.keeping(earlier := stored.get("options"))
+    is_current = stored.get("source") == state and stored.get("color") == job.color
+    if is_current and (kind := stored.get("kind")) and job.would_make(earlier, kind):
+        return Record("unchanged", target.name, stored["num_tokens"]), kind  # without opening it
+    kind = kind_of(source := remote.source_of(path) if is_remote else path_source(path))
     may_grow = kind == "tiff" and "pages" not in job.options
     had_one_page = may_grow and isinstance(earlier, dict) and "pages" not in earlier
     made_as = "image" if had_one_page else kind
@@ -81,7 +87,7 @@ def _convert(job: Job, path: str, folder: Path) -> tuple[Record, str]:
         result = Record("unchanged", target.name, stored["num_tokens"])
         return result, "kept" if had_one_page else kind
     batch = job.batch(source, kind)
-    about = {"source": state, "options": job.description(kind), "color": job.color}
+    about = {"source": state, "options": job.description(kind), "color": job.color, "kind": kind}
     storage.write(batch, about, target, temporary_in(folder))
     return Record("written", target.name, batch.num_tokens), "replaced" if had_one_page else kind
 
@@ -92,8 +98,8 @@ def temporary_in(folder: Path) -> Path:
     return folder / _PARTIAL / uuid.uuid4().hex
 
 
-def _state(source: Source, path: str) -> dict[str, object]:
-    with source.reporting():
+def _state(path: str) -> dict[str, object]:
+    with path_source(path).reporting():
         status = Path(path).stat()
         if stat.S_ISDIR(status.st_mode):
             os.scandir(path).close()  # for the reason why it could not be searched

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from pyvlpre.datasets import remote
 from pyvlpre.datasets.kinds import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from pyvlpre.media.document import pdf
 from pyvlpre.media.source import advice_for, local_path, path_source
@@ -27,8 +28,9 @@ def absolute(path: str) -> str:
 
 
 def gather(inputs: Iterable[str], warn: Callable[[str], None] = warnings.warn) -> list[str]:
-    """Absolute paths, each once."""
-    return list(dict.fromkeys(map(absolute, expand(inputs, warn))))
+    """Absolute paths and URLs, each once."""
+    found = (it if remote.is_url(it) else absolute(it) for it in expand(inputs, warn))
+    return list({remote.key_of(it): it for it in found}.values())
 
 
 def expand(inputs: Iterable[str], warn: Callable[[str], None]) -> list[str]:
@@ -44,16 +46,28 @@ def expand(inputs: Iterable[str], warn: Callable[[str], None]) -> list[str]:
         else:
             entries = iter([local_path(name)])
         for entry in entries:
-            if not os.path.isdir(entry):  # noqa: PTH112
+            if (within := _within(entry)) is None:
                 found.append(entry)
                 continue
-            for path in _walk(entry):
+            for path in within:
                 is_readable = reads_pdf or not path.lower().endswith(".pdf")
                 (found if is_readable else passed_over).append(path)
     if passed_over:
         others = f" and {len(passed_over) - 1:,} more" * (len(passed_over) > 1)
         warn(f"passed over {path_source(passed_over[0]).name}{others}; {pdf.NEEDS_EXTRA}")
     return found
+
+
+def _within(entry: str) -> Iterable[str] | None:
+    """None unless it is a folder. A remote name with a medium's suffix is taken for a file."""
+    if not remote.is_url(entry):
+        return _walk(entry) if os.path.isdir(entry) else None  # noqa: PTH112
+    files = None if _is_medium(entry.rpartition("/")[2]) else remote.files_under(entry)
+    return files and [it for it in files if _is_medium(it.rpartition("/")[2])]
+
+
+def _is_medium(name: str) -> bool:
+    return not name.startswith(".") and Path(name).suffix.lower() in _MEDIA_SUFFIXES
 
 
 def _walk(folder: str) -> Iterator[str]:
@@ -63,7 +77,7 @@ def _walk(folder: str) -> Iterator[str]:
     for parent, folders, files in os.walk(folder, onerror=errors.append):
         folders[:] = sorted(it for it in folders if not it.startswith("."))
         for name in sorted(files):
-            if not name.startswith(".") and Path(name).suffix.lower() in _MEDIA_SUFFIXES:
+            if _is_medium(name):
                 yield str(Path(parent, name))
     yield from (it.filename for it in errors)
 

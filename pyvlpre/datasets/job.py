@@ -152,6 +152,8 @@ class Job:
 
     def plan(self, source: Source, kind: str | None = None) -> Planned:
         kind, options = kind or kind_of(source), self.options
+        if kind != "video":  # which alone is read in parts
+            source = Source(source.name, source.stored)
         if kind in DOCUMENTS:
             return plan_document(source, self._recipe(), options.get("pages"), options.get("dpi"))
         if kind == "image":

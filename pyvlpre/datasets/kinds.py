@@ -3,6 +3,7 @@
 import contextlib
 from pathlib import PurePath
 
+from pyvlpre.datasets.remote import is_url
 from pyvlpre.errors import LimitError
 from pyvlpre.media.document import pdf
 from pyvlpre.media.image.formats import has_more_pages, open_header
@@ -14,7 +15,16 @@ _VIDEOS = (
     "264 265 3g2 3gp asf avi dv f4v flv h264 h265 hevc ivf m2ts m2v m4v mjpeg mjpg mkv mov mp4 "
     "mpeg mpg mts mxf ogv rm rmvb ts vob webm wmv y4m"
 )
-_TABLES = (".csv", ".json", ".jsonl", ".parquet", ".tsv", ".xlsx")
+_TABLES = (".csv", ".json", ".jsonl", ".tsv", ".xlsx")
+_FOR_RAY = {
+    ".tar": 'read_webdataset({!r}, decoder=None).rename_columns({{"jpg": "bytes"}})',
+    ".parquet": 'read_parquet({!r}).rename_columns({{"image": "bytes"}})',
+}
+_ADVICE = """this holds many files, which Ray Data can read. Put in your own column's name:
+    import ray
+    from pyvlpre.integrations.ray import Preprocess
+    rows = ray.data.{}
+    rows = rows.map_batches(Preprocess("internvl2"))"""
 IMAGE_SUFFIXES = frozenset(f".{it}" for it in _IMAGES.split())
 VIDEO_SUFFIXES = frozenset(f".{it}" for it in _VIDEOS.split())
 
@@ -31,7 +41,10 @@ FIRST_PAGE_NOTICES = {
 def kind_of(source: Source) -> str:
     """One of "image", "video", "pdf" and "tiff": by the suffix if it is a video's, otherwise by the
     content. An animated image is a video, and a TIFF of one page is an image."""
-    suffix = PurePath(source.content).suffix.lower() if isinstance(source.content, str) else ""
+    name = source.content if isinstance(source.content, str) else source.name * is_url(source.name)
+    suffix = PurePath(name).suffix.lower()
+    if suffix in _FOR_RAY:
+        raise source.error(_ADVICE.format(_FOR_RAY[suffix].format(source.name)))
     if suffix in VIDEO_SUFFIXES:
         return "video"
     # Reading it as what it seems to be will give the error.

@@ -59,7 +59,7 @@ class Preprocess:
         if self._folder is None and "bytes" in batch:
             names = batch.get("path", [f"row {n}" for n in range(len(batch["bytes"]))])
             pairs = zip(names, batch["bytes"], strict=True)
-            sources = (Source(public_name(str(name)), bytes(data or b"")) for name, data in pairs)
+            sources = (_source_in(data, str(name)) for name, data in pairs)
             rows = [self._in_memory(it) for it in sources]
         elif "path" not in batch:
             raise ValueError(f"the rows need a 'path' column; they have {', '.join(batch)}")
@@ -99,3 +99,10 @@ class Preprocess:
             cores = ray.get_runtime_context().get_assigned_resources().get("CPU", 0)
             set_num_threads(max(1, math.floor(cores)))
             limits.set_limits(**vars(self._limits))
+
+
+def _source_in(value: Any, name: str) -> Source:
+    """Hugging Face's Parquet files hold the bytes in a record, with their path."""
+    if isinstance(value, Mapping):
+        value, name = value.get("bytes"), value.get("path") or name
+    return Source(public_name(name), bytes(value or b""))

@@ -22,6 +22,7 @@ from pyvlpre.errors import (
     UnknownImageError,
     UnreadableError,
 )
+from pyvlpre.media.in_place import SharedFile, shared
 from pyvlpre.media.urls import public_name, without_secrets
 from pyvlpre.runtime import cancellation
 
@@ -45,7 +46,24 @@ def advice_for(text: str) -> str | None:
 @dataclass(frozen=True)
 class Source:
     name: str  # for messages
-    content: str | bytes = field(repr=False)  # a path, or the encoded bytes
+    content: str | bytes | SharedFile = field(repr=False)  # a path, or else the encoded bytes
+
+    @property
+    def shared(self) -> SharedFile | None:
+        return self.content if isinstance(self.content, SharedFile) else None
+
+    @property
+    def stored(self) -> str | bytes:
+        """Its path, or else all its bytes."""
+        if not isinstance(self.content, SharedFile):
+            return self.content
+        with self.open() as file:
+            return file.read()
+
+    def check(self) -> None:
+        """See Note [Failed reads]."""
+        if isinstance(self.content, SharedFile):
+            self.content.check()
 
     def error(self, cause: object) -> MediaError:
         return MediaError(f"{self.name}: {cause}")
@@ -65,6 +83,8 @@ class Source:
 
     def open(self) -> BinaryIO:
         cancellation.check()
+        if isinstance(self.content, SharedFile):
+            return self.content.open()
         if isinstance(self.content, bytes):
             if not self.content:
                 raise UnknownImageError(f"{self.name}: there is no data")
@@ -86,8 +106,9 @@ def is_source(value: Any) -> bool:
     return is_record or isinstance(value, encoded) or hasattr(value, "read")
 
 
-def as_source(value: Any, label: str) -> Source:
-    """`label` names the source in messages when it has no name of its own."""
+def as_source(value: Any, label: str, in_place: bool = False) -> Source:
+    """`label` names the source in messages when it has no name of its own. With `in_place`, a
+    large, seekable file is not read now, and must stay open."""
     if isinstance(value, Source):
         return value
     if isinstance(value, str) and value[:5].lower() == "data:" and "," in value:
@@ -100,10 +121,14 @@ def as_source(value: Any, label: str) -> Source:
         data = bytes(value)
         return Source(f"{label} ({len(data)} bytes)", data)
     if hasattr(value, "read"):
-        return _from_file(value, label)
+        return file_source(value, name_of(value, label), in_place)
     raise SourceTypeError(
         f"{label} must be a path, bytes, a binary file or a data URI, not {type(value).__name__}"
     )
+
+
+def file_source(file: Any, name: str, in_place: bool) -> Source:
+    return Source(name, (in_place and shared(file, name)) or _content_of(file, name))
 
 
 def path_source(path: str) -> Source:
@@ -145,11 +170,16 @@ def _from_data_uri(uri: str, name: str) -> Source:
     return Source(name, data)
 
 
-def _from_file(file: Any, label: str) -> Source:
-    """The whole content, as Pillow reads it. A seekable file keeps its position."""
-    name, position = f"{label} (file object)", None
+def name_of(file: Any, label: str) -> str:
     with contextlib.suppress(Exception):  # a stream, such as a member of a tar, may raise anything
-        name = public_name(file.name) if isinstance(file.name, str) else name
+        if isinstance(name := getattr(file, "name", None) or file.full_name, str):  # or fsspec's
+            return public_name(name)
+    return f"{label} (file object)"
+
+
+def _content_of(file: Any, name: str) -> bytes:
+    """The whole, as Pillow reads it. A seekable file keeps its position."""
+    position = None
     with contextlib.suppress(Exception):
         if not hasattr(file, "seekable") or file.seekable():
             before = file.tell() if hasattr(file, "tell") else file.seek(0, os.SEEK_CUR)
@@ -163,7 +193,10 @@ def _from_file(file: Any, label: str) -> Source:
         raise UnreadableError(f"{name}: {without_secrets(error)}") from None
     if not isinstance(data, bytes | bytearray | memoryview):
         raise SourceTypeError(f"{name}: the file must be opened in binary mode")
-    return Source(name, bytes(data))
+    is_of_fsspec = hasattr(file, "full_name") and isinstance(getattr(file, "size", None), int)
+    if is_of_fsspec and position is not None and len(data) < file.size:
+        raise UnreadableError(f"{name}: only {len(data):,} of its {file.size:,} bytes came")
+    return bytes(data)
 
 
 def _go_to(file: Any, position: int) -> None:

@@ -165,6 +165,14 @@ def is_collection(inputs: Iterable[Any]) -> bool:
     )
 
 
+def off_the_main_thread(work: Callable[[], T]) -> T:
+    """For work within which a KeyboardInterrupt could get lost. It comes here instead."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    (result,) = map_ahead(lambda it: (0, it), [work], depth=1, max_bytes=1)
+    return result
+
+
 def map_ahead(
     prepare: Callable[[A], Prepared[T]],
     inputs: Iterable[A],

@@ -254,7 +254,7 @@ def test_entries_that_are_no_files_here_are_explained(media):
     lines = [
         "sub\\photo.png",
         (media / "photo.png").as_uri(),
-        "https://example.com/a.png",
+        "nowhere://example/a.png",
         "C:\\a.png",
     ]
     for name in ("all.txt", "all.csv"):
@@ -263,7 +263,7 @@ def test_entries_that_are_no_files_here_are_explained(media):
         statuses("all.txt", "all.csv", "report.pdf", status=1) == ["written"] * 2 + ["failed"] * 4
     )
     assert [it["error"].removeprefix(f"{media}/")[:56] for it in manifest("out")[2:]] == [
-        "https://example.com/a.png: no such file; URLs are not fe",
+        "nowhere://example/a.png: no such file; URLs are not fetc",
         "C:\\a.png: no such file; this is a path on Windows; give ",
         "all.csv: not an image; a list must be named .txt, with o",
         "report.pdf: the PDF is damaged: its end is missing",

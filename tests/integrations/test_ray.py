@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import textwrap
 
 import pytest
 import torch
@@ -12,8 +13,8 @@ from pyvlpre import Preprocessor, load_batch
 from pyvlpre.integrations.ray import Preprocess
 from tests.cli import COMMAND, invoke
 from tests.datasets.test_run import assert_same_batch, manifest, many_files, results_in, wait_for
-from tests.support.helpers import ROOT
-from tests.support.samples import run_samples
+from tests.support.helpers import ROOT, noise_image
+from tests.support.samples import run_samples, write_archives
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +57,18 @@ def test_map_batches(cluster, media):
 
 
 def test_the_samples_in_the_docs(cluster, tmp_path, monkeypatch):
+    noise_image(448, 448).save(tmp_path / "one.jpg")
+    write_archives(tmp_path, tmp_path / "one.jpg")
     assert run_samples("docs/datasets.md", tmp_path, monkeypatch)["tokens"] == 8 * 256 + 7 * 256
+
+
+@pytest.mark.parametrize("name", ["shard.tar", "train.parquet"])
+def test_the_lines_that_a_command_shows_for_an_archive(cluster, media, name):
+    write_archives(media, "photo.png")
+    message = invoke("plan", media / name, status=1).stderr
+    exec(textwrap.dedent(message.partition("\n")[2]), names := {})
+    (row,) = names["rows"].take_all()
+    assert_same_batch(load_batch(row["batch"]), Preprocessor("internvl2").images("photo.png"))
 
 
 def test_a_killed_worker_loses_nothing_and_the_bytes_are_those_of_a_local_run(cluster, tmp_path):

@@ -6,6 +6,7 @@ import gzip
 import http.server
 import io
 import logging
+import os
 import threading
 import time
 import traceback
@@ -116,10 +117,12 @@ def test_no_message_or_log_has_a_secret(url, kind, caplog):
         assert "SECRET" not in "".join(traceback.format_exception(caught.value)) + caplog.text
 
 
-def test_no_command_prints_or_stores_a_secret(media):
-    address = "https://me:SECRET@example.com/a.mp4?signature=SECRET"
-    for command in (["plan", "--json"], ["run", "-o", "out"], ["preview", "-o", "a.png"]):
-        output = invoke(*command, address, status=1).output
-        assert "example.com/a.mp4" in output
-        assert "SECRET" not in output
-    assert "SECRET" not in Path("out/manifest.jsonl").read_text()
+def test_no_command_prints_or_stores_a_secret(media, served):
+    (media / "bad.mp4").write_bytes(BODY)
+    for name, status in (("clip.mp4", 0), ("bad.mp4", 1), ("none.mp4", 1)):
+        address = f"{served.url.replace('//', '//me:SECRET@')}/{name}?signature=SECRET&token=SECRET"
+        for command in (["plan", "--json"], ["run", "-o", "out"], ["preview", "-o", "a.png"]):
+            output = invoke(*command, address, "--frames=1", status=status).output
+            assert not status or f"{served.url}/{name}" in output
+            assert "SECRET" not in output
+    assert not any(b"SECRET" in os.fsencode(it) + it.read_bytes() for it in Path("out").iterdir())

@@ -1,6 +1,7 @@
 """Small videos in which every frame differs, and the plain decode that defines their frames."""
 
 import io
+import itertools
 import math
 import struct
 from fractions import Fraction
@@ -251,3 +252,18 @@ def awkward_clips(folder):
                 packet.duration = 1
                 target.mux(packet)
     return clips
+
+
+def looped(clip, path, times, **options):
+    """The clip's packets again and again, as one longer video."""
+    with av.open(str(clip)) as source, av.open(path, "w", **options) as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        packets = [it for it in source.demux(video=0) if it.size]
+        length = len(packets) * packets[0].duration
+        for turn, packet in itertools.product(range(times), packets):
+            copy = pyav.packet_of(bytes(packet))
+            copy.pts, copy.dts = packet.pts + turn * length, packet.dts + turn * length
+            copy.duration, copy.is_keyframe = packet.duration, packet.is_keyframe
+            copy.time_base, copy.stream = packet.time_base, stream
+            target.mux(copy)
+    return path

@@ -3,6 +3,8 @@
 import functools
 import io
 import re
+import tarfile
+from pathlib import Path
 
 from tests.support.clips import write_clip
 from tests.support.documents import LETTER, pdf_of, tiff_of
@@ -28,6 +30,16 @@ def write_media(folder):
         noise_image(960, 600).save(place / "photo.jpg")
     (folder / "report.pdf").write_bytes(pdf_of([LETTER] * 5))
     (folder / "scan.tif").write_bytes(tiff_of([noise_image(850, 1100, it) for it in range(2)]))
+
+
+def write_archives(folder, image):
+    """As WebDataset and Hugging Face's datasets store it."""
+    import pyarrow.parquet
+
+    with tarfile.open(folder / "shard.tar", "w") as archive:
+        archive.add(image, "000.jpg")
+    record = {"bytes": Path(image).read_bytes(), "path": "000.jpg"}
+    pyarrow.parquet.write_table(pyarrow.table({"image": [record]}), folder / "train.parquet")
 
 
 def run_samples(page, folder, monkeypatch):

@@ -5,12 +5,14 @@ import contextlib
 import functools
 import http.server
 import os
+import re
 import signal
 import socket
 import subprocess
 import threading
 import time
 import urllib.request
+from urllib.parse import unquote, urlsplit
 
 
 def data_url(data, kind="image/jpeg"):
@@ -66,5 +68,50 @@ def files_served(folder):
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+class _Ranges(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_HEAD(self):
+        self.do_GET(is_head=True)
+
+    def do_GET(self, is_head=False):
+        server, path = self.server, self.server.folder / unquote(urlsplit(self.path).path[1:])
+        if not path.is_file():
+            return self.send_error(404)
+        size, asked = (
+            path.stat().st_size,
+            re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""),
+        )
+        start, end = (int(asked[1]), min(int(asked[2]) + 1, size)) if asked else (0, size)
+        fault = None if is_head else server.fault(start, end)
+        end -= (end - start + 1) // 2 * (fault == "short")
+        self.send_response(206 if asked else 200)
+        self.send_header("Content-Length", end - start)
+        self.send_header("ETag", f'"{path.stat().st_mtime_ns}"')
+        self.end_headers()
+        server.requests.append((self.path, 0 if is_head else end - start))
+        with path.open("rb") as file, contextlib.suppress(OSError):
+            file.seek(start)
+            self.wfile.write(file.read((end - start) // (1 + (fault == "dropped")) * (not is_head)))
+        self.close_connection = fault == "dropped"
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def ranges_served(folder):
+    """Yields the server. `requests` lists each one's path and the bytes that it got, and `fault`
+    may make the answer for a range "short" or "dropped"."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Ranges) as server:
+        server.folder, server.requests, server.fault = folder, [], lambda start, end: None
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server
         finally:
             server.shutdown()

@@ -57,7 +57,7 @@ def decoded_by_stock(content: Any, wanted: Wanted) -> dict[str, Any]:
     def load(io: Any) -> Any:
         if isinstance(content, list):
             return io.load_base64("video/jpeg", wanted.given.partition(",")[2])
-        stored = content.content
+        stored = content.stored
         return io.load_bytes(stored) if isinstance(stored, bytes) else io.load_file(Path(stored))
 
     if wanted.is_video:

@@ -108,10 +108,10 @@ def _up_to_its_end(source: Source) -> tuple[str | bytes, bool]:
     with source.open() as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL))
         if b"%%EOF" in file.read():
-            return source.content, True
+            return source.stored, True
     with pdf_syntax.mapped(source) as data:
         length = pdf_syntax.whole_length(data)
-        return (source.content, False) if length is None else (data[:length], True)
+        return (source.stored, False) if length is None else (data[:length], True)
 
 
 def count_pages(source: Source) -> int:

@@ -99,7 +99,7 @@ def _files(jpegs: Sequence[Picture]) -> tuple[list[str | bytes], list[Size]]:
     """With their sizes as stored."""
     files = [it.jpeg for it in jpegs if it.jpeg]
     sizes = [turn.of_size(it.size) for it, (_, turn) in zip(jpegs, files, strict=True)]
-    return [it.content for it, _ in files], sizes
+    return [it.stored for it, _ in files], sizes
 
 
 def _turned_or_loaded(jpegs: Sequence[Picture], decoded: Sequence[Pixels | None]) -> list[Pixels]:

@@ -161,16 +161,19 @@ class Container:
             with contextlib.closing(demuxed):  # PyAV leaks if it is merely dropped
                 for packet in demuxed:
                     cancellation.check()
+                    self.source.check()
                     if packet.is_corrupt and has_begun and self._ends_in_padding():
                         return
                     if packet.size:
                         position, has_begun = packet.pos or position, True
                         yield packet
         except read_errors() as error:
+            self.source.check()
             if has_begun and self._ends_in_padding():
                 return
             cause = f"after byte {position}: {getattr(error, 'strerror', None) or error}"
             raise DamageError(self.source.name, cause) from error
+        self.source.check()
 
     def _ends_in_padding(self) -> bool:
         return ends_in_padding(self.source, self.format, self._length)

@@ -11,9 +11,11 @@ to count the frames and again to fetch them.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,16 +32,21 @@ from pyvlpre.media.video.packets import (
     DEEPEST_REORDERING,
     Integers,
     PacketMap,
+    Prediction,
     frame_without_messages,
     predict,
 )
 from pyvlpre.media.video.pyav import av
 from pyvlpre.media.video.sequential import Salvage, sequential_frames
 from pyvlpre.media.video.stock import StockReader
+from pyvlpre.media.video.table import predict_from_table
 from pyvlpre.media.video.ten_bits import TenBitColours, colours_of
 from pyvlpre.media.video.tracks import track_of
 from pyvlpre.runtime import limits
+from pyvlpre.runtime.prefetch import off_the_main_thread
 from pyvlpre.runtime.workers import threads_per_task
+
+T = TypeVar("T")
 
 _JUMP = 10  # seconds beyond the usual step, from which on FFmpeg's own tools close a gap
 
@@ -52,6 +59,7 @@ class Request:
     only_known: bool = False  # any other is `Unsupported`; see Note [Known videos]
     may_scan: bool = True  # otherwise it is `Unsupported` unless its timestamps can be believed
     converts: bool = True  # colours to sRGB, if it is as shown
+    trusts_table: bool = True  # of a file that is read in place
 
 
 @dataclass(frozen=True)
@@ -141,12 +149,31 @@ class Frames:
         return len(self.numbers)
 
 
+def _shielded(read: Callable[[Request], T]) -> Callable[[Request], T]:
+    """PyAV takes a Ctrl-C within a reader that is written in Python for the file's end."""
+
+    @functools.wraps(read)
+    def shielded(request: Request) -> T:
+        work = functools.partial(read, request)
+        return off_the_main_thread(work) if request.source.shared else work()
+
+    return shielded
+
+
+@_shielded
 def predict_index(request: Request) -> VideoIndex | None:
     """From timestamps, if they can be believed. See Note [Frame numbers]."""
+    by_table = request.source.shared and request.trusts_table and not request.salvage
+    return (by_table and _predicted(request, predict_from_table)) or _predicted(request, predict)
+
+
+def _predicted(
+    request: Request, find: Callable[[Container], Prediction | None]
+) -> VideoIndex | None:
     with contextlib.closing(Container(request.source, quick=True)) as container:
         if request.only_known:
             known.check_file(container)
-        if not (prediction := predict(container)):
+        if not (prediction := find(container)):
             return None
         packets, first, last_duration = prediction
         ticks = packets.ids[packets.frame_packets, 0]
@@ -155,6 +182,7 @@ def predict_index(request: Request) -> VideoIndex | None:
         return replace(index, packets=packets)
 
 
+@_shielded
 def scan_index(request: Request) -> VideoIndex:
     """By decoding everything. See Note [Noticing damage]."""
     for threads in dict.fromkeys((threads_per_task(), 1)):

@@ -1,7 +1,10 @@
 """A track's tables in an MP4 or MOV file."""
 
 import struct
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pyvlpre.media.boxes import Atom
 
@@ -30,6 +33,36 @@ def duration_of(file: BinaryIO, track_id: int, from_the_end: int) -> int:
         if sum(numbers[::2]) > from_the_end:
             return numbers[1]
     return 0
+
+
+class Samples(NamedTuple):
+    sizes: NDArray[np.int64]
+    durations: NDArray[np.int64]
+    delays: NDArray[np.int64]  # from each one's decoding to its showing
+
+
+def samples(file: BinaryIO, track_id: int) -> Samples | None:
+    """None unless the tables agree, and hold all of a track whose parameters never change."""
+    tables = _tables(file, track_id)
+    is_fragmented = Atom.whole(file).find(b"moov", b"mvex").name
+    if is_fragmented or len(descriptions(file, track_id)) != 1:
+        return None
+    sizes = _entries(tables.find(b"stsz"), 8, 1)[:, 0]
+    expanded = []
+    for table in (tables.find(b"stts"), tables.find(b"ctts")):
+        counts, values = _entries(table, 4, 2).T if table.name else np.array([[len(sizes)], [0]])
+        if not len(sizes) or counts.sum() != len(sizes) or counts.min() < 0:
+            return None
+        expanded.append(values.repeat(counts))
+    return Samples(sizes, *expanded)
+
+
+def _entries(table: Atom, count_at: int, numbers: int) -> NDArray[np.int64]:
+    """Those that follow their count, as far as they are there."""
+    table.file.seek(table.start + count_at)
+    data = table.file.read(max(0, table.end - table.start - count_at))
+    count = min(int.from_bytes(data[:4], "big"), len(data[4:]) // (4 * numbers))
+    return np.frombuffer(data[4:], ">i4", count * numbers).astype(np.int64).reshape(-1, numbers)
 
 
 def _tables(file: BinaryIO, track_id: int) -> Atom:

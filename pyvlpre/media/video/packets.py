@@ -20,6 +20,7 @@ from pyvlpre.media.video.pyav import av, changes_the_decoder, packet_of
 from pyvlpre.runtime import logger
 
 DEEPEST_REORDERING = 16
+DISAGREEMENT = "its timestamps and its headers disagree"
 _NO_TIME = -(2**63)
 
 Integers = NDArray[np.int64]
@@ -43,6 +44,7 @@ class PacketMap:
     reorder_depth: int
     may_skip: bool  # unwanted frames that no other refers to can be left out
     dispensable: NDArray[np.bool_]  # by packet: the decoder need not even see it, unless wanted
+    is_from_table: bool = False  # so only some of their headers have been read; see table.py
 
     @functools.cached_property
     def mean_size(self) -> float:
@@ -77,7 +79,7 @@ def predict(container: Container) -> Prediction | None:
             expect(not (rows and changes_the_decoder(packet)), "the stream's parameters change")
             expect(not (packet.is_corrupt or container.has_hole(packet)), "a packet is damaged")
             headers.add(memoryview(packet), packet.is_keyframe)
-            first_frame = first_frame or _first_frame(decoder, packet, headers)
+            first_frame = first_frame or format_of(decoder, packet, headers)
             seek_time = pts if dts is None or pts < dts else dts
             hidden, duration = packet.is_discard, packet.duration or 0
             rows.extend((pts, packet.size, packet.pos or 0, seek_time, hidden, duration))
@@ -94,7 +96,7 @@ def predict(container: Container) -> Prediction | None:
     return Prediction(packets, first_frame, duration)
 
 
-def _first_frame(decoder: av.VideoCodecContext, packet: Packet, headers: Headers) -> av.VideoFrame:
+def format_of(decoder: av.VideoCodecContext, packet: Packet, headers: Headers) -> av.VideoFrame:
     """Decoding its pixels would be most of a short video's index."""
     expect(packet.is_keyframe, "it does not start with a keyframe")
     stub = None if changes_the_decoder(packet) else headers.without_pixels(memoryview(packet))
@@ -134,20 +136,32 @@ def frame_without_messages(source: Source) -> av.VideoFrame | None:
 def _map_packets(
     ids: Integers, seek_times: Integers, is_hidden: NDArray[np.bool_], headers: Headers
 ) -> PacketMap:
-    pts, places = ids[:, 0], np.frombuffer(headers.order, np.int64)
     keyframes = np.array(headers.keyframes(), np.int64)
+    packets = in_order_of_time(ids, seek_times, is_hidden, keyframes, headers.may_skip)
+    places = np.frombuffer(headers.order, np.int64)[np.argsort(ids[:, 0], kind="stable")]
+    expect((places[1:] > places[:-1]).all(), DISAGREEMENT)
+    if headers.may_skip:
+        packets.dispensable[headers.dispensable] = True
+    return packets
+
+
+def in_order_of_time(
+    ids: Integers,
+    seek_times: Integers,
+    is_hidden: NDArray[np.bool_],
+    keyframes: Integers,
+    may_skip: bool,
+) -> PacketMap:
+    pts = ids[:, 0]
     order = np.argsort(pts, kind="stable")
     depth = int((order - np.arange(len(pts))).max())
     frame_packets = order[~is_hidden[order]]
     expect(len(frame_packets) and order[0] == keyframes[0] == 0 and depth <= DEEPEST_REORDERING)
-    for times in (pts[order], places[order]):
-        expect((times[1:] > times[:-1]).all(), "its timestamps and its headers disagree")
+    expect((np.diff(pts[order]) > 0).all(), DISAGREEMENT)
     expect((np.maximum.accumulate(pts)[keyframes] == pts[keyframes]).all())
     packet_frames = np.full(len(pts), -1, np.int64)
     packet_frames[frame_packets] = np.arange(len(frame_packets))
     dispensable = np.zeros(len(pts), np.bool_)
-    if may_skip := headers.may_skip:
-        dispensable[headers.dispensable] = True
     return PacketMap(
         ids, seek_times, keyframes, frame_packets, packet_frames, depth, may_skip, dispensable
     )

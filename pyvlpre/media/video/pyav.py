@@ -74,6 +74,11 @@ def expect_reordering(decoder: av.VideoCodecContext, depth: int) -> None:
         decoder.reorder_depth = max(decoder.reorder_depth, depth)
 
 
+def index_entries(stream: Any) -> Any:
+    """FFmpeg's table of its packets, where that can be had."""
+    return getattr(stream, "index_entries", None)
+
+
 def tells_mp4_durations() -> bool:
     """FFmpeg 7 guesses those of reordered frames from the rate."""
     return _has_ffmpeg_8()

@@ -43,7 +43,7 @@ def salvages(on_damage: str) -> bool:
 
 
 def open_video(source: Any, on_damage: str = "raise", color: str = "shown") -> VideoIndex:
-    opened = as_source(source, "the video")
+    opened = as_source(source, "the video", in_place=True)
     return index_for(Request(opened, salvage=salvages(on_damage), converts=converts(color)))
 
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from pyvlpre.errors import DamageError
 from pyvlpre.media.source import Source
+from pyvlpre.media.video import table
+from pyvlpre.media.video.bitstream.base import UNREADABLE
 from pyvlpre.media.video.container import Container, Packet
 from pyvlpre.media.video.opening import HardwareError
 from pyvlpre.media.video.packets import PacketMap, identity
@@ -41,7 +43,9 @@ class RunDecoder:
         """Frames come twice if the run is tried again; see Note [Noticing damage]. `is_wanted` may
         turn each down just before it would be decoded."""
         for again in (False, True):
-            container, packets = self._open_at(run.keyframe, again, run.threads)
+            container, packets = self._open_at(
+                run.keyframe, _last_of(self._map, run), again, run.threads
+            )
             decoder = container.decoder(1 if again else max(run.threads, threads_per_task()))
             if decoder.name == "h264" and not decoder.is_open:  # a wrong guess would drop frames
                 expect_reordering(decoder, self._map.reorder_depth)
@@ -60,7 +64,7 @@ class RunDecoder:
     def decode_in_hardware(
         self, borrow: Callable[[Container], contextlib.AbstractContextManager[Any]], run: Run
     ) -> Iterator[tuple[int, av.VideoFrame]]:
-        container, packets = self._open_at(run.keyframe)
+        container, packets = self._open_at(run.keyframe, _last_of(self._map, run))
         try:
             with borrow(container) as decoder:
                 yield from _decode_run(decoder, packets, self._map, run)
@@ -73,7 +77,7 @@ class RunDecoder:
 
     def read(self, keyframe: int, end: int) -> Iterator[Packet]:
         """Packets from a keyframe up to `end`, not decoded."""
-        container, packets = self._open_at(keyframe)
+        container, packets = self._open_at(keyframe, end - 1)
         self._idle.append(container)
         return itertools.islice(packets, end - keyframe)
 
@@ -89,7 +93,16 @@ class RunDecoder:
         return self._open()
 
     def _open_at(
-        self, keyframe: int, fresh: bool = False, threads: int = 1
+        self, keyframe: int, last: int, fresh: bool = False, threads: int = 1
+    ) -> tuple[Container, Iterator[Packet]]:
+        table.announce(self._source, self._map, keyframe, last)
+        container, packets = self._sought(keyframe, fresh, threads)
+        if self._map.is_from_table:
+            packets = _unless_irregular(table.checked(container, packets, self._map, keyframe))
+        return container, packets
+
+    def _sought(
+        self, keyframe: int, fresh: bool, threads: int
     ) -> tuple[Container, Iterator[Packet]]:
         """Containers seek by one timestamp or the other, and some land late. Failing both, the
         packets are read from the start, which is still far cheaper than decoding them."""
@@ -121,6 +134,17 @@ class RunDecoder:
         return None
 
 
+def _last_of(packets: PacketMap, run: Run) -> int:
+    return int(packets.frame_packets[list(run.frames)].max())
+
+
+def _unless_irregular(packets: Iterator[Packet]) -> Iterator[Packet]:
+    try:
+        yield from packets
+    except UNREADABLE as error:
+        raise Misprediction from error
+
+
 def _decode_run(
     decoder: av.VideoCodecContext,
     stored: Iterator[Packet],
@@ -131,7 +155,7 @@ def _decode_run(
     """Ends only when the decoder is drained, since a frame that it holds back may turn out to be
     damaged, and those already yielded may refer to it."""
     pts, wanted = packets.ids[:, 0], set(run.frames)
-    numbers = range(run.keyframe, int(packets.frame_packets[list(run.frames)].max()) + 1)
+    numbers = range(run.keyframe, _last_of(packets, run) + 1)
     owed, previous = set(wanted), -1
 
     for number, packet in itertools.chain(zip(numbers, stored, strict=False), [(-1, None)]):

@@ -15,7 +15,7 @@ def write_sound(index: VideoIndex, since: float, until: float, rate: int, path: 
     """The times count from the first frame. Returns the name of the file that is to be loaded."""
     from torchcodec.decoders import AudioDecoder, VideoDecoder
 
-    content = index.source.content
+    content = index.source.stored
     try:
         decoder = AudioDecoder(content, sample_rate=rate, num_channels=1)
     except ValueError:  # it is silent, and the loader has its own way with that

@@ -71,7 +71,7 @@ class StockReader:
             raise UnreadableError(f"{self.source.name}: {cause}") from error
 
     def _file(self) -> Any:
-        content = self.source.content
+        content = self.source.stored
         return io.BytesIO(content) if isinstance(content, bytes) else content
 
     @staticmethod
@@ -95,7 +95,7 @@ class Torchcodec(StockReader):
     def _opened(self, threads: int) -> Any:
         from torchcodec.decoders import VideoDecoder
 
-        return VideoDecoder(self.source.content, num_ffmpeg_threads=threads)
+        return VideoDecoder(self.source.stored, num_ffmpeg_threads=threads)
 
     def _header(self) -> Header:
         it = self._opened(threads=1).metadata

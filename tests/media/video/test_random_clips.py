@@ -99,7 +99,7 @@ def random_clip(choose, folder):
 
 
 @pytest.mark.slow
-def test_random_frames_equal_a_decode_from_the_start(tmp_path):
+def test_random_frames_equal_a_decode_from_the_start(tmp_path, in_place):
     rounds, counts = int(os.environ.get("PYVLPRE_CLIP_ROUNDS", "100")), collections.Counter()
     for seed in range(rounds):
         choose = random.Random(seed)
@@ -123,6 +123,10 @@ def test_random_frames_equal_a_decode_from_the_start(tmp_path):
                     pyvlpre.read_frames(path, indices), np.stack(expected)[indices], context
                 )
                 counts["frames"] += size
+                with path.open("rb") as file:
+                    assert pyvlpre.probe(file) == pyvlpre.probe(path), context
+                    frames = pyvlpre.read_frames(file, indices)
+                assert_same(frames, np.stack(expected)[indices], context)
             counts[TILES.video(path, num_frames=3).decoder] += 1
         except pyvlpre.MediaError as error:
             # With false keyframe flags, an edit list makes FFmpeg leave the true keyframe out.

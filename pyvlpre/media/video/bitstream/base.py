@@ -68,6 +68,11 @@ class Headers:
             if number == 0 or not lacking & self._varying
         ]
 
+    @property
+    def has_new_sets(self) -> bool:
+        """Whether a packet has brought a parameter set that is not the extradata's."""
+        return bool(self._varying)
+
     def without_pixels(self, data: memoryview) -> bytes | None:
         """The packet cut down to little more than its headers, if a decoder accepts that."""
         return None
