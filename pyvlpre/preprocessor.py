@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 import torch
@@ -11,7 +11,7 @@ from pyvlpre.backends import check_device, open_checked
 from pyvlpre.backends.base import DTYPES
 from pyvlpre.backends.streams import made_aside
 from pyvlpre.batch import Batch, Estimate, contents_of, counts_of, values_of
-from pyvlpre.errors import MediaError, one_of, positive_int
+from pyvlpre.errors import MediaError, finite_number, one_of, positive_int
 from pyvlpre.families import PRESETS
 from pyvlpre.media.arrays import Array
 from pyvlpre.media.colour import COLORS
@@ -29,10 +29,12 @@ from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.runner import Runner
 from pyvlpre.pipeline.running import run
 from pyvlpre.pipeline.sampling import Sampling
+from pyvlpre.pipeline.windows import Windows
 from pyvlpre.processors.checkpoints import load_preprocessing
 from pyvlpre.runtime.awaiting import awaited
 from pyvlpre.runtime.prefetch import Prepared, is_collection, map_ahead
 from pyvlpre.runtime.threads import num_threads
+from pyvlpre.streaming import batches_of
 
 T = TypeVar("T")
 VideoLike = SourceLike | Sequence[ImageLike] | Array
@@ -378,6 +380,39 @@ class Preprocessor:
         else:
             results = (make_batch() for _, make_batch in map(prepare, opened))
         return (it if isinstance(it, MediaError) else it() for it in results)
+
+    def stream(
+        self,
+        source: SourceLike,
+        *,
+        fps: float = 2,
+        window: float = 4,
+        follow: bool = False,
+        timeout: float | None = None,
+        on_damage: str = "raise",
+        max_tiles: int | None = None,
+        max_tokens: int | None = None,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
+    ) -> Generator[Batch, None, None]:
+        """Yields a batch for each window of time, as soon as its frames have arrived.
+
+        Args:
+            source: A pipe or another stream of MPEG-TS, fragmented MP4 or Matroska, or any video.
+            fps: The frame on screen at each multiple of 1 / fps is taken, as in `video`.
+            window: In seconds. The last one may be shorter.
+            follow: Waits at a file's end for it to grow, for ever or until `timeout`.
+            timeout: The seconds without growth after which a followed file counts as finished.
+            on_damage: "skip" shows the last whole frame until the next keyframe.
+            max_tokens: For each window.
+        """
+        recipe = self._recipe(locals(), is_video=True)
+        windows = Windows.checked(recipe, fps, window)
+        if timeout is not None and not (follow and finite_number("timeout", timeout) > 0):
+            raise ValueError("timeout must be positive, and needs follow=True")
+        salvages(on_damage)
+        device = open_checked(self._device).device
+        return batches_of(source, windows, device, self._decoder, on_damage, bool(follow), timeout)
 
     def _recipe(self, arguments: Mapping[str, Any], is_video: bool = False) -> Recipe:
         """From those of a public method."""

@@ -20,7 +20,7 @@ from pyvlpre.runtime import limits
 
 _COUNTS = ("num_frames", "fps", "indices", "timestamps")
 
-_SLACK = 1e-6  # of a second or a frame: covers floating-point error and nothing real
+SLACK = 1e-6  # of a second or a frame: covers floating-point error and nothing real
 
 
 def as_indices(indices: Any) -> list[int]:
@@ -161,13 +161,13 @@ class Sampling:
         if self.indices is not None:
             return check_indices(index, self.indices)
         if self.timestamps:
-            if (last := max(self.timestamps)) > index.duration + _SLACK:
+            if (last := max(self.timestamps)) > index.duration + SLACK:
                 cause = f"the timestamp {last:g} s is after the video's end ({index.duration:g} s)"
                 raise index.source.error(cause)
             return _on_screen(index, np.array(self.timestamps))
         clip, start, seconds = self.clip(index), self.start or 0.0, self.seconds(index)
         if self.fps is not None:
-            exact = seconds * self.fps - _SLACK
+            exact = seconds * self.fps - SLACK
             subject = f"{index.source.name}: fps={self.fps:g} for {seconds:g} s"
             limits.check("frames", exact, subject)
             count = max(1, math.ceil(exact))
@@ -176,14 +176,14 @@ class Sampling:
 
 
 def _on_screen(index: VideoIndex, times: NDArray[Any]) -> list[int]:
-    return (np.searchsorted(index.times, times + _SLACK, side="right") - 1).tolist()
+    return (np.searchsorted(index.times, times + SLACK, side="right") - 1).tolist()
 
 
 def _moved(frames: list[int], allowed: NDArray[np.int64], times: NDArray[np.float64]) -> list[int]:
     """Each to the allowed frame that is nearest in time; of two, to the earlier."""
     after = allowed[np.searchsorted(allowed, frames).clip(max=len(allowed) - 1)]
     before = allowed[(np.searchsorted(allowed, frames, side="right") - 1).clip(min=0)]
-    later_is_nearer = times[after] - times[frames] < times[frames] - times[before] - _SLACK
+    later_is_nearer = times[after] - times[frames] < times[frames] - times[before] - SLACK
     return np.where(later_is_nearer, after, before).tolist()
 
 

@@ -46,9 +46,9 @@ def _unless_abandoned(work: Callable[..., R], *arguments: Any) -> R:
 class _Window(Generic[T]):
     """The jobs under way. No worker waits for room, so a forgotten iterator holds up nothing."""
 
-    def __init__(self, threads: int, depth: int, max_bytes: int) -> None:
+    def __init__(self, threads: int, depth: int, max_bytes: int, stop: cancellation.Stop) -> None:
         self.jobs: collections.deque[_Job[T]] = collections.deque()
-        self._abandoned = cancellation.Stop()
+        self._abandoned = stop
         self._executor: ThreadPoolExecutor | None = ThreadPoolExecutor(
             threads, "pyvlpre-ahead", cancellation.obey, (self._abandoned,)
         )
@@ -180,13 +180,15 @@ def map_ahead(
     max_bytes: int,
     threads: int | None = None,
     blocking: bool = False,
+    stop: cancellation.Stop | None = None,
 ) -> Generator[T, None, None]:
     """Like `map`, with up to `depth` jobs under way, whose results take at most `max_bytes`.
 
     The next result is made whatever its size. An error is raised in its turn. If the inputs
     are `blocking`, a thread of its own takes them, so that finished results do not wait for them.
+    `stop` is set when the iterator ends.
     """
-    window: _Window[T] = _Window(threads or depth, depth, max_bytes)
+    window: _Window[T] = _Window(threads or depth, depth, max_bytes, stop or cancellation.Stop())
     feed = functools.partial(window.feed, prepare, iter(inputs), blocking)
 
     def take() -> T:

@@ -44,18 +44,23 @@ class Container:
         self.source, self.is_strict = source, False
         self._losses: collections.deque[int] | None = None
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(source.open())
-            self._length = file.seek(0, os.SEEK_END)
-            self._input = stack.enter_context(open_input(file, source, quick, hwaccel))
+            self._input = stack.enter_context(self._open(stack, quick, hwaccel))
             self.stream = self._pick_stream()
             tags = self.stream.codec_context  # until the decoder overwrites them
             self.stated_colours = tags.color_primaries, tags.color_trc
-            self.context = self._with_alpha() if alpha else self.stream.codec_context
+            self.context = (
+                self._with_alpha() if alpha and self.has_alpha_beside else self.stream.codec_context
+            )
             # This lets its threads finish. PyAV 17 frees a decoder while it holds the GIL, for
             # which they may be waiting if its logging is on.
             stack.callback(self.context.flush_buffers)
             self.check_size()
             self._resources = stack.pop_all()
+
+    def _open(self, stack: contextlib.ExitStack, quick: bool, hwaccel: Any) -> Any:
+        file = stack.enter_context(self.source.open())
+        self._length = file.seek(0, os.SEEK_END)
+        return open_input(file, self.source, quick, hwaccel)
 
     def close(self) -> None:
         self._resources.close()

@@ -48,7 +48,7 @@ from pyvlpre.runtime.workers import threads_per_task
 
 T = TypeVar("T")
 
-_JUMP = 10  # seconds beyond the usual step, from which on FFmpeg's own tools close a gap
+JUMP = 10  # seconds beyond the usual step, from which on FFmpeg's own tools close a gap
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ def scan_index(request: Request) -> VideoIndex:
     for threads in dict.fromkeys((threads_per_task(), 1)):
         try:
             with contextlib.closing(Container(request.source, quick=False)) as container:
-                index = _scan(request, container, sequential_frames(container, threads))
+                index = index_of_frames(request, container, sequential_frames(container, threads))
                 return replace(index, threads=threads)
         except DamageError as error:
             if threads > 1 or request.salvage:
@@ -208,7 +208,7 @@ def _salvaged(request: Request) -> tuple[VideoIndex, list[int], bool]:
     """With the whole frames, and whether only the file's end is damaged."""
     with contextlib.closing(Container(request.source, quick=False)) as container:
         salvage = Salvage(container)
-        index = _scan(request, container, salvage.frames())
+        index = index_of_frames(request, container, salvage.frames())
         return index, salvage.whole_frames(), salvage.is_only_cut()
 
 
@@ -227,7 +227,9 @@ def _stopped_recording(request: Request) -> VideoIndex | None:
     )
 
 
-def _scan(request: Request, container: Container, frames: Iterator[av.VideoFrame]) -> VideoIndex:
+def index_of_frames(
+    request: Request, container: Container, frames: Iterator[av.VideoFrame]
+) -> VideoIndex:
     first = last = next(frames, None)
     if first is None or last is None:
         raise request.source.error("the video has no frames that can be decoded")
@@ -308,7 +310,7 @@ def _without_jumps(ticks: NDArray[np.float64], container: Container) -> NDArray[
     if len(steps) < 2:
         return ticks
     usual = np.sort(steps)[(len(steps) - 1) // 2]
-    is_jump = steps > usual + float(_JUMP / container.tick)
+    is_jump = steps > usual + float(JUMP / container.tick)
     if is_jump.any():
         others = np.sort(container.times_of_other_streams()) / float(container.tick)
         first, last = (np.searchsorted(others, ticks[:-1] + steps * it) for it in (0.4, 0.6))
@@ -340,4 +342,6 @@ def _geometry(
 def first_frames_index(request: Request) -> VideoIndex:
     """As if the video ended there. It tells at once how a video of any length is shown."""
     with contextlib.closing(Container(request.source, quick=False)) as container:
-        return _scan(request, container, itertools.islice(sequential_frames(container, 1), 1))
+        return index_of_frames(
+            request, container, itertools.islice(sequential_frames(container, 1), 1)
+        )

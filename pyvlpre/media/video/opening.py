@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from pyvlpre.errors import MediaError
+from pyvlpre.media.feed import Feed
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.pyav import av, opening_options
 from pyvlpre.runtime import cancellation
@@ -68,6 +69,18 @@ def open_input(file: BinaryIO, source: Source, quick: bool, hwaccel: Any = None)
             holder or "not a video in a known format, though it holds a JPEG picture"
         )
     return opened
+
+
+def open_feed(feed: Feed) -> Any:
+    """As soon as its streams are known. FFmpeg would first study several seconds of them."""
+    options = {**_NO_PROTOCOLS, "analyzeduration": "1", "fpsprobesize": "0"}
+    try:
+        return av.open(types.SimpleNamespace(read=feed.read), "r", **opening_options(options, True))
+    except read_errors() as error:
+        feed.check()
+        head = bytes(feed.start().stored[:1024])  # type: ignore[arg-type]
+        cause = _what_holds(head) or _why_unreadable(head, error) if head else "there is no data"
+        raise feed.start().error(cause) from error
 
 
 def _is_jpeg_stream(file: BinaryIO, head: bytes) -> bool:

@@ -95,14 +95,18 @@ def load_frames(
     index: VideoIndex, wanted: Sequence[int], nvdec: Hardware | None = None, most: int | None = None
 ) -> Arrivals:
     """Yields (frame number, pixels) in groups, as they become ready. `wanted` ascends."""
+    check_colours(index)
+    if not index.stock:
+        return _our_frames(index, wanted, nvdec, most)
+    return _ours_or_stock(index, index.stock, wanted, most)
+
+
+def check_colours(index: VideoIndex) -> None:
     if (colours := index.geometry.colours) and colours.lacks_base_layer:
         raise index.source.error(
             "this Dolby Vision video has no HLG, HDR10 or SDR base layer, so its colours cannot be "
             "shown; convert it, or pass color='stored' for its raw values"
         )
-    if not index.stock:
-        return _our_frames(index, wanted, nvdec, most)
-    return _ours_or_stock(index, index.stock, wanted, most)
 
 
 def _ours_or_stock(
