@@ -57,20 +57,21 @@ def summarise(title: str, times: dict[str, list[float]], ours: Mapping[str, str]
     return {"title": title, "median_ms": medians, "speedup": ratios, "times_ms": times}
 
 
+def resident_megabytes(field: str = "VmRSS") -> float:
+    """Linux only."""
+    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
+    assert found
+    return int(found[1]) * 1024 / 1e6
+
+
 def peak_megabytes(call: Callable[[], Any]) -> float:
-    """How far the call raises the resident memory. Linux only."""
-
-    def megabytes(field: str) -> float:
-        found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
-        assert found
-        return int(found[1]) * 1024 / 1e6
-
+    """How far the call raises the resident memory."""
     forget_indexes()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-    before = megabytes("VmRSS")
+    before = resident_megabytes()
     call()
-    return megabytes("VmHWM") - before
+    return resident_megabytes("VmHWM") - before
 
 
 def _processor() -> str:

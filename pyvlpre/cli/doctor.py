@@ -26,6 +26,7 @@ _OPTIONAL = {
     "DALI": ("decoder='dali'", ["nvidia-dali-cuda130", "nvidia-dali-cuda120"]),
     "HEIC": ("photos from phones", ["pillow-heif"]),
     "PDF": ("documents (the `pdf` extra)", ["pypdfium2"]),
+    "URLs": ("the commands' remote inputs (the `remote` extra)", ["fsspec", "aiohttp"]),
     "hub": ("models by their hub id", ["huggingface_hub"]),
 }
 

@@ -24,6 +24,7 @@ from pyvlpre.runtime.threads import num_threads
 _FORMATS = ("mpegts", "matroska", "mp4")
 _FOR_ONE_THREAD = 2048 * 1152  # pixels. Each further thread holds a frame back
 _MOST_THREADS = 4
+_MOST_EARLY = 16  # frames
 
 
 class Shown(NamedTuple):
@@ -112,13 +113,25 @@ class _Clock:
     def time_of(self, frame: av.VideoFrame) -> float:
         before, self._stamp = self._stamp, self._stamp_of(frame)
         if self._count:
-            is_known = before is not None and self._stamp is not None and self._stamp >= before
-            step = float(self._stamp - before) if is_known else self._usual_step  # type: ignore[operator]
+            step = self._step_from(before)
             self._elapsed += self._usual_step if self._is_jump(step) else step
             self._stated += step
-            self._steps.append(step)
+            if step:
+                self._steps.append(step)
         self._count += 1
         return self._in_seconds(self._elapsed)
+
+    def _step_from(self, before: int | None) -> float:
+        """A frame that is a little early waits, since the later ones cannot be sorted in. One that
+        is much too early starts the clock anew."""
+        if before is None or self._stamp is None:
+            return self._usual_step
+        if self._stamp >= before:
+            return float(self._stamp - before)
+        if before - self._stamp > _MOST_EARLY * self._usual_step:
+            return self._usual_step
+        self._stamp = before
+        return 0
 
     def end(self, last: av.VideoFrame) -> float:
         mean = self._elapsed / (self._count - 1) if self._elapsed else self._usual_step

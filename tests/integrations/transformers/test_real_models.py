@@ -1,10 +1,13 @@
 """With real checkpoints, downloaded from the hub."""
 
+import subprocess
+
+import numpy as np
 import pytest
 import torch
 import transformers
 
-from examples import describe_video, encode_videos, find_event
+from examples import caption_stream, describe_video, encode_videos, find_event
 from pyvlpre import Preprocessor, accelerate, count_tokens
 from tests.support.clips import write_clip
 from tests.support.helpers import assert_same, noise_image
@@ -83,6 +86,16 @@ def test_a_brief_event_in_a_long_video(stock, tmp_path):
     )
     assert "red" in changes
     assert "red" not in even
+
+
+def test_the_example_that_captions_a_pipe(stock, tmp_path):
+    def flat(number, width, height):
+        return np.full((height, width, 3), (220, 0, 0) if number < 25 else (0, 0, 220), np.uint8)
+
+    clip = write_clip(tmp_path / "clip.ts", ticks=range(50), draw=flat, group=25)
+    with subprocess.Popen(["cat", clip], stdout=subprocess.PIPE) as writer:
+        first, second = caption_stream.captions(writer.stdout, 1, 1, max_new_tokens=12)
+    assert ("red" in first.lower(), "blue" in second.lower()) == (True, True), (first, second)
 
 
 def test_the_encoder_example(stock, tmp_path):

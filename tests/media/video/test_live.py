@@ -87,6 +87,16 @@ def test_other_streams(tmp_path, name, options):
     check(write_clip(tmp_path / name, **options), fps=3)
 
 
+def test_times_that_are_out_of_order_do_not_shift_later_ones(tmp_path):
+    def swap(packets):
+        packets[6].pts, packets[7].pts = packets[7].pts, packets[6].pts
+        for packet in packets:
+            packet.dts -= 3
+        return packets
+
+    check(write_clip(tmp_path / "clip.webm", "libvpx", edit=swap))
+
+
 def test_transparency_and_hdr(tmp_path):
     check(write_clear_webm(tmp_path / "clear.webm"), fps=9)
     colours.write_hdr(path := tmp_path / "hlg.mkv", colours.HLG)
