@@ -22,8 +22,9 @@ from tests.reference.hf import processor_class
 from tests.support.clips import write_clip
 from tests.support.documents import LETTER, pdf_of
 from tests.support.helpers import FAMILIES, encoded
-from tests.support.registry import HEADLINE, entries
+from tests.support.registry import entries
 
+QUICK = [f"{it}ImageProcessor" for it in ("CLIP", "LlavaNext", "Glm4v")]
 SIZE = (931, 510)
 # Their patches lie in an order of their own, so only the size is checked.
 UNORDERED = ("MiniCPM", "Molmo2Image")
@@ -169,7 +170,7 @@ def native_entries():
         if it.is_default and it.is_vision_language and it.name not in left_out
     ]
     return [
-        pytest.param(it, id=it.name, marks=[pytest.mark.slow] * (it.name not in HEADLINE))
+        pytest.param(it, id=it.name, marks=[pytest.mark.slow] * (it.name not in QUICK))
         for it in listed
     ]
 

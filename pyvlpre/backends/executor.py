@@ -13,7 +13,7 @@ from pyvlpre.backends.cpu import CpuBackend
 from pyvlpre.backends.tensors import copy, joined, write_fill
 from pyvlpre.media.pixels import Arrivals, Pixels
 from pyvlpre.plan.items import BatchPlan, Mask
-from pyvlpre.plan.work import Work, runs_in
+from pyvlpre.plan.work import Work, stretches_in
 from pyvlpre.runtime import limits, logger
 
 
@@ -55,8 +55,10 @@ def _write(
                 stacks.setdefault(numbers, []).append(Stack(plan, pixels, [offsets]))
             continue
         is_all = count == len(work.placements)
-        runs = work.runs if is_all else runs_in(work.placements[position : position + count])
-        for first, plan, numbers, places in runs:
+        stretches = (
+            work.stretches if is_all else stretches_in(work.placements[position : position + count])
+        )
+        for first, plan, numbers, places in stretches:
             stack = Stack(plan, pixels.part(first, len(places)), places)
             stacks.setdefault(numbers, []).append(stack)
     for numbers, listed in stacks.items():

@@ -26,7 +26,7 @@ _OPTIONAL = {
     "DALI": ("decoder='dali'", ["nvidia-dali-cuda130", "nvidia-dali-cuda120"]),
     "HEIC": ("photos from phones", ["pillow-heif"]),
     "PDF": ("documents (the `pdf` extra)", ["pypdfium2"]),
-    "URLs": ("the commands' remote inputs (the `remote` extra)", ["fsspec", "aiohttp"]),
+    "URLs": ("the commands' remote inputs (the `remote` extra)", ["fsspec"]),
     "hub": ("models by their hub id", ["huggingface_hub"]),
 }
 

@@ -75,7 +75,7 @@ def _convert(job: Job, path: str, folder: Path, is_remote: bool) -> tuple[Record
     target = folder / output_name(str(state["path"]))
     stored = storage.read_record(target) or {}
     job = job.keeping(earlier := stored.get("options"))
-    is_current = stored.get("source") == state and stored.get("color") == job.color
+    is_current = is_remote and stored.get("source") == state and stored.get("color") == job.color
     if is_current and (kind := stored.get("kind")) and job.would_make(earlier, kind):
         return Record("unchanged", target.name, stored["num_tokens"]), kind  # without opening it
     kind = kind_of(source := remote.source_of(path) if is_remote else path_source(path))

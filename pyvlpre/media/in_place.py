@@ -24,11 +24,11 @@ _READING_AHEAD = ("bytes", "none", "readahead")  # of fsspec's caches; we choose
 
 _locks = weakref.WeakValueDictionary[int, Any]()  # by a file's id, since it may be given twice
 
-Fetch = Callable[[int, int], bytes]  # from a start to an end
+RangeReader = Callable[[int, int], bytes]  # from a start to an end
 
 
 class SharedFile:
-    def __init__(self, name: str, length: int, fetch: Fetch) -> None:
+    def __init__(self, name: str, length: int, fetch: RangeReader) -> None:
         self.length, self._name, self._fetch = length, name, fetch
         self._lock = threading.Lock()
         self._chunks = collections.OrderedDict[int, bytes]()  # by their starts, oldest first
@@ -121,7 +121,7 @@ def is_independent(file: Any) -> bool:
     return isinstance(getattr(file, "raw", file), io.FileIO) or bool(_ranges_of(file))
 
 
-def _ranges_of(file: Any) -> Fetch | None:
+def _ranges_of(file: Any) -> RangeReader | None:
     cache = getattr(file, "cache", None)
     return getattr(cache, "fetcher", None) if getattr(cache, "name", "") in _READING_AHEAD else None
 

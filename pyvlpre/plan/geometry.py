@@ -102,7 +102,7 @@ def through(stages: Sequence[Stage], size: Size) -> Affine:
 
 def main_stage(plan: Plan) -> Stage:
     """The largest one that is written. Any other that is written is a thumbnail."""
-    return max((it for it in plan.stages if it.windows), key=lambda it: math.prod(it.canvas.size))
+    return max(plan.stages, key=lambda it: math.prod(it.canvas.size) * bool(it.windows))
 
 
 def geometry_of(plan: Plan, grid: Size) -> Geometry:

@@ -26,7 +26,7 @@ class Placement(NamedTuple):
     offsets: tuple[int, ...]  # where the picture starts in each of them, in elements
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """Pictures in a row that share a plan and its tensors."""
 
     first: int
@@ -35,14 +35,14 @@ class Run(NamedTuple):
     offsets: Sequence[tuple[int, ...]]
 
 
-def runs_in(placements: Sequence[Sequence[Placement]]) -> list[Run]:
-    runs, first = [], 0
+def stretches_in(placements: Sequence[Sequence[Placement]]) -> list[Stretch]:
+    stretches, first = [], 0
     for targets, run in itertools.groupby(placements, lambda own: [it[:2] for it in own]):
         alike = list(run)
         for n, (plan, tensors) in enumerate(targets):
-            runs.append(Run(first, plan, tensors, [own[n].offsets for own in alike]))
+            stretches.append(Stretch(first, plan, tensors, [own[n].offsets for own in alike]))
         first += len(alike)
-    return runs
+    return stretches
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Work:
         return {size for plan in distinct.values() for size in plan.pictures()}
 
     @functools.cached_property
-    def runs(self) -> list[Run]:
-        return runs_in(self.placements)
+    def stretches(self) -> list[Stretch]:
+        return stretches_in(self.placements)
 
     @functools.cached_property
     def wanted(self) -> list[int]:

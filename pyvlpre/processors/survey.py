@@ -8,13 +8,13 @@ from pyvlpre.plan import Size
 from pyvlpre.plan.geometry import Geometry
 from pyvlpre.tracing.lazy import Lazy
 from pyvlpre.tracing.pieces import Root, dense, moved
-from pyvlpre.tracing.views import View, views_in
+from pyvlpre.tracing.views import Seen, views_in
 
 
 class Survey:
     def __init__(self) -> None:
         self._resized: list[Size] = []
-        self._views = collections.defaultdict[Root, list[View]](list)
+        self._views = collections.defaultdict[Root, list[Seen]](list)
         self._inputs: list[Root] = []
 
     def see(self, result: Lazy) -> None:

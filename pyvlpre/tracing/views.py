@@ -22,7 +22,7 @@ from pyvlpre.tracing.pieces import (
 )
 
 
-class View(NamedTuple):
+class Seen(NamedTuple):
     """A picture that some tiles or patches make together."""
 
     root: Root  # one of the caller's
@@ -58,7 +58,7 @@ class _Tiles(NamedTuple):
         return x, y
 
 
-def views_in(pieces: Sequence[Piece], shape: Sequence[int]) -> Iterator[View]:
+def views_in(pieces: Sequence[Piece], shape: Sequence[int]) -> Iterator[Seen]:
     """Of a dense tensor. A picture whose place cannot be told is left out."""
     by_source = collections.defaultdict[Chain, list[Piece]](list)
     for piece in pieces:
@@ -70,7 +70,7 @@ def views_in(pieces: Sequence[Piece], shape: Sequence[int]) -> Iterator[View]:
             continue
         matrix = followed(through(source.stages, source.root.size), found[0])
         for root, first in _origins(source.root, own):
-            yield View(root, followed(first, matrix), *found[1:])
+            yield Seen(root, followed(first, matrix), *found[1:])
 
 
 def _origins(root: Root, pieces: Sequence[Piece]) -> Iterator[tuple[Root, Affine]]:

@@ -14,7 +14,7 @@ from pyvlpre.media.image import formats, internals, pillow
 from pyvlpre.media.image.pictures import AS_SHOWN, AS_STORED, Style
 from pyvlpre.media.pixels import UPRIGHT, Pixels
 from pyvlpre.media.source import Source
-from pyvlpre.media.video.frames import FrameFormat, Geometry
+from pyvlpre.media.video.frames import FrameFormat, Framing
 from pyvlpre.media.video.index import Request, VideoIndex
 from pyvlpre.runtime import cancellation, limits
 
@@ -86,7 +86,7 @@ def index_of(request: Request) -> VideoIndex | None:
         codec=_CODECS.get(image.format, image.format.lower()),
         first=FrameFormat(size),
         # FFmpeg, which the drop-ins follow, gives a GIF's transparent pixels as white.
-        geometry=Geometry(size, orientation, on_white=request.as_shown or image.format == "GIF"),
+        geometry=Framing(size, orientation, on_white=request.as_shown or image.format == "GIF"),
         times=np.array(times),
         duration=duration,
         stated_fps=None,

@@ -11,7 +11,7 @@ from pyvlpre.errors import LimitError, MediaError, Unsupported, warn_of_fallback
 from pyvlpre.media.pixels import UPRIGHT
 from pyvlpre.media.source import Source
 from pyvlpre.media.video.container import Container
-from pyvlpre.media.video.frames import FrameFormat, Geometry
+from pyvlpre.media.video.frames import FrameFormat, Framing
 from pyvlpre.media.video.index import Request, StockDecoder, VideoIndex
 from pyvlpre.media.video.reading import index_for
 from pyvlpre.media.video.stock import Header, StockReader, Torchcodec
@@ -133,7 +133,7 @@ def _by_its_header(stock: StockDecoder) -> VideoIndex:
         Request(source, as_shown=False),
         "",
         FrameFormat(size),
-        Geometry(size, UPRIGHT),
+        Framing(size, UPRIGHT),
         times=np.arange(header.num_frames) / header.fps,
         duration=header.duration,
         stated_fps=header.fps,

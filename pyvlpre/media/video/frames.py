@@ -37,7 +37,7 @@ _UNSPECIFIED, _RESERVED, _YCGCO, _FROM_PRIMARIES = 2, 3, 8, 12
 _MATRIX_OF_PRIMARIES = {1: 1, 4: 4, 6: 7, 7: 7, 9: 9}
 
 
-class Geometry(NamedTuple):
+class Framing(NamedTuple):
     """How every frame of a video is shown."""
 
     upright_size: Size  # with square pixels, before it is cropped and turned
@@ -53,7 +53,7 @@ class Geometry(NamedTuple):
 
 def shown_geometry(
     frame: av.VideoFrame, pixel_aspect: Fraction | None, crop: Box | None, colours: Colours | None
-) -> Geometry:
+) -> Framing:
     width = frame.width
     if pixel_aspect and abs(pixel_aspect - 1) > Fraction(2, 100):
         width = max(1, round(width * pixel_aspect))
@@ -61,12 +61,12 @@ def shown_geometry(
             left = min(int(crop[0] * pixel_aspect), width - 1)
             kept = min(max(1, round(crop[2] * pixel_aspect)), width - left)
             crop = left, crop[1], kept, crop[3]
-    return Geometry((width, frame.height), _orientation(frame), True, crop, colours)
+    return Framing((width, frame.height), _orientation(frame), True, crop, colours)
 
 
-def stock_geometry(frame: av.VideoFrame) -> Geometry:
+def stock_geometry(frame: av.VideoFrame) -> Framing:
     """As decord has it: turned, but neither mirrored nor stretched."""
-    return Geometry((frame.width, frame.height), _DECORD_TURNS.get(frame.rotation % 360, UPRIGHT))
+    return Framing((frame.width, frame.height), _DECORD_TURNS.get(frame.rotation % 360, UPRIGHT))
 
 
 _DECORD_TURNS = {
@@ -87,11 +87,11 @@ def _orientation(frame: av.VideoFrame) -> Orientation:
     return Orientation(flip_x=a < 0, flip_y=d < 0)
 
 
-def frame_pixels(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
+def frame_pixels(frame: av.VideoFrame, geometry: Framing) -> Pixels:
     return _uncropped(frame, geometry).cropped(geometry.crop).oriented(geometry.orientation)
 
 
-def _uncropped(frame: av.VideoFrame, geometry: Geometry) -> Pixels:
+def _uncropped(frame: av.VideoFrame, geometry: Framing) -> Pixels:
     """The pixels of PyAV's rgb24, and then in sRGB. Ordinary frames stay YUV, for the kernels."""
     size, colours, stored = geometry.upright_size, geometry.colours, FrameFormat.of(frame)
     conversion = colours.conversion(frame) if colours else None

@@ -27,7 +27,7 @@ from pyvlpre.media.source import Source
 from pyvlpre.media.video import known
 from pyvlpre.media.video.colours import Colours
 from pyvlpre.media.video.container import Container
-from pyvlpre.media.video.frames import FrameFormat, Geometry, shown_geometry, stock_geometry
+from pyvlpre.media.video.frames import FrameFormat, Framing, shown_geometry, stock_geometry
 from pyvlpre.media.video.packets import (
     DEEPEST_REORDERING,
     Integers,
@@ -76,7 +76,7 @@ class VideoIndex:
     request: Request
     codec: str  # empty for a list of frames
     first: FrameFormat
-    geometry: Geometry
+    geometry: Framing
     times: NDArray[np.float64]  # in seconds from the first frame, never decreasing
     duration: float
     stated_fps: float | None  # the header's
@@ -320,7 +320,7 @@ def _without_jumps(ticks: NDArray[np.float64], container: Container) -> NDArray[
 
 def _geometry(
     request: Request, container: Container, first: av.VideoFrame, hidden: int
-) -> tuple[Geometry, bool]:
+) -> tuple[Framing, bool]:
     """Also whether it is HDR."""
     if not request.as_shown:
         tagged = first

@@ -9,7 +9,7 @@ from pyvlpre.media.arrays import is_array
 from pyvlpre.media.image.pictures import Style, open_images, unstacked
 from pyvlpre.media.pixels import UPRIGHT
 from pyvlpre.media.source import Source
-from pyvlpre.media.video.frames import FrameFormat, Geometry
+from pyvlpre.media.video.frames import FrameFormat, Framing
 from pyvlpre.media.video.index import Request, VideoIndex
 
 USUAL_RATE = 2  # which is what Qwen's code and lmdeploy assume for such frames
@@ -31,7 +31,7 @@ def index_of(frames: Any, rate: float, layout: str | None, style: Style) -> Vide
         Request(Source("the frames", b"")),
         "",
         FrameFormat(size),
-        Geometry(size, UPRIGHT),
+        Framing(size, UPRIGHT),
         times=np.arange(count) / rate,
         duration=count / rate,
         stated_fps=rate,

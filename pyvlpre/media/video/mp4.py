@@ -35,13 +35,13 @@ def duration_of(file: BinaryIO, track_id: int, from_the_end: int) -> int:
     return 0
 
 
-class Samples(NamedTuple):
+class SampleTable(NamedTuple):
     sizes: NDArray[np.int64]
     durations: NDArray[np.int64]
     delays: NDArray[np.int64]  # from each one's decoding to its showing
 
 
-def samples(file: BinaryIO, track_id: int) -> Samples | None:
+def samples(file: BinaryIO, track_id: int) -> SampleTable | None:
     """None unless the tables agree, and hold all of a track whose parameters never change."""
     tables = _tables(file, track_id)
     is_fragmented = Atom.whole(file).find(b"moov", b"mvex").name
@@ -54,7 +54,7 @@ def samples(file: BinaryIO, track_id: int) -> Samples | None:
         if not len(sizes) or counts.sum() != len(sizes) or counts.min() < 0:
             return None
         expanded.append(values.repeat(counts))
-    return Samples(sizes, *expanded)
+    return SampleTable(sizes, *expanded)
 
 
 def _entries(table: Atom, count_at: int, numbers: int) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ from pyvlpre.media.gpu import nvdec
 from pyvlpre.media.gpu.dali import pipelines, segments
 from pyvlpre.media.gpu.dali import video as dali_video
 from pyvlpre.media.pixels import UPRIGHT
-from pyvlpre.media.video.frames import Geometry
+from pyvlpre.media.video.frames import Framing
 from pyvlpre.media.video.reading import open_video
 from tests.support.clips import B_FRAMES, X265, decode_all, write_clip
 from tests.support.helpers import assert_same, encoded, noise_image
@@ -181,7 +181,7 @@ def test_the_gpu_graph_passes_dalis_argument_checks(with_video):
 )
 def test_a_gpu_is_sent_only_what_it_decodes(tmp_path, monkeypatch, codec, side, capable):
     index = open_video(write_clip(tmp_path / "clip.mp4"))
-    first, geometry = index.first._replace(size=(side, 64)), Geometry((side, 64), UPRIGHT)
+    first, geometry = index.first._replace(size=(side, 64)), Framing((side, 64), UPRIGHT)
     index = dataclasses.replace(index, codec=codec, first=first, geometry=geometry)
     monkeypatch.setattr(nvdec, "driver_fault", lambda: None)
     for name in ("7.5", "8.0", "8.6", "8.9", "9.0", "10.0"):

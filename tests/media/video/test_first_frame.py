@@ -35,9 +35,9 @@ def test_it_has_the_whole_frames_tags(codec, suffix, is_too_short, tmp_path, mon
         turn=90 * (suffix == "mp4"),
         draw=lambda n, w, h: np.random.default_rng(n).integers(0, 256, (h, w, 3), np.uint8),
     )
-    request, frames, first_frame = index.Request(as_source(clip, "clip")), [], packets._first_frame
+    request, frames, first_frame = index.Request(as_source(clip, "clip")), [], packets.format_of
     monkeypatch.setattr(
-        packets, "_first_frame", lambda *it: frames.append(first_frame(*it)) or frames[0]
+        packets, "format_of", lambda *it: frames.append(first_frame(*it)) or frames[0]
     )
     if is_too_short:
         monkeypatch.setattr(nal, "_SLICE_HEADER", 2)

@@ -119,14 +119,9 @@ def test_a_scan_keeps_little(in_place, ten_seconds, tmp_path, monkeypatch):
     assert 0 < sum(map(len, index.source.shared._chunks.values())) <= 1 << 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["short", "dropped"])
-@pytest.mark.parametrize(
-    "name",
-    [
-        "clip.mp4",
-        *(pytest.param(f"clip.{it}", marks=pytest.mark.slow) for it in ("mkv", "ts", "avi")),
-    ],
-)
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.mkv", "clip.ts", "clip.avi"])
 def test_a_failed_read_is_never_a_shorter_video(in_place, served, monkeypatch, name, fault):
     """Each request fails in its turn, and all those after it would succeed."""
     monkeypatch.setattr(reading_in_place, "_LEAST_READ", 1 << 14)
