@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Generator
-from typing import Any
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, cast
 
 import torch
 
@@ -12,6 +12,7 @@ from pyvlpre.backends.streams import made_aside
 from pyvlpre.batch import Batch, contents_of, values_of
 from pyvlpre.media.colour import converts
 from pyvlpre.media.feed import feed_of, is_live
+from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.live import live_frames
 from pyvlpre.media.video.reading import open_video, salvages
 from pyvlpre.pipeline.recipe import Planned
@@ -44,14 +45,14 @@ def batches_of(
             yield from windows.of_frames(frames)
 
     def make(planned: Planned) -> Callable[[], Batch]:
-        runner = Runner(open_checked(device), decoder, ran="pyav-sequential" if live else "pillow")
+        runner = Runner(open_checked(device), decoder, ran="pyav-sequential")
         return made_aside(device, lambda: Batch(**contents_of(run(planned, runner))), values_of)
 
     def prepare(planned: Planned) -> Prepared[Callable[[], Batch]]:
         return planned.nbytes, functools.partial(make, planned)
 
-    if not (live := is_live(source, follow)):
-        yield from (make(it)() for it in windows.of_index(open_video(source, on_damage, color)))
+    if not is_live(source, follow):
+        yield from _of_finished(open_video(source, on_damage, color), windows, device, decoder)
         return
     plans = arriving()
     try:
@@ -59,5 +60,18 @@ def batches_of(
         with contextlib.closing(results):
             yield from (take() for take in results)
     finally:
-        with contextlib.suppress(ValueError):  # it is within a read, and ends when that does
+        try:  # noqa: SIM105, since at exit `contextlib` may be gone
             plans.close()
+        except ValueError:  # it is within a read, and ends when that does
+            pass
+
+
+def _of_finished(
+    index: VideoIndex, windows: Windows, device: torch.device, decoder: str
+) -> Iterator[Batch]:
+    for span in windows.spans():
+        if not (planned := windows.of_index(index, span)):
+            return
+        result = run(planned, Runner(open_checked(device), decoder))
+        index = cast(VideoIndex, result.planned.media)  # decoding may have corrected it
+        yield Batch(**contents_of(result))

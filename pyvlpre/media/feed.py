@@ -1,13 +1,15 @@
 """The bytes of a pipe, a stream or a growing file, as they come."""
 
 import contextlib
+import http.client
 import io
 import math
 import os
 import select
+import socket
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pyvlpre.errors import MediaError, SourceTypeError, UnreadableError
@@ -38,6 +40,15 @@ def _can_seek(file: Any) -> bool:
     return False
 
 
+def _can_be_polled(file: Any) -> bool:
+    """Only the system's own files are sure to hold back no data that `select` does not see. A
+    socket with a timeout is left to raise it."""
+    raw = getattr(file, "raw", file)
+    connection = getattr(raw, "_sock", None)
+    is_socket = type(connection) is socket.socket and not connection.gettimeout()
+    return is_socket or isinstance(raw, io.FileIO)
+
+
 class Feed:
     """For FFmpeg, so its reads keep their errors for `check`. See Note [Failed reads].
 
@@ -48,10 +59,14 @@ class Feed:
         self.name, self.count, self._file = name, 0, file
         self._start: bytearray | None = bytearray()
         self._failure: Exception | None = None
-        # Only the system's own files are sure to hold back no data that `select` does not see.
-        is_plain = isinstance(getattr(file, "raw", file), io.FileIO)
-        self._descriptor = file.fileno() if is_plain else None
-        self._is_regular = is_plain and stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        self.watch: Callable[[bytes], None] = lambda _: None  # it is shown all that is read
+        if isinstance(file, io.TextIOBase):
+            raise SourceTypeError(f"{name}: the file must be opened in binary mode")
+        if getattr(file, "closed", False) is True:
+            raise UnreadableError(f"{name}: the file is closed")
+        self._descriptor = file.fileno() if _can_be_polled(file) else None
+        mode = 0 if self._descriptor is None else os.fstat(self._descriptor).st_mode
+        self._is_regular = stat.S_ISREG(mode)
         self._patience = patience if _can_seek(file) else 0
         self._has_ended = False
 
@@ -75,6 +90,7 @@ class Feed:
         self._has_ended, self.count = not data, self.count + len(data)
         if self._start is not None and len(self._start) < _MOST_OF_THE_START:
             self._start += data
+        self.watch(data)
         return data
 
     def _next(self, size: int) -> bytes:
@@ -100,8 +116,8 @@ class Feed:
         else:
             is_prompt = isinstance(self._file, io.RawIOBase) or _can_seek(self._file)
             data = self._file.read(size if is_prompt else min(size, _BLOCKING_READ))
-        if isinstance(data, str):
-            raise SourceTypeError(f"{self.name}: the file must be opened in binary mode")
+        if not data and isinstance(self._file, http.client.HTTPResponse) and self._file.length:
+            raise ConnectionError(f"the connection closed {self._file.length:,} bytes early")
         return data if data is None else bytes(data)
 
 

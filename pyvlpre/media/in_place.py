@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 
 from pyvlpre.errors import UnreadableError
 from pyvlpre.media.urls import without_secrets
+from pyvlpre.runtime.cancellation import Cancelled, abandonable
 
 SMALL = 4 << 20  # a file of up to so many bytes is read whole
 _LEAST_READ, _MOST_READ = 128 << 10, 4 << 20
@@ -70,9 +71,11 @@ class SharedFile:
 
     def _read(self, start: int, end: int) -> bytes:
         try:
-            chunk = bytes(self._fetch(start, end))
+            chunk = bytes(abandonable(lambda: self._fetch(start, end)))
             if len(chunk) != end - start:
                 raise OSError(f"{len(chunk):,} bytes came in their place")
+        except Cancelled:  # another call may still read the file
+            return b""
         except Exception as error:
             cause = without_secrets(str(error) or repr(error))
             self._failure = f"cannot read bytes {start:,} to {end:,}: {cause}"

@@ -5,7 +5,7 @@ import re
 _URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.:-]+://?)(?P<rest>.*)", re.DOTALL)  # a Path has one "/"
 _HOST = re.compile(r"(\[[^\]]*\]|[^:@/?#]*)(:\d*)?([/?#]|$)")
 _NAME_AND_PASSWORD = re.compile(r"^[^/?#\[]*:[^?#]*@")
-_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^\s/]*@|\?[^\s'\"]+")
+_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^\s/]*@|\?\S+")
 
 
 def public_name(text: str) -> str:

@@ -6,7 +6,7 @@ The samples are those of the whole video: sample n is the frame on screen at n /
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pyvlpre.errors import finite_number
@@ -14,8 +14,10 @@ from pyvlpre.media.image.pictures import Picture
 from pyvlpre.media.video import listed
 from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.live import Shown
+from pyvlpre.pipeline.preprocessing import Preprocessing
 from pyvlpre.pipeline.recipe import Planned, Recipe
 from pyvlpre.pipeline.sampling import SLACK, Sampling
+from pyvlpre.plan.clips import Clip
 from pyvlpre.runtime import limits
 
 
@@ -23,6 +25,26 @@ class _Sample(NamedTuple):
     frame: int
     time: float
     picture: Picture
+
+
+@dataclass(frozen=True)
+class _Window(Sampling):
+    """It counts as a list of its samples, which is all that there is of a live one."""
+
+    fps: float = 1
+    kept: int | None = None  # by a budget
+
+    def with_count(self, num_frames: int) -> Sampling:
+        return replace(self, kept=num_frames)
+
+    def seconds(self, index: VideoIndex) -> float:
+        return max(1, math.ceil(super().seconds(index) * self.fps - SLACK)) / self.fps
+
+    def frames(self, index: VideoIndex, model: Preprocessing) -> list[int]:
+        samples = super().frames(index, model)
+        if not self.kept:
+            return samples
+        return [samples[it] for it in model.sample(Clip(0, len(samples) - 1, self.fps), self.kept)]
 
 
 class Windows(NamedTuple):
@@ -38,7 +60,7 @@ class Windows(NamedTuple):
         limits.check("frames", fps * seconds, f"fps={fps:g} for a window of {seconds:g} s")
         return Windows(recipe, float(fps), float(seconds))
 
-    def _spans(self) -> Iterator[range]:
+    def spans(self) -> Iterator[range]:
         """The numbers of the samples in each window that has any."""
         first = 0
         while True:
@@ -50,16 +72,17 @@ class Windows(NamedTuple):
     def _count(self, duration: float) -> int:
         return max(1, math.ceil(duration * self.fps - SLACK))
 
-    def of_index(self, index: VideoIndex) -> Iterator[Planned]:
-        count = self._count(index.duration)
-        for span in itertools.takewhile(lambda it: it.start < count, self._spans()):
-            part = Sampling(fps=self.fps, start=span.start / self.fps, end=span.stop / self.fps)
-            yield self.recipe._replace(sampling=part).plan(index)
+    def of_index(self, index: VideoIndex, span: range) -> Planned | None:
+        """None after the video's end."""
+        if span.start >= self._count(index.duration):
+            return None
+        part = _Window(fps=self.fps, start=span.start / self.fps, end=span.stop / self.fps)
+        return self.recipe._replace(sampling=part).plan(index)
 
     def of_frames(self, frames: Iterator[Shown]) -> Iterator[Planned]:
         """Each as soon as the frame after its last sample has come."""
         samples = self._samples(frames)
-        for span in self._spans():
+        for span in self.spans():
             if not (taken := list(itertools.islice(samples, len(span)))):
                 return
             yield self._planned(taken)

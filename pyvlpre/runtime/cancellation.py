@@ -1,6 +1,13 @@
 """Stopping work on other threads once nobody wants its results."""
 
 import threading
+from collections.abc import Callable
+from concurrent import futures
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_PAUSE = 0.05  # seconds between looks for a stop
 
 
 class Cancelled(Exception):
@@ -38,3 +45,22 @@ def check() -> None:
     for event in _local.signals:
         if event.is_set():
             raise Cancelled
+
+
+def abandonable(work: Callable[[], T]) -> T:
+    """For work that may block, such as a read from a server. After a stop it ends on its own."""
+    if not _local.signals:
+        return work()
+    check()
+    outcome: futures.Future[T] = futures.Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, name="pyvlpre-read", daemon=True).start()
+    while not futures.wait([outcome], _PAUSE).done:
+        check()
+    return outcome.result()

@@ -50,7 +50,7 @@ def installed(python, wheel, tmp_path_factory):
     shutil.copy(ROOT / "pyproject.toml", folder)
     shutil.copytree(ROOT / "examples", folder / "examples")
     run(python, "-m", "venv", "--system-site-packages", "env")
-    packages = wheel, "av>=19", "pillow>=13", "pytest"
+    packages = wheel, "av>=19", "pillow>=13", "pytest", "fsspec[http]"
     run("python", "-m", "pip", "install", "-q", "--only-binary=:all:", *packages)
     return run
 

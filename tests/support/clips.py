@@ -242,16 +242,21 @@ def awkward_clips(folder):
         )
         for it in (96, 128)
     ]
-    with av.open(io.BytesIO(b"".join(it.read_bytes() for it in parts))) as source:
-        clips["odd change.mp4"] = folder / "odd change.mp4"
-        with av.open(str(clips["odd change.mp4"]), "w") as target:
-            stream = target.add_stream_from_template(source.streams.video[0])
-            for number, packet in enumerate(it for it in source.demux() if it.size):
-                packet.stream, packet.time_base = stream, Fraction(1, RATE)
-                packet.pts = packet.dts = number
-                packet.duration = 1
-                target.mux(packet)
+    clips["odd change.mp4"] = joined(parts, folder / "odd change.mp4")
     return clips
+
+
+def joined(raw_streams, path):
+    """Its packets are stamped in the order in which they are stored."""
+    data = io.BytesIO(b"".join(it.read_bytes() for it in raw_streams))
+    with av.open(data) as source, av.open(str(path), "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for number, packet in enumerate(it for it in source.demux() if it.size):
+            packet.stream, packet.time_base = stream, Fraction(1, RATE)
+            packet.pts = packet.dts = number
+            packet.duration = 1
+            target.mux(packet)
+    return path
 
 
 def looped(clip, path, times, **options):

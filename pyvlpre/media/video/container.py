@@ -178,6 +178,7 @@ class Container:
                 return
             cause = f"after byte {position}: {getattr(error, 'strerror', None) or error}"
             raise DamageError(self.source.name, cause) from error
+        cancellation.check()  # which may have cut a read short
         self.source.check()
 
     def _ends_in_padding(self) -> bool:

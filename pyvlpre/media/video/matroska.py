@@ -18,6 +18,9 @@ _OTHERS = {
 }
 _SKIPPED = _IN_A_CLUSTER | _ANYWHERE | _OTHERS
 _CHUNK = 1 << 16
+SIGNATURE, CLUSTER_ID = b"\x1a\x45\xdf\xa3", _CLUSTER.to_bytes(4, "big")
+
+_Header = tuple[int | None, int, int | None]
 
 
 def losses(file: BinaryIO) -> list[int]:
@@ -27,18 +30,30 @@ def losses(file: BinaryIO) -> list[int]:
     found, at, end, among_blocks = [], 0, holes.start_of_padding(file), False
     while at < end:
         cancellation.check()
-        name, start, size = _header(file, at)
-        among_blocks = name == _CLUSTER or (among_blocks and name not in _OTHERS)
-        if name in (_SEGMENT, _CLUSTER):  # a live recording states neither size
-            at, end = start, start + size if name == _SEGMENT and size else end
-        elif name in _SKIPPED and size is not None and start + size <= length:
-            at = start + size
+        name, start, size = header = _header(file, at)
+        end = start + size if name == _SEGMENT and size else end
+        following, among_blocks = _after(header, among_blocks)
+        if following is not None and following <= length:
+            at = following
         else:
             found += [at] * among_blocks
             if (cluster := _next_cluster(file, at + 1)) is None:
                 break
             at = cluster
     return found
+
+
+def step(header: bytes, among_blocks: bool) -> tuple[int | None, bool]:
+    """How far on the next element begins, if this one is known, and whether it is among blocks."""
+    return _after(_header(io.BytesIO(header), 0), among_blocks)
+
+
+def _after(header: _Header, among_blocks: bool) -> tuple[int | None, bool]:
+    name, start, size = header
+    among_blocks = name == _CLUSTER or (among_blocks and name not in _OTHERS)
+    if name in (_SEGMENT, _CLUSTER):  # a live recording states neither size
+        return start, among_blocks
+    return start + size if name in _SKIPPED and size is not None else None, among_blocks
 
 
 def tracks(file: BinaryIO) -> bytes:
@@ -66,7 +81,7 @@ def elements(content: bytes) -> Iterator[tuple[int, bytes]]:
         yield name, content[start : (at := start + size)]
 
 
-def _header(file: BinaryIO, at: int) -> tuple[int | None, int, int | None]:
+def _header(file: BinaryIO, at: int) -> _Header:
     """An element's id, and the offset and size of its content. Each number's leading zeros count
     its further bytes, and a size of all ones is unknown."""
     file.seek(at)
@@ -86,7 +101,7 @@ def _next_cluster(file: BinaryIO, at: int) -> int | None:
         cancellation.check()
         file.seek(at)
         chunk = file.read(_CHUNK + 3)
-        if (offset := chunk.find(_CLUSTER.to_bytes(4, "big"))) >= 0:
+        if (offset := chunk.find(CLUSTER_ID)) >= 0:
             return at + offset
         if len(chunk) <= _CHUNK:
             return None

@@ -33,6 +33,7 @@ from pyvlpre.runtime import logger
 
 _CODECS = ("av1", "h264", "hevc", "prores", "vp9")  # in which a sample is always one frame
 _FIRST_PACKETS = 24
+_AHEAD = 4  # packets. Only those after a frame can show that its place is wrong
 _BUFFERED = 64 << 10  # what FFmpeg may read beyond a packet
 _KEYFRAME, _DISCARDED = 1, 2  # flags of an entry
 
@@ -93,7 +94,7 @@ def _headers_for(container: Container) -> Headers:
 def announce(source: Source, packets: PacketMap, first: int, last: int) -> None:
     """Lets a file that is read in place fetch these packets at once, and no more."""
     if source.shared:
-        start, (_, size, at) = packets.ids[first, 2], packets.ids[last]
+        start, (_, size, at) = packets.ids[first, 2], packets.ids[: last + 1 + _AHEAD][-1]
         source.shared.expect(int(start), int(at + size) + _BUFFERED)
 
 
@@ -105,7 +106,22 @@ def checked(
     headers: Headers | None = None,
 ) -> Iterator[Packet]:
     """The packets from a keyframe on. Raises one of `UNREADABLE` if one belies the table."""
-    headers, start = headers or _headers_for(container), packets.ids[keyframe, 0]
+    sound = _each_checked(container, stored, packets, keyframe, headers or _headers_for(container))
+    waiting = collections.deque(itertools.islice(sound, _AHEAD))
+    for packet in sound:
+        waiting.append(packet)
+        yield waiting.popleft()
+    yield from waiting
+
+
+def _each_checked(
+    container: Container,
+    stored: Iterator[Packet],
+    packets: PacketMap,
+    keyframe: int,
+    headers: Headers,
+) -> Iterator[Packet]:
+    start = packets.ids[keyframe, 0]
     recent = collections.deque[tuple[int, int]](maxlen=2 * DEEPEST_REORDERING)
     for number, packet in enumerate(stored, keyframe):
         time, *_ = found = identity(packet)

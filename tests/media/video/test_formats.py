@@ -11,7 +11,7 @@ from examples.sample_media import scenery
 from pyvlpre import MediaError, Preprocessor, probe, read_frames, read_image
 from pyvlpre.media.video.pyav import av
 from tests.media import field
-from tests.support.clips import MATRICES, X265, decode_all, picture, write_clip
+from tests.support.clips import MATRICES, X265, decode_all, looped, picture, write_clip
 from tests.support.helpers import assert_same, encoded, noise, noise_image
 
 TILES = Preprocessor("internvl2", dtype=torch.uint8)
@@ -254,6 +254,20 @@ def test_settings_that_change_between_groups(tmp_path):
     path = write_clip(tmp_path / "clip.mp4", ticks=range(48), encoder=encoder, edit=edit)
     assert_equals_plain_decode(path)
     assert TILES.video(path, indices=[40], snap="keyframe").frame_indices == [12]
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+@pytest.mark.parametrize(("outer", "decoder"), [(None, "pyav-sequential"), ("ITU601", "pyav")])
+def test_joined_parts_with_other_colour_tags(tmp_path, codec, outer, decoder):
+    with (tmp_path / "joined.ts").open("wb") as file:
+        for number, matrix in enumerate([outer, "ITU709", outer]):
+            ticks = range(24 * (number + 1), 24 * (number + 2))
+            part = write_clip(tmp_path / "part.ts", codec, ticks=ticks, matrix=matrix)
+            file.write(part.read_bytes())
+    looped(file.name, str(path := tmp_path / "joined.mp4"), 1)
+    expected, indices = np.stack(decode_all(path)), [3, 23, 30, 47, 50, 71]
+    assert_same(read_frames(path, indices), expected[indices])
+    assert TILES.video(path, indices=[70]).decoder == decoder
 
 
 @pytest.mark.parametrize("oddity", ["no picture", "two pictures"])

@@ -16,8 +16,9 @@ import pyvlpre
 from pyvlpre import MediaError, Preprocessor, probe, read_frames
 from pyvlpre.media import in_place as reading_in_place
 from pyvlpre.media.video.reading import open_video
+from pyvlpre.runtime import cancellation
 from tests.media import field
-from tests.support.clips import X265, awkward_clips, looped, write_clip
+from tests.support.clips import X265, awkward_clips, joined, looped, write_clip
 from tests.support.helpers import assert_same, noise
 from tests.support.servers import files_served
 
@@ -82,6 +83,19 @@ def test_a_table_that_proves_wrong_in_a_later_group(in_place, tmp_path, caplog):
     assert "since its table proved wrong" in caplog.text
     assert batch.decoder == "pyav"
     assert_same(batch.pixel_values, PRE.video(path, indices=[42]).pixel_values)
+
+
+@needs_a_table
+def test_a_table_that_lacks_the_order_of_later_frames(in_place, tmp_path, caplog):
+    kinds = ("bframes=0:scenecut=0", "bframes=3:b-adapt=0:scenecut=0")
+    parts = [write_clip(tmp_path / f"{it}.h264", encoder={"x264-params": it}) for it in kinds]
+    path = joined(parts, tmp_path / "clip.mp4")
+    with path.open("rb") as file:
+        for number in (41, 53):
+            assert_same(read_frames(file, [number]), read_frames(path, [number]))
+        caplog.set_level(logging.DEBUG, "pyvlpre")
+        assert len(list(PRE.stream(file, fps=5, window=0.4))) == 8
+    assert caplog.text.count("since its table proved wrong") == 1
 
 
 @pytest.fixture(scope="module")
@@ -198,3 +212,21 @@ def test_ctrl_c_during_a_read(in_place, tmp_path, monkeypatch):
     finally:
         released.set()
         signal.signal(signal.SIGINT, before)
+
+
+def test_a_stop_does_not_wait_for_a_stalled_read():
+    stop, released = cancellation.Stop(), threading.Event()
+
+    def fetch(start, end):
+        stop.set()
+        assert released.wait(30)
+        return bytes(end - start)
+
+    file = reading_in_place.SharedFile("clip", 9, fetch)
+    cancellation.obey(stop)
+    try:
+        assert file.chunk_at(0) == (0, b"")
+    finally:
+        cancellation.obey()
+        released.set()
+    assert file.chunk_at(0) == (0, bytes(9))

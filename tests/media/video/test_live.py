@@ -3,8 +3,10 @@
 import contextlib
 import io
 import os
+import socket
 import threading
 import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -125,6 +127,18 @@ def test_qwen_pairs_and_a_budget_for_each_window(tmp_path):
         assert 2 <= min(batches[1].timestamps) < max(batches[1].timestamps) < 4
 
 
+@pytest.mark.parametrize("model", ["qwen2.5-vl", "internvl2"])
+@pytest.mark.parametrize("budget", [None, 600])
+def test_a_finished_file_gives_the_batches_of_a_pipe(tmp_path, model, budget):
+    pre, path = Preprocessor(model), write_clip(tmp_path / "clip.ts", ticks=range(101))
+    sources = path, Trickle(path.read_bytes())
+    streams = [pre.stream(it, fps=4, window=2, max_tokens=budget) for it in sources]
+    for finished, live in zip(*streams, strict=True):
+        assert finished.frame_indices == live.frame_indices
+        for name in live:
+            assert_same(finished[name], live[name], name)
+
+
 def places_of(path):
     """For each frame, by its time: the first byte of its packet."""
     with av.open(str(path)) as container:
@@ -138,17 +152,21 @@ def written_in_parts(way, folder):
     if way == "pipe":
         out, into = os.pipe()
         source, writer = os.fdopen(out, "rb"), os.fdopen(into, "wb", 0)
+    elif way == "socket":
+        near, far = socket.socketpair()
+        with near, far:  # their files keep them open
+            source, writer = near.makefile("rb"), far.makefile("wb", 0)
     elif way == "named pipe":
         os.mkfifo(source := folder / "fifo")
         writer = os.fdopen(os.open(source, os.O_RDWR), "wb", 0)
     else:
         writer = (source := folder / "growing").open("wb", 0)
-    with writer, contextlib.closing(source) if way == "pipe" else contextlib.nullcontext():
+    with writer, source if hasattr(source, "read") else contextlib.nullcontext():
         yield source, writer
 
 
 @pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("way", ["pipe", "named pipe", "file"])
+@pytest.mark.parametrize("way", ["pipe", "socket", "named pipe", "file"])
 def test_a_window_needs_no_data_from_after_its_end(tmp_path, name, way):
     options = {"ticks": range(100), "group": 25, "draw": lambda n, *size: noise(*size, n) // 4}
     path = write_clip(tmp_path / name, muxer=KINDS[name], **options)
@@ -186,7 +204,7 @@ def test_an_error_of_the_source_comes_after_the_batches_before_it(tmp_path):
     class Breaking:
         def read(self, size):
             if data.tell() > 0.6 * len(data.getvalue()):
-                raise ConnectionResetError("reset by https://host/a?signature=SECRET")
+                raise ConnectionResetError("reset by https://host/a?name=o'b&signature=SECRET")
             return data.read(size)
 
     stream = PRE.stream(Breaking(), window=1)
@@ -209,6 +227,37 @@ def test_damage(tmp_path):
     assert times[3] < 1.44
     assert times[:3] + times[4:] == whole.timestamps[:3] + whole.timestamps[4:]
     assert_same(torch.cat([it.pixel_values for it in batches[2:]]), whole.pixel_values[4:])
+
+
+@pytest.mark.parametrize("name", ["clip.mkv", "clip.mp4"])
+def test_a_stream_that_ends_within_its_sound(tmp_path, name):
+    path = write_clip(tmp_path / name, ticks=range(100), muxer=KINDS[name], prepare=add_sound(4))
+    with av.open(str(path)) as container:
+        places = [it.pos + it.size // 2 for it in container.demux(audio=0) if it.size]
+    data = path.read_bytes()[: places[len(places) * 2 // 3]]
+    stream = PRE.stream(Trickle(data), window=1)
+    assert next(stream).frame_indices == [0, 12]
+    with pytest.raises(MediaError, match="damaged"):
+        list(stream)
+    assert len(list(PRE.stream(Trickle(data), window=1, on_damage="skip"))) == 3
+
+
+def test_a_lost_cluster_and_padding(tmp_path):
+    path = write_clip(tmp_path / "clip.mkv", "mjpeg", pix_fmt="yuvj420p", muxer=KINDS["clip.mkv"])
+    data = path.read_bytes()
+    at = data.index(b"\x1f\x43\xb6\x75", len(data) // 2)
+    with pytest.raises(MediaError, match="a part of the file is lost"):
+        list(PRE.stream(Trickle(data[:at] + bytes(300) + data[at + 300 :])))
+    assert_as_video(path, list(PRE.stream(Trickle(data + bytes(300)))), fps=2)
+
+
+def test_a_response_that_ends_early(served):
+    write_clip(served.folder / "clip.ts")
+    served.fault = lambda *_: "dropped"
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"{served.url}/clip.ts") as response:  # noqa: SIM117
+        with pytest.raises(MediaError, match=r"the connection closed [\d,]+ bytes early"):
+            list(PRE.stream(response, on_damage="skip"))
 
 
 @pytest.mark.parametrize(
@@ -235,6 +284,12 @@ def test_bad_arguments(tmp_path):
             next(PRE.stream(source, follow=True))
     with pytest.raises(MediaError, match="binary mode"):
         next(PRE.stream(io.StringIO("text"), follow=True))
+    out, into = os.pipe()
+    os.close(into)
+    with os.fdopen(out, "rb") as closed:
+        pass
+    with pytest.raises(MediaError, match="the file is closed"):
+        next(PRE.stream(closed))
     for options in ({"fps": 0}, {"window": -1}, {"timeout": 1}, {"fps": 1e6}, {"on_damage": "no"}):
         with pytest.raises(ValueError, match=next(iter(options))):
             PRE.stream(b"", **options)

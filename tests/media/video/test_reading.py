@@ -79,7 +79,7 @@ def test_colours_equal_pyavs(backend, matrix, full_range):
         planes = noise(size[0], size[1] * 3 // 2, channels=1)[..., 0]
         frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
         frame.colorspace, frame.color_range = MATRICES.get(matrix, 2), 1 + full_range
-        pixels = frames.frame_pixels(frame, frames.Geometry(size, UPRIGHT))
+        pixels = frames.frame_pixels(frame, frames.Framing(size, UPRIGHT))
         in_kernel = matrix in (None, "ITU601", "ITU709") and platform.machine() == "x86_64"
         assert (pixels.matrix is not None) == (in_kernel and size[0] >= 16)
         result = resized(backend, pixels, size)

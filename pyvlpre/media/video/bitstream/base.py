@@ -49,6 +49,7 @@ class Headers:
         self._carried: set[Hashable] = set()  # those in the current packet
         self._varying: set[Hashable] = set()
         self._lacking: dict[int, frozenset[Hashable]] = {}  # by keyframe: those it does not carry
+        self._ways_of_tagging: set[Hashable] = set()
         self._read_extradata(extradata)
         self._varying.clear()
 
@@ -95,3 +96,9 @@ class Headers:
             self._sets[key] = content
             self._varying.add(key)
         self._carried.add(key)
+
+    def _note_tags(self, stated: Hashable) -> None:
+        """FFmpeg fills in a missing colour tag from the last sequence that it has read, so the
+        frames of a joined video would depend on where decoding began."""
+        self._ways_of_tagging.add(stated)
+        expect(len(self._ways_of_tagging) == 1, "only a part of it states its colours")

@@ -70,6 +70,7 @@ class H264(Headers):
         if kind == _SPS:
             profile, number = bits.take(24) >> 16, bits.golomb()
             self._sequences[number] = _sequence(bits, profile)
+            self._note_tags(nal.stated_colours(bits))
         else:
             number = bits.golomb()
             self._sequence_ids[number] = bits.golomb()
@@ -114,7 +115,11 @@ def _sequence(bits: Bits, profile: int) -> _Sequence:
     count_bits = bits.golomb() + 4 if order_type == 0 else 0
     expect(order_type in (0, 2) and max(number_bits, count_bits) <= 16)
     bits.golomb(), bits.take(1), bits.golomb(), bits.golomb()  # references, gaps, width, height
-    return _Sequence(number_bits, count_bits, may_have_fields=not bits.take(1))
+    may_have_fields = not bits.take(1)
+    bits.take(1 + may_have_fields)
+    for _ in range(4 * bits.take(1)):  # cropping
+        bits.golomb()
+    return _Sequence(number_bits, count_bits, may_have_fields)
 
 
 def _skip_scaling_list(bits: Bits, size: int) -> None:

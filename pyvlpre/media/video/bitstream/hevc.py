@@ -104,6 +104,10 @@ class Hevc(Headers):
             sets.append(_references(bits, sets, in_slice=False))
         expect(count_bits <= 16)
         self._sequences[number] = _Sequence(count_bits, sets)
+        if bits.take(1):  # long-term references
+            bits.take(bits.golomb() * (count_bits + 1))
+        bits.take(2)
+        self._note_tags(nal.stated_colours(bits))
         return number
 
     def _read_slice(self, unit: memoryview) -> tuple[int, bool]:

@@ -6,6 +6,7 @@ from pyvlpre.media.video.bitstream.base import Bits, expect
 
 EPOCH = 1 << 32  # between the places of two IDR pictures, at which the counts start again
 _SLICE_HEADER = 2048  # bytes that hold any usual one
+_UNSPECIFIED = 2
 
 
 def delimited(data: bytes | memoryview) -> list[memoryview]:
@@ -71,6 +72,20 @@ def is_passing(messages: memoryview) -> bool:
     data = unescaped(messages).rstrip(b"\0")
     is_single = len(data) > 2 and len(data) == data[1] + 3
     return is_single and data[0] in (0, 1, 5, 132) and b"x264" not in data
+
+
+def stated_colours(bits: Bits) -> tuple[bool, ...]:
+    """Which of its range, primaries, transfer and matrix a sequence states. `bits` are at the flag
+    for its usability information."""
+    if not bits.take(1):
+        return ()
+    if bits.take(1) and bits.take(8) == 255:  # the pixels' shape, as a fraction
+        bits.take(32)
+    bits.take(bits.take(1))  # overscan
+    if not bits.take(1):
+        return ()
+    is_described = bits.take(5) & 1
+    return True, *(bits.take(8) != _UNSPECIFIED for _ in range(3 * is_described))
 
 
 def nearest_count(low_bits: int, width: int, previous: int) -> int:
