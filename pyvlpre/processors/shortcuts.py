@@ -23,7 +23,7 @@ from pyvlpre.tracing.pictures import piece_of
 from pyvlpre.tracing.pieces import Chain, Place
 
 GENERIC = ("transformers.image_processing", "transformers.video_processing")
-_ITSELF = object()
+_ITSELF, _UNKNOWN = object(), object()
 _ARITHMETIC = ("rescale", "normalize", "_fuse_mean_std_and_rescale_factor")
 
 _views = Recent[Any](1024)
@@ -52,15 +52,19 @@ def _form_of(settings: Iterable[Any]) -> Hashable:
     for it in settings:
         if (kind := type(it)) in PLAIN:
             forms += kind, it
-        elif kind is tuple or kind is list or kind.__name__ == "SizeDict":
-            values = tuple(it if kind is tuple or kind is list else vars(it).values())
-            if not PLAIN.issuperset(map(type, values)):
-                return None
-            forms += kind, values
+            continue
+        if kind is tuple or kind is list:
+            values = tuple(it)
+        elif kind.__name__ == "SizeDict":
+            values = tuple(it.__dict__.values())
         elif isinstance(it, enum.Enum):
-            forms += kind, it._value_
+            values = (it._value_,)
         else:
             return None
+        for value in values:
+            if type(value) not in PLAIN:
+                return None
+        forms += kind, values
     return tuple(forms)
 
 
@@ -81,6 +85,8 @@ def _as_before(stock: Method, args: tuple[Any, ...], options: dict[str, Any]) ->
     key = stock.func, image.place, image.buffer.dtype, len(args), *options, settings
     if (known := _views.get(key)) is _ITSELF:
         return image
+    if known and known[1] == image.place and not call.trace.is_exposed:
+        return image  # transformers never changes a view's shape in place
     if known:
         return call.trace.spent(stock.func, Lazy.of(image.buffer, *known))
     pieces, result = image.buffer.pieces, stock(*args, **options)
@@ -109,9 +115,9 @@ def rescale_and_normalize(stock: Method, images: Any, *args: Any, **options: Any
         images = call.trace.copy_of(images)  # one of the two steps is on, so it will be copied
     if type(images) is not Lazy:
         return changed_in_parts(images, normalised)
-    if (asked := (id(processor), *options, asked)) not in call.tables:
-        call.tables[asked] = _remembered_values((stock.func, *asked[1:]), processor, normalised)
-    key = call.tables[asked]
+    if (key := call.tables.get(asked := (id(processor), *options, asked), _UNKNOWN)) is _UNKNOWN:
+        key = _remembered_values((stock.func, *asked[1:]), processor, normalised)
+        call.tables[asked] = key
     return through_table(images, key, normalised) if key else normalised(images)
 
 
@@ -139,7 +145,8 @@ def resize(stock: Method, *args: Any, **options: Any) -> Any:
     filter and the order in memory that it has chosen for one are those for the next."""
     image = args[0] if args else options.get("image")
     size: Any = args[1] if len(args) > 1 else options.get("size")
-    if not ((call := current.get()) and type(image) is Lazy and type(size).__name__ == "SizeDict"):
+    is_stated = type(size).__name__ == "SizeDict" and size.height is not None
+    if not (is_stated and type(image) is Lazy and (call := current.get())):
         return _as_before(stock, args, options)
     shape, strides, _ = image.place
     is_resized = shape[-2:] != (size.height, size.width)

@@ -118,8 +118,8 @@ def _plain(values: Any) -> Hashable:
     forms = []
     for it in values:
         if (kind := type(it)) is slice:
-            it = it.start, it.stop, it.step
-            if not _INDICES.issuperset(map(type, it)):
+            it = start, stop, step = it.start, it.stop, it.step
+            if not (type(start) in _INDICES and type(stop) in _INDICES and type(step) in _INDICES):
                 raise Unsupported
         elif kind not in _INDICES:
             if kind not in (tuple, list, torch.Size):
@@ -169,8 +169,8 @@ class Lazy(torch.Tensor):
 
     @staticmethod
     def of(buffer: Buffer, meta: torch.Tensor, place: Place | None = None) -> "Lazy":
-        place = place or place_of(meta)
-        self: Lazy = _wrapper(Lazy, *place, None, buffer.dtype, torch.strided, CPU)
+        shape, strides, start = place = place or place_of(meta)
+        self: Lazy = _wrapper(Lazy, shape, strides, start, None, buffer.dtype, torch.strided, CPU)
         self.__dict__ = {"buffer": buffer, "shadow": meta, "place": place}
         if buffer.trace.is_exposed:
             torch._C._set_throw_on_mutable_data_ptr(self)  # type: ignore[attr-defined]

@@ -1,15 +1,17 @@
 """Finding whole pictures among pieces, so that they can be padded on a canvas or resampled."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 from pyvlpre.plan.resampling import resample
 from pyvlpre.plan.stages import Box, Canvas, Stage
-from pyvlpre.tracing.lattice import lattice_of
+from pyvlpre.tracing.lattice import Lattice, lattice_of
 from pyvlpre.tracing.levels import BYTES, Levels
 from pyvlpre.tracing.pieces import (
     CHANNEL,
     FRAME,
+    Axes,
     Chain,
     Contents,
     Piece,
@@ -29,8 +31,13 @@ def piece_of(
     source: Chain, view: Place, origin: int = 0, step: int = FRAME, levels: Levels = BYTES
 ) -> Piece:
     """The view's axes are the frames, the channels, y and x."""
-    digits = zip(view.shape, view.strides, (step, CHANNEL, Y, X), strict=True)
-    return Piece(lattice_of(view.start, origin, digits), source, levels)
+    box = _box_of(tuple(view.shape), tuple(view.strides), view.start, origin, step)
+    return Piece(box, source, levels)
+
+
+@functools.lru_cache(maxsize=1024)
+def _box_of(shape: Axes, strides: Axes, start: int, origin: int, step: int) -> Lattice:
+    return lattice_of(start, origin, zip(shape, strides, (step, CHANNEL, Y, X), strict=True))
 
 
 def whole(source: Chain, levels: Levels) -> Contents:

@@ -30,20 +30,21 @@ _outcomes = Recent[_Outcome](1024)
 def replayed(key: Hashable, inputs: Sequence[Any], run: Callable[[], Any]) -> Any:
     """What `run` gives. It may only move the inputs' pieces and map their levels, into new memory,
     and `key` must determine how."""
-    numbers: dict[Chain | None, int] = {None: 0}
-    case, source, number = [key], None, 0
+    sources: list[Chain | None] = [None]
+    case, latest, number = [key], None, 0
     for x in inputs:
         if type(x) is not Lazy or x.buffer.real is not None or len(case) > 3 * _MOST_PIECES:
             return run()
         case += x.place, x.buffer.dtype
-        for piece in x.buffer.read():
-            if piece.source is not source:
-                if is_in_floats(source := piece.source):
+        for box, source, levels in x.buffer.read():
+            if source is not latest:
+                if is_in_floats(latest := source):
                     return run()
-                number = numbers.setdefault(source, len(numbers))
-            case += piece.box, number, piece.levels
+                if source not in sources:
+                    sources.append(source)
+                number = sources.index(source)
+            case += box, number, levels
     if known := _outcomes.get(tuple(case)):
-        sources = list(numbers)
         pieces = [Piece(box, sources[own], levels) for box, own, levels in known.parts]
         buffer = Buffer(inputs[0].buffer.trace, known.whole, known.dtype, pieces)
         buffer.may_be_padded = known.may_be_padded
@@ -52,8 +53,8 @@ def replayed(key: Hashable, inputs: Sequence[Any], run: Callable[[], Any]) -> An
     result = run()
     if type(result) is Lazy and all(result.buffer is not it.buffer for it in inputs):
         made = result.buffer
-        if made.real is None and all(it.source in numbers for it in made.pieces):
-            parts = [(it.box, numbers[it.source], it.levels) for it in made.pieces]
+        if made.real is None and all(it.source in sources for it in made.pieces):
+            parts = [(it.box, sources.index(it.source), it.levels) for it in made.pieces]
             described = made.place, made.dtype, made.may_be_padded
             _outcomes.put(tuple(case), _Outcome(*described, parts, result.shadow, result.place))
     return result
