@@ -91,7 +91,8 @@ Bytes planes(const Bytes& file, int threads) {
   if (!layout || int64_t{layout->width} * layout->height > 1 << 23) return {};
   Bytes samples(codecs::JpegPlanes(*layout).starts[3]);
   const codecs::JpegTarget target{samples.data(), 1, {}, false, true};
-  return decode_jpeg(view_of(file), *layout, target, threads, cpu::parallel_for) ? samples : Bytes();
+  return decode_jpeg(view_of(file), *layout, target, threads, cpu::parallel_for) ? samples
+                                                                                 : Bytes();
 }
 
 TEST(jpeg_is_the_same_on_any_number_of_threads) {
