@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from pyvlpre.errors import DamageError
 from pyvlpre.media.feed import Feed
 from pyvlpre.media.image.pictures import Picture, at_hand
-from pyvlpre.media.video.chains import Chain
 from pyvlpre.media.video.container import Container, Packet, showing_time
+from pyvlpre.media.video.continuity import Continuity
 from pyvlpre.media.video.index import JUMP, Request, index_of_frames
 from pyvlpre.media.video.opening import films_in, open_feed, read_errors
 from pyvlpre.media.video.pyav import av
@@ -38,8 +38,8 @@ class _LiveContainer(Container):
     """It cannot go back, so whatever looks at the file apart from FFmpeg sees only its start."""
 
     def __init__(self, feed: Feed) -> None:
-        self._feed, self._chain = feed, Chain()
-        feed.watch = self._chain.add
+        self._feed, self._continuity = feed, Continuity()
+        feed.watch = self._continuity.add
         self.waits_for_a_keyframe, self.count = False, 0  # of its packets so far
         self.stamps: collections.deque[int] | None = collections.deque()  # for as long as they rise
         self._latest = -math.inf
@@ -100,7 +100,7 @@ class _LiveContainer(Container):
         return list(self._others)
 
     def lost_before(self, packet: Packet | None) -> bool:
-        return self._chain.lost_before(None if packet is None else packet.pos or 0)
+        return self._continuity.lost_before(None if packet is None else packet.pos or 0)
 
 
 class _Clock:

@@ -10,7 +10,7 @@ from pyvlpre.media.video import matroska
 _LONGEST_HEADER = 16
 
 
-class Chain:
+class Continuity:
     """It holds no more than a header. In streams of other formats it notices nothing."""
 
     def __init__(self) -> None:
