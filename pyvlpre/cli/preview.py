@@ -158,6 +158,7 @@ def _sheet(pictures: list[Views], captions: list[str], title: str) -> Image.Imag
     sheet = Image.new("RGB", whole, BACKGROUND)
     draw = ImageDraw.Draw(sheet, "RGBA")
     draw.text((GAP, GAP), title, TEXT, ImageFont.load_default(20))
+    font = ImageFont.load_default(12)
     for number, (views, caption) in enumerate(zip(pictures, captions, strict=True)):
         panel, boxes, thumbnails = _panel(views) if number else first
         left, top = GAP + number % columns * pitch[0], _TITLE + number // columns * pitch[1]
@@ -170,10 +171,7 @@ def _sheet(pictures: list[Views], captions: list[str], title: str) -> Image.Imag
             corners = [round(it * own) + (left, top)[n % 2] for n, it in enumerate(box)]
             draw.rectangle(corners, outline=colour)
         for x, y in thumbnails:
-            place, font = (
-                (left + round(x * own) + 3, top + round(y * own) - 3),
-                ImageFont.load_default(12),
-            )
+            place = left + round(x * own) + 3, top + round(y * own) - 3
             draw.text(place, "thumbnail", TEXT, font, "ld", stroke_width=2, stroke_fill=BACKGROUND)
         draw.text((left, top + shown[1] + 4), caption, TEXT, ImageFont.load_default(14))
     return sheet

@@ -23,6 +23,11 @@ _COUNTS = ("num_frames", "fps", "indices", "timestamps")
 SLACK = 1e-6  # of a second or a frame: covers floating-point error and nothing real
 
 
+def samples_in(seconds: float, fps: float) -> int:
+    """How many multiples of 1 / fps come before the end, counting 0."""
+    return max(1, math.ceil(seconds * fps - SLACK))
+
+
 def as_indices(indices: Any) -> list[int]:
     if is_array(indices):
         limits.check("frames", math.prod(indices.shape), "the number of indices")
@@ -167,10 +172,9 @@ class Sampling:
             return _on_screen(index, np.array(self.timestamps))
         clip, start, seconds = self.clip(index), self.start or 0.0, self.seconds(index)
         if self.fps is not None:
-            exact = seconds * self.fps - SLACK
             subject = f"{index.source.name}: fps={self.fps:g} for {seconds:g} s"
-            limits.check("frames", exact, subject)
-            count = max(1, math.ceil(exact))
+            limits.check("frames", seconds * self.fps - SLACK, subject)
+            count = samples_in(seconds, self.fps)
             return _on_screen(index, start + np.arange(count) / self.fps)
         return model.sample(clip, self.num_frames)
 

@@ -16,7 +16,7 @@ from pyvlpre.media.video.index import VideoIndex
 from pyvlpre.media.video.live import Shown
 from pyvlpre.pipeline.preprocessing import Preprocessing
 from pyvlpre.pipeline.recipe import Planned, Recipe
-from pyvlpre.pipeline.sampling import SLACK, Sampling
+from pyvlpre.pipeline.sampling import SLACK, Sampling, samples_in
 from pyvlpre.plan.clips import Clip
 from pyvlpre.runtime import limits
 
@@ -38,7 +38,7 @@ class _Window(Sampling):
         return replace(self, kept=num_frames)
 
     def seconds(self, index: VideoIndex) -> float:
-        return max(1, math.ceil(super().seconds(index) * self.fps - SLACK)) / self.fps
+        return samples_in(super().seconds(index), self.fps) / self.fps
 
     def frames(self, index: VideoIndex, model: Preprocessing) -> list[int]:
         samples = super().frames(index, model)
@@ -69,12 +69,9 @@ class Windows(NamedTuple):
             yield range(first, end)
             first = end
 
-    def _count(self, duration: float) -> int:
-        return max(1, math.ceil(duration * self.fps - SLACK))
-
     def of_index(self, index: VideoIndex, span: range) -> Planned | None:
         """None after the video's end."""
-        if span.start >= self._count(index.duration):
+        if span.start >= samples_in(index.duration, self.fps):
             return None
         part = _Window(fps=self.fps, start=span.start / self.fps, end=span.stop / self.fps)
         return self.recipe._replace(sampling=part).plan(index)
@@ -91,7 +88,7 @@ class Windows(NamedTuple):
         def is_before(sample: int, following: Shown) -> bool:
             if following.picture:
                 return sample / self.fps + SLACK < following.time
-            return sample < self._count(following.time)
+            return sample < samples_in(following.time, self.fps)
 
         number = 0
         for shown, following in itertools.pairwise(frames):

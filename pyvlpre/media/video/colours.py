@@ -14,7 +14,7 @@ from pyvlpre.media.colour.profiles import Conversion, conversion_for
 from pyvlpre.media.colour.signals import HLG, PQ, UNSPECIFIED, Signal, tables_for
 from pyvlpre.media.colour.tables import Matrix, Tables, array_of, in_fixed_point
 from pyvlpre.media.pixels import Pixels
-from pyvlpre.media.video.pyav import av, primaries_and_transfer, reformatted
+from pyvlpre.media.video.pyav import FULL_RANGE, av, primaries_and_transfer, reformatted
 from pyvlpre.plan import Size
 
 # The weights of red and blue in luma, by the number of the matrix.
@@ -28,7 +28,6 @@ LUMA_WEIGHTS = {
     9: (0.2627, 0.0593),
 }
 _RGB, _BT2020, _DOLBYS_MATRIX = 0, 9, 15
-_FULL_RANGE = 2
 _BASE_LAYERS = {1: PQ, 2: 1, 4: HLG, 6: PQ}  # their transfers, by Dolby's "compatibility id"
 _FROM_GBR = in_fixed_point(np.eye(3, 4)[[2, 0, 1]])
 
@@ -91,7 +90,7 @@ def deep_tables(frame: av.VideoFrame, colours: Colours) -> tuple[Tables, Matrix]
         return None
     if frame.colorspace in LUMA_WEIGHTS:
         return tables_for(signal, 1024), _from_yuv(
-            frame.colorspace, frame.color_range == _FULL_RANGE
+            frame.colorspace, frame.color_range == FULL_RANGE
         )
     return (tables_for(signal, 1024), _FROM_GBR) if frame.colorspace == _RGB else None
 

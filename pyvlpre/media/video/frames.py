@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyvlpre.media.arrays import array_pixels
+from pyvlpre.media.colour.signals import UNSPECIFIED
 from pyvlpre.media.colour.tables import array_of
 from pyvlpre.media.pixels import UPRIGHT, Orientation, Pixels, Plane, YuvMatrix
 from pyvlpre.media.video import ten_bits
 from pyvlpre.media.video.colours import Colours, converted_bytes, converted_deep
-from pyvlpre.media.video.pyav import av, filtered, primaries_and_transfer, reformatted
+from pyvlpre.media.video.pyav import FULL_RANGE, av, filtered, primaries_and_transfer, reformatted
 from pyvlpre.plan import Size
 from pyvlpre.plan.stages import Box
 
@@ -32,8 +33,7 @@ _BT709 = (
 _MATRICES = {1: _BT709, 2: _BT601, 5: _BT601, 6: _BT601}
 _ON_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _NARROWEST = 16  # from version 9, FFmpeg leaves narrower frames to its portable code
-_FULL_RANGE = 2
-_UNSPECIFIED, _RESERVED, _YCGCO, _FROM_PRIMARIES = 2, 3, 8, 12
+_RESERVED, _YCGCO, _FROM_PRIMARIES = 3, 8, 12
 _MATRIX_OF_PRIMARIES = {1: 1, 4: 4, 6: 7, 7: 7, 9: 9}
 
 
@@ -129,12 +129,12 @@ def _converted(frame: av.VideoFrame, size: Size, format: str) -> NDArray[Any]:
 
     # FFmpeg refuses these three matrices.
     if frame.colorspace == _RESERVED:
-        frame.colorspace = _UNSPECIFIED
+        frame.colorspace = UNSPECIFIED
     elif frame.colorspace == _FROM_PRIMARIES:
         primaries, _ = primaries_and_transfer(frame)
         frame.colorspace = _MATRIX_OF_PRIMARIES.get(primaries, _FROM_PRIMARIES)
     elif frame.colorspace == _YCGCO and format == "rgb24":
-        frame.colorspace = _UNSPECIFIED
+        frame.colorspace = UNSPECIFIED
         return _from_ycgco(reformat("yuv444p"), FrameFormat.of(frame).full_range)
     return reformat(format)
 
@@ -148,7 +148,7 @@ def _from_ycgco(planes: NDArray[Any], full_range: bool) -> NDArray[Any]:
 class FrameFormat(NamedTuple):
     size: Size
     is_plain_420: bool = False  # 8 bits, even size
-    colorspace: int = _UNSPECIFIED
+    colorspace: int = UNSPECIFIED
     full_range: bool = False
     interlaced: bool = False
 
@@ -157,7 +157,7 @@ class FrameFormat(NamedTuple):
         name = frame.format.name
         even = frame.width % 2 == frame.height % 2 == 0
         plain = name in ("yuv420p", "yuvj420p") and even
-        full_range = name == "yuvj420p" or frame.color_range == _FULL_RANGE
+        full_range = name == "yuvj420p" or frame.color_range == FULL_RANGE
         size = frame.width, frame.height
         return FrameFormat(size, plain, frame.colorspace, full_range, frame.interlaced_frame)
 

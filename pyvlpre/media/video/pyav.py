@@ -31,7 +31,7 @@ __all__ = ["av"]
 
 _FOR_NVDEC = 18  # no version before it can leave frames on the GPU
 _PALETTE, _NEW_EXTRADATA = 0, 1  # kinds of a packet's side data
-_FULL_RANGE = 2
+FULL_RANGE = 2
 _PLANAR = re.compile(r"yuv[aj]?4\d0p(\d+le)?")
 
 
@@ -129,7 +129,7 @@ def _as_in_ffmpeg_8(frame: av.VideoFrame, siting: int) -> av.VideoFrame:
         (4 // format.chroma_width(4), 4 // format.chroma_height(4)),
         siting,
         frame.colorspace,
-        frame.color_range == _FULL_RANGE or format.name.startswith("yuvj"),
+        frame.color_range == FULL_RANGE or format.name.startswith("yuvj"),
     )
     return av.VideoFrame.from_ndarray(swscale.to_rgb(picture), "rgb24")
 

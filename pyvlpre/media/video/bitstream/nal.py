@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from pyvlpre.media.colour.signals import UNSPECIFIED
 from pyvlpre.media.video.bitstream.base import Bits, expect
 
 EPOCH = 1 << 32  # between the places of two IDR pictures, at which the counts start again
 _SLICE_HEADER = 2048  # bytes that hold any usual one
-_UNSPECIFIED = 2
 
 
 def delimited(data: bytes | memoryview) -> list[memoryview]:
@@ -85,7 +85,7 @@ def stated_colours(bits: Bits) -> tuple[bool, ...]:
     if not bits.take(1):
         return ()
     is_described = bits.take(5) & 1
-    return True, *(bits.take(8) != _UNSPECIFIED for _ in range(3 * is_described))
+    return True, *(bits.take(8) != UNSPECIFIED for _ in range(3 * is_described))
 
 
 def nearest_count(low_bits: int, width: int, previous: int) -> int:
